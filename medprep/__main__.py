@@ -1,0 +1,3 @@
+from medprep.cli.app import main
+
+main()

@@ -1,0 +1,1 @@
+"""Commands, progress and summaries: everything that knows of a terminal."""

@@ -1,0 +1,39 @@
+"""The `medprep` command."""
+
+import sys
+from importlib import import_module
+
+import typer
+
+from medprep.cli.help import GroupedCommand
+from medprep.cli.options import Version
+
+# Each is a module of this package, with a function of its name and its `EXAMPLES`.
+COMMANDS = (
+    *("convert", "scan", "header", "masks", "rle", "boxes", "folds"),
+    *("preview", "report", "verify", "merge", "recipes"),
+)
+
+
+def build_app(commands: tuple[str, ...] = COMMANDS) -> typer.Typer:
+    app = typer.Typer(
+        name="medprep",
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+
+    @app.callback()
+    def root(version: Version = False) -> None:
+        """Turn trees of DICOM files into training data."""
+
+    for name in commands:
+        module = import_module(f"medprep.cli.{name}")
+        app.command(name, cls=GroupedCommand, epilog=module.EXAMPLES)(getattr(module, name))
+    return app
+
+
+def main() -> None:
+    named = tuple(name for name in COMMANDS if sys.argv[1:2] == [name])
+    build_app(named or COMMANDS)(prog_name="medprep")  # building one command starts sooner

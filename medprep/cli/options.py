@@ -1,0 +1,99 @@
+"""The flags that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from medprep.version import __version__
+
+RUNNING = "Running"
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"medprep {__version__}")
+        raise typer.Exit
+
+
+Version = Annotated[
+    bool,
+    Option(
+        "--version",
+        callback=_print_version,
+        is_eager=True,
+        help="Print the version.",
+        rich_help_panel=RUNNING,
+    ),
+]
+Out = Annotated[
+    str | None,
+    Option(
+        "--out",
+        "-o",
+        metavar="DIR",
+        help="Write into this folder, and not beside the input.",
+        rich_help_panel=RUNNING,
+    ),
+]
+Jobs = Annotated[
+    int | None,
+    Option(
+        "--jobs",
+        "-j",
+        min=1,
+        metavar="N",
+        help="Worker processes. Default: the cores that this process may use.",
+        rich_help_panel=RUNNING,
+    ),
+]
+DryRun = Annotated[
+    bool,
+    Option("--dry-run", help="Say what would be done, and write nothing.", rich_help_panel=RUNNING),
+]
+Force = Annotated[bool, Option("--force", help="Redo finished work.", rich_help_panel=RUNNING)]
+Prune = Annotated[
+    bool,
+    Option(
+        "--prune",
+        help="Remove outputs whose source is gone or whose format is no longer asked for.",
+        rich_help_panel=RUNNING,
+    ),
+]
+Timeout = Annotated[
+    float | None,
+    Option(
+        "--timeout",
+        metavar="SECONDS",
+        help="Fail a file that takes longer. Default: 300 for each frame.",
+        rich_help_panel=RUNNING,
+    ),
+]
+MaxFailures = Annotated[
+    str,
+    Option(
+        "--max-failures",
+        metavar="N|N%",
+        help="Exit 0 even if this many inputs failed.",
+        rich_help_panel=RUNNING,
+    ),
+]
+KeyFile = Annotated[
+    Path | None,
+    Option(
+        "--key-file",
+        metavar="FILE",
+        help="The secret from which pseudonyms are made.",
+        rich_help_panel="Headers and privacy",
+    ),
+]
+Quiet = Annotated[
+    bool, Option("--quiet", "-q", help="Print only warnings and failures.", rich_help_panel=RUNNING)
+]
+Verbose = Annotated[
+    bool, Option("--verbose", "-v", help="Print details and tracebacks.", rich_help_panel=RUNNING)
+]
+Json = Annotated[
+    bool, Option("--json", help="Print the summary to stdout as JSON.", rich_help_panel=RUNNING)
+]

@@ -1,0 +1,1 @@
+"""Pure computation: arrays and frozen values in and out, and no files."""

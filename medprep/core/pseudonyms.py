@@ -1,0 +1,36 @@
+"""Keyed pseudonyms: the same in every run with one key, and unguessable without it."""
+
+import base64
+import hmac
+import os
+from dataclasses import dataclass, field
+
+_KEPT_EXTENSIONS = (".dcm", ".dicom", ".ima", ".png", ".tif", ".tiff", ".jpg", ".jpeg")
+
+
+@dataclass(frozen=True)
+class Pseudonyms:
+    """One text gives one pseudonym wherever it stands: in a header, a path or a label table."""
+
+    key: bytes = field(repr=False)
+
+    def id(self, original: str) -> str:
+        """For a patient id, or a part of a path. It starts with a letter, so it stays text."""
+        return "p" + base64.b32encode(self._mac(original)).decode()[:19].lower() if original else ""
+
+    def uid(self, original: str) -> str:
+        """A valid UID under the root for UUIDs (PS3.5 B.2)."""
+        return f"2.25.{int.from_bytes(self._mac(original)[:16])}" if original else ""
+
+    def name(self, original: str) -> str:
+        """For a file or folder: its stem's `id`, and its extension if that is an image's."""
+        stem, extension = os.path.splitext(original)
+        if extension.lower() in _KEPT_EXTENSIONS:
+            return self.id(stem) + extension
+        return self.id(original)
+
+    def path(self, original: str) -> str:
+        return "/".join(map(self.name, original.split("/")))
+
+    def _mac(self, original: str) -> bytes:
+        return hmac.digest(self.key, original.encode(errors="surrogatepass"), "sha256")

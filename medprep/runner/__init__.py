@@ -1,0 +1,1 @@
+"""Runs a job on worker processes, and contains their crashes."""

@@ -1,0 +1,118 @@
+"""A local folder in which files appear whole or not at all."""
+
+import errno
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import count
+from pathlib import Path
+from typing import IO
+
+from medprep.errors import InputError, OutputError
+
+_WRITE_FLAGS = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | getattr(os, "O_BINARY", 0)
+_serial = count()
+
+
+class Disk:
+    """Files named by `/`-separated paths under one folder."""
+
+    is_local = True
+
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+        self.writer = ""  # marks temporary files, so that a run clears only those of its own kind
+
+    def locate(self, path: str) -> str:
+        return os.path.join(self.folder, path)
+
+    def exists(self, path: str) -> bool:
+        return os.path.lexists(self.locate(path))
+
+    def names(self, folder: str) -> list[str]:
+        try:
+            return os.listdir(self.locate(folder) or ".")
+        except OSError:
+            return []
+
+    def open(self, path: str) -> IO[bytes]:
+        return open(self.locate(path), "rb")
+
+    def write(self, path: str, data: bytes | memoryview) -> None:
+        target = self.locate(path)
+        temporary = self._temporary(target)
+        try:
+            try:
+                descriptor = os.open(temporary, _WRITE_FLAGS, 0o666)
+            except FileNotFoundError:
+                os.makedirs(os.path.dirname(target), exist_ok=True)
+                descriptor = os.open(temporary, _WRITE_FLAGS, 0o666)
+            try:
+                rest = memoryview(data)
+                while rest:
+                    rest = rest[os.write(descriptor, rest) :]
+            finally:
+                os.close(descriptor)
+            os.replace(temporary, target)
+        except OSError as error:
+            with suppress(OSError):
+                os.unlink(temporary)
+            raise explain(error, target) from error
+
+    @contextmanager
+    def building(self, path: str) -> Iterator[Path]:
+        """A scratch file that becomes `path` when the block ends, unless the block removed it."""
+        target = self.locate(path)
+        temporary = Path(self._temporary(target))
+        try:
+            temporary.parent.mkdir(parents=True, exist_ok=True)
+            yield temporary
+            if temporary.exists():
+                os.replace(temporary, target)
+        except OSError as error:
+            raise explain(error, target) from error
+        finally:
+            with suppress(OSError):
+                temporary.unlink()
+
+    def flush(self) -> None:
+        """Wait until everything given to `write` is stored."""
+
+    def remove(self, path: str) -> None:
+        """Remove a file, and the folders that this leaves empty."""
+        try:
+            os.unlink(self.locate(path))
+        except (FileNotFoundError, NotADirectoryError):
+            pass
+        except OSError as error:
+            raise explain(error, self.locate(path)) from error
+        with suppress(OSError):
+            while path := path.rpartition("/")[0]:
+                os.rmdir(self.locate(path))
+
+    def sweep(self, folder: str) -> None:
+        """Remove the temporary files that a killed writer left in a folder."""
+        for name in self.names(folder):
+            if name.startswith(f".medprep-{self.writer}-") and name.endswith(".tmp"):
+                self.remove(f"{folder}/{name}" if folder else name)
+
+    def free_bytes(self) -> int | None:
+        folder = Path(self.folder).absolute()
+        return shutil.disk_usage(next(p for p in (folder, *folder.parents) if p.exists())).free
+
+    def _temporary(self, target: str) -> str:
+        name = f".medprep-{self.writer}-{os.getpid()}-{next(_serial)}.tmp"
+        return os.path.join(os.path.dirname(target), name)
+
+
+def explain(error: OSError, target: str) -> OutputError | InputError:
+    """A failed write as one input's fault, or as the end of the run."""
+    cause = os.strerror(error.errno) if error.errno else str(error)
+    if error.errno in (errno.ENAMETOOLONG, errno.EILSEQ):
+        return InputError("bad-name", f"its output cannot be named ({cause}); rename it")
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        remedy = "Free some space and run the command again: finished work is kept."
+    else:
+        remedy = "Use --out to name a place that you can write to."
+    return OutputError(f"Cannot write {target}: {cause}. {remedy}")
