@@ -1,0 +1,160 @@
+"""Makes the sample data: `python sample_data/generate.py [FOLDER]`. No real person is in it."""
+
+import csv
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import imagecodecs
+import numpy as np
+import phantom
+from numpy.typing import NDArray
+from phantom import FIELD_MM, LESIONS, Head
+from pydicom import Dataset, FileMetaDataset, uid
+from pydicom.encaps import encapsulate
+
+SHAPE = (192, 160)  # not square, so that a transposed mask cannot pass for a right one
+RADIOGRAPH_SHAPE = (144, 256)
+SLICE_MM = 8
+LEVELS = range(-10, 38, SLICE_MM)
+UID_ROOT = f"{uid.PYDICOM_ROOT_UID}7"
+
+BLEED, SUBDURAL = LESIONS
+PATIENTS = (
+    ((BLEED,), uid.JPEGLosslessSV1),
+    ((), uid.ExplicitVRLittleEndian),
+    ((SUBDURAL,), uid.JPEGLSLossless),
+    ((BLEED, SUBDURAL), uid.JPEG2000Lossless),
+    ((), uid.RLELossless),
+    ((BLEED,), uid.ImplicitVRLittleEndian),
+    ((SUBDURAL,), uid.HTJ2KLossless),
+    ((), uid.DeflatedExplicitVRLittleEndian),
+    ((BLEED, SUBDURAL), uid.JPEGLosslessSV1),
+    ((), uid.JPEGLSLossless),
+    ((BLEED,), uid.JPEG2000Lossless),
+    ((SUBDURAL,), uid.JPEGLSLossless),
+)
+_SOP_CLASSES = {
+    "CT": uid.CTImageStorage,
+    "MR": uid.MRImageStorage,
+    "CR": uid.ComputedRadiographyImageStorage,
+}
+_ENCODERS = {
+    uid.JPEGLosslessSV1: lambda a: imagecodecs.jpeg8_encode(a, lossless=True, bitspersample=16),
+    uid.JPEGLSLossless: imagecodecs.jpegls_encode,
+    uid.JPEG2000Lossless: lambda a: imagecodecs.jpeg2k_encode(a, codecformat="j2k", level=0),
+    uid.HTJ2KLossless: lambda a: imagecodecs.htj2k_encode(a, reversible=True),
+}
+
+Masks = dict[str, NDArray[np.bool_]]
+
+
+def generate(folder: Path) -> None:
+    labels: dict[tuple[str, str], set[str]] = {}
+    runs = []
+    for dataset, masks in _images():
+        study = folder / "train_images" / dataset.StudyInstanceUID
+        study.mkdir(parents=True, exist_ok=True)
+        dataset.save_as(study / f"{dataset.InstanceNumber}.dcm", enforce_file_format=True)
+        found = labels.setdefault((dataset.PatientID, dataset.StudyInstanceUID), set())
+        for lesion in LESIONS:
+            encoded = _runs(masks[lesion]) if masks else ""
+            runs.append([dataset.SOPInstanceUID, lesion, dataset.Rows, dataset.Columns, encoded])
+            if encoded:
+                found.add(lesion)
+    _write_table(
+        folder / "train.csv",
+        ["PatientID", "StudyInstanceUID", "any", *LESIONS],
+        [[*ids, int(bool(has)), *(int(n in has) for n in LESIONS)] for ids, has in labels.items()],
+    )
+    _write_table(
+        folder / "rle.csv", ["SOPInstanceUID", "class", "height", "width", "EncodedPixels"], runs
+    )
+
+
+def ct_dataset(patient: int, number: int, z: float, hounsfield: NDArray, syntax: str) -> Dataset:
+    """One slice of a patient's CT series, ready for `save_as(..., enforce_file_format=True)`."""
+    dataset = _describe("CT", patient, patient, number, "Head, axial")
+    _place(dataset, z, hounsfield.shape)
+    dataset.KVP = 120
+    dataset.RescaleSlope, dataset.RescaleIntercept, dataset.RescaleType = 1, -1024, "HU"
+    dataset.WindowCenter, dataset.WindowWidth = 40, 80
+    _store(dataset, hounsfield + 1024, syntax)
+    return dataset
+
+
+def _images() -> Iterator[tuple[Dataset, Masks]]:
+    for patient, (lesions, syntax) in enumerate(PATIENTS, 1):
+        head = Head(patient, lesions)
+        for number, z in enumerate(LEVELS, 1):
+            hounsfield = phantom.ct_slice(head, z, SHAPE, noise=2)
+            masks = phantom.lesion_masks(head, z, SHAPE)
+            yield ct_dataset(patient, number, z, hounsfield, syntax), masks
+
+    # Second studies of two healthy patients, which a split by study would part from their CT.
+    for number, z in enumerate(LEVELS, 1):
+        dataset = _describe("MR", 2, len(PATIENTS) + 1, number, "T2, axial")
+        _place(dataset, z, SHAPE)
+        dataset.ScanningSequence, dataset.RepetitionTime, dataset.EchoTime = "SE", 4000, 100
+        _store(dataset, phantom.mr_slice(Head(2), z, SHAPE), uid.JPEGLSLossless)
+        yield dataset, {}
+
+    dataset = _describe("CR", 5, len(PATIENTS) + 2, 1, "Skull, lateral")
+    dataset.PixelSpacing = [round(FIELD_MM / RADIOGRAPH_SHAPE[1], 4)] * 2
+    dataset.WindowCenter, dataset.WindowWidth = 2300, 3400
+    _store(dataset, phantom.lateral_radiograph(Head(5), RADIOGRAPH_SHAPE), uid.JPEGLosslessSV1)
+    dataset.PhotometricInterpretation = "MONOCHROME1"
+    yield dataset, {}
+
+
+def _describe(modality: str, patient: int, study: int, number: int, description: str) -> Dataset:
+    dataset = Dataset()
+    dataset.SOPClassUID, dataset.Modality = _SOP_CLASSES[modality], modality
+    dataset.ImageType = ["ORIGINAL", "PRIMARY"] + ["AXIAL"] * (modality == "CT")
+    dataset.PatientName, dataset.PatientID = f"PHANTOM^{patient:02}", f"PH{patient:03}"
+    dataset.PatientSex, dataset.PatientAge = "FM"[patient % 2], f"{35 + patient * 17 % 50:03}Y"
+    dataset.StudyDate, dataset.BodyPartExamined = "20000101", "HEAD"
+    dataset.Manufacturer = "Synthetic"
+    dataset.ManufacturerModelName = f"Phantom {modality} {'AB'[patient % 3 == 0]}"
+    dataset.StudyInstanceUID = f"{UID_ROOT}.{100 + study}"
+    dataset.SeriesInstanceUID = f"{dataset.StudyInstanceUID}.1"
+    dataset.SOPInstanceUID = f"{dataset.SeriesInstanceUID}.{number}"
+    dataset.SeriesDescription, dataset.SeriesNumber = description, 1
+    dataset.InstanceNumber = number
+    return dataset
+
+
+def _place(dataset: Dataset, z: float, shape: tuple[int, ...]) -> None:
+    spacing = round(FIELD_MM / shape[0], 4)
+    dataset.FrameOfReferenceUID = f"{dataset.StudyInstanceUID}.0"
+    dataset.ImageOrientationPatient = [1, 0, 0, 0, 1, 0]
+    dataset.ImagePositionPatient = [*(round(spacing * (1 - n) / 2, 3) for n in shape[::-1]), z]
+    dataset.PixelSpacing, dataset.SliceThickness = [spacing, spacing], SLICE_MM
+
+
+def _store(dataset: Dataset, values: NDArray, syntax: str) -> None:
+    stored = values.astype("<u2")
+    dataset.file_meta = FileMetaDataset()
+    dataset.set_pixel_data(stored, "MONOCHROME2", 16, generate_instance_uid=False)
+    if syntax == uid.RLELossless:
+        dataset.compress(syntax, encoding_plugin="pydicom", generate_instance_uid=False)
+    elif syntax in _ENCODERS:
+        dataset.PixelData = encapsulate([bytes(_ENCODERS[syntax](stored))])
+        dataset["PixelData"].VR, dataset["PixelData"].is_undefined_length = "OB", True
+    dataset.file_meta.TransferSyntaxUID = syntax
+
+
+def _runs(mask: NDArray[np.bool_]) -> str:
+    """Starts from 1 and lengths, counted down the columns, as most Kaggle competitions have it."""
+    edges = np.flatnonzero(np.diff(mask.ravel("F"), prepend=False, append=False)) + 1
+    edges[1::2] -= edges[::2]
+    return " ".join(map(str, edges))
+
+
+def _write_table(path: Path, columns: list[str], rows: list[list[object]]) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file, lineterminator="\n").writerows([columns, *rows])
+
+
+if __name__ == "__main__":
+    generate(Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parent)
