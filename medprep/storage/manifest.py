@@ -17,6 +17,7 @@ PLACE_COLUMNS = (
     *("stack", "slice", "height", "width", "spacing_y", "spacing_x"),
     *MAPPING_COLUMNS,
     *CROP_COLUMNS,
+    "colour",
 )
 
 

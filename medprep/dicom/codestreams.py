@@ -1,0 +1,100 @@
+"""What a JPEG, JPEG-LS or JPEG 2000 codestream says of itself, read before it is decoded."""
+
+import struct
+from typing import NamedTuple
+
+from medprep.errors import InputError
+
+_JPEG_LS = 0xF7
+_FRAME_MARKERS = {*range(0xC0, 0xD0), _JPEG_LS} - {0xC4, 0xC8, 0xCC}
+_LOSSLESS_MARKERS = (0xC3, 0xC7, 0xCB, 0xCF)
+J2K_OPENING = b"\xff\x4f\xff\x51"
+END = b"\xff\xd9"
+
+
+class Jpeg(NamedTuple):
+    shape: tuple[int, int, int]
+    bits: int
+    is_ls: bool
+    is_dct: bool
+    lossy: bool
+    colour: str  # RGB or YCbCr, where the stream gives evidence
+    scan: int  # offset of the first scan's data
+    spectrum: int  # offset of that scan's spectral selection
+    sequential: bool
+
+
+class Jpeg2000(NamedTuple):
+    shape: tuple[int, int, int]
+    bits: int
+    start: int  # of the codestream, inside any JP2 boxes
+    transformed: bool  # the codec turns its components back into RGB
+    lossy: bool
+    whole: bool
+
+
+def read_jpeg(data: bytes) -> Jpeg:
+    """ITU-T T.81 annex B, and T.87 annex C."""
+    position, frame, kind, adobe, jfif = 2, b"", 0, None, False
+    while (position := data.find(b"\xff", position)) >= 0 and position + 4 <= len(data):
+        marker = data[position + 1]
+        if marker in (0xFF, 0x00, 0x01) or 0xD0 <= marker <= 0xD8:
+            position += 1
+            continue
+        after = position + 2 + int.from_bytes(data[position + 2 : position + 4])
+        body = data[position + 4 : after]
+        if marker in _FRAME_MARKERS:
+            if frame:
+                break  # a second size could be larger than the one that was checked
+            frame, kind = body, marker
+        elif marker == 0xE0 and body.startswith(b"JFIF"):
+            jfif = True
+        elif marker == 0xEE and body.startswith(b"Adobe") and len(body) >= 12:
+            adobe = body[11]
+        elif marker == 0xDA and len(frame) >= 9 and len(body) >= 6:
+            bits, rows, columns, samples = struct.unpack_from(">BHHB", frame)
+            is_ls, is_dct = kind == _JPEG_LS, kind not in (_JPEG_LS, *_LOSSLESS_MARKERS)
+            lossy = is_dct or (is_ls and body[-3] != 0)
+            colour = _jpeg_colour(frame[6:], adobe, jfif) if is_dct and samples == 3 else ""
+            shape, sequential = (rows, columns, samples), kind in (0xC0, 0xC1)
+            return Jpeg(shape, bits, is_ls, is_dct, lossy, colour, after, after - 3, sequential)
+        position = max(after, position + 2)
+    raise InputError("damaged", "its JPEG data has no sound header")
+
+
+def _jpeg_colour(components: bytes, adobe: int | None, jfif: bool) -> str:
+    if adobe is not None:
+        return "YCbCr" if adobe else "RGB"
+    if components[::3].upper() == b"RGB":
+        return "RGB"
+    subsampled = len(set(components[1::3])) > 1
+    return "YCbCr" if jfif or subsampled else ""
+
+
+def read_jpeg2000(data: bytes) -> Jpeg2000:
+    """ITU-T T.800 annex A."""
+    start = data.find(J2K_OPENING)
+    try:
+        right, bottom, left, top, tile_x, tile_y = struct.unpack_from(">6L", data, start + 8)
+        samples, depth = struct.unpack_from(">HB", data, start + 40)
+        position, transformed, lossy = start + 2, False, True
+        while (marker := struct.unpack_from(">HH", data, position))[0] != 0xFF90:
+            if marker[0] == 0xFF52:
+                transformed, lossy = bool(data[position + 8]), data[position + 13] == 0
+            position += 2 + marker[1]
+        whole = data.rfind(END) > position or _tiles_are_whole(data, position)
+    except (struct.error, IndexError):
+        start = -1
+    if start < 0 or not (tile_x and tile_y):
+        raise InputError("damaged", "its JPEG 2000 data has no sound header")
+    shape = bottom - top, right - left, samples
+    return Jpeg2000(shape, (depth & 0x7F) + 1, start, transformed, lossy, whole)
+
+
+def _tiles_are_whole(data: bytes, position: int) -> bool:
+    while data[position : position + 2] == b"\xff\x90":
+        length = int.from_bytes(data[position + 6 : position + 10])
+        if not length:
+            return False
+        position += length
+    return position <= len(data)

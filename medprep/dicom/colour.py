@@ -1,0 +1,32 @@
+"""Colour frames as RGB (PS3.3 C.7.6.3.1.2)."""
+
+import numpy as np
+
+from medprep.core.frame import Array, Frame, Lut
+from medprep.errors import InputError
+
+_FROM_YBR = np.array([[1, 1, 1], [0, -0.344136, 1.772], [1.402, -0.714136, 0]], np.float32)
+
+
+def colour_frame(samples: Array, photometric: str, bits: int, notes: set[str]) -> Frame:
+    if photometric.startswith(("YBR_FULL", "YBR_PARTIAL")):
+        top = (1 << bits) - 1
+        ybr = samples - np.array([0, 1 << bits - 1, 1 << bits - 1], np.float32)
+        if "PARTIAL" in photometric:
+            ybr = (ybr - [top * 16 / 255, 0, 0]) * [255 / 219, 255 / 224, 255 / 224]
+        # Not `@`: its result depends on the BLAS library, and outputs must not.
+        rgb = sum(ybr[..., n, None] * _FROM_YBR[n] for n in range(3))
+        samples = np.rint(rgb).clip(0, top).astype(samples.dtype)
+    elif photometric != "RGB":
+        raise InputError("unsupported", "its colour space is not RGB, YBR or a palette")
+    return Frame(samples, None, bits, frozenset(notes))
+
+
+def palette_frame(indices: Array, palette: list[Lut], notes: set[str]) -> Frame:
+    bits = max(lut.bits for lut in palette)
+    rgb = np.dstack([lut.look_up(indices) for lut in palette])
+    if bits <= 8:
+        return Frame(rgb.astype(np.uint8), None, 8, frozenset(notes))
+    if max(lut.table.max() for lut in palette) < 256:  # 8-bit colours under a 16-bit descriptor
+        return Frame(rgb, None, 8, frozenset({*notes, "bad-lut"}))
+    return Frame(rgb, None, bits, frozenset(notes))

@@ -1,0 +1,34 @@
+"""Finds a frame's attributes in an enhanced file: per frame, else shared, else at the top level."""
+
+from medprep.dicom.attributes import Attributes
+from medprep.errors import InputError
+
+
+class FunctionalGroups:
+    """PS3.3 C.7.6.16. An ordinary file has none, and everything comes from its top level."""
+
+    def __init__(self, attributes: Attributes, frames: int) -> None:
+        self.top = attributes
+        self._shared = attributes.item("SharedFunctionalGroupsSequence")
+        self._per_frame = attributes.items("PerFrameFunctionalGroupsSequence")
+        stated = attributes.raw("PerFrameFunctionalGroupsSequence")
+        # A frame without its own rescale or position would be converted wrongly, and silently.
+        if stated and len(self._per_frame) < frames and not self._tiled():
+            raise InputError(
+                "damaged", f"it describes {len(self._per_frame)} of its {frames} frames"
+            )
+
+    @property
+    def vary(self) -> bool:
+        return bool(self._per_frame)
+
+    def find(self, frame: int, macro: str, *keywords: str) -> Attributes:
+        """The nearest data set that has a value for any of `keywords`, looking in `macro`."""
+        for group in (*self._per_frame[frame : frame + 1], self._shared):
+            item = group and group.item(macro)
+            if item and any(item.raw(keyword).strip(b" ") for keyword in keywords):
+                return item
+        return self.top
+
+    def _tiled(self) -> bool:
+        return self.top.text("DimensionOrganizationType") == "TILED_FULL"

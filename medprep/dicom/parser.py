@@ -1,0 +1,185 @@
+"""Recognises a DICOM file by its content, and reads it up to its pixels (PS3.10)."""
+
+import struct
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from medprep.dicom.attributes import Attributes
+from medprep.dicom.dictionary import TAGS, is_image_class, vr_of
+from medprep.dicom.elements import (
+    ITEM,
+    PIXEL_TAGS,
+    UNDEFINED,
+    VRS,
+    Element,
+    Encoding,
+    Stop,
+    split,
+)
+from medprep.errors import InputError
+from medprep.storage.readers import InflatingReader, Reader, holds
+
+MAX_HEADER = 64 << 20
+_FIRST_READ = 16 << 10
+_BULK = 1 << 20  # a longer value that is no sequence is passed over unread
+_TRANSFER_SYNTAX = 0x00020010
+_AFTER_FILE_META, _FIRST_PIXEL_TAG = 0x00030000, min(PIXEL_TAGS)
+
+IMPLICIT, EXPLICIT, BIG_ENDIAN = "1.2.840.10008.1.2", "1.2.840.10008.1.2.1", "1.2.840.10008.1.2.2"
+_DEFLATED = ("1.2.840.10008.1.2.1.99", "1.2.840.10008.1.2.4.95", "1.2.840.10008.1.2.4.205")
+NATIVE_SYNTAXES = (IMPLICIT, EXPLICIT, BIG_ENDIAN, *_DEFLATED)
+
+
+@dataclass
+class Parsed:
+    attributes: Attributes
+    syntax: str
+    reader: Reader  # of the data set: inflated, if the file is deflated
+    pixels: Stop | None  # with offsets into `reader`
+
+
+def parse(reader: Reader) -> Parsed:
+    data = reader.read(0, _FIRST_READ)
+    start = _find_start(data)
+    found: dict[int, Element] = {}
+    notes: set[str] = set()
+    if data[start : start + 2] == b"\2\0":
+        meta = Encoding(data[start + 4 : start + 6] in VRS, little=True)
+        start = _read_meta(reader, data, start, meta, found)
+    syntax = found.get(_TRANSFER_SYNTAX, (b"", b""))[1].strip(b"\0 ").decode("ascii", "replace")
+    if syntax in _DEFLATED:
+        reader = InflatingReader(_inflater(reader, start), reader.size or 0)
+        data, start = reader.read(0, _FIRST_READ), 0
+    first = data[start : start + 8] if start + 8 <= len(data) else reader.read(start, 8)
+    encoding = _encoding_of(first)
+    plain = IMPLICIT if not encoding.explicit else EXPLICIT if encoding.little else BIG_ENDIAN
+    if not syntax:
+        notes.add("no-file-meta")
+    elif first and plain != (syntax if syntax in (IMPLICIT, BIG_ENDIAN) else EXPLICIT):
+        notes.add("syntax-mismatch")
+    pixels = _read_elements(reader, data, start, encoding, found)
+    return Parsed(Attributes(found, encoding, notes), syntax or plain, reader, pixels)
+
+
+def read_trailer(parsed: Parsed, offset: int) -> None:
+    """Add the elements that follow the pixel data. Whatever else lies there is of no account."""
+    data = parsed.reader.read(offset, _BULK)
+    found: dict[int, Element] = {}
+    split(data, 0, parsed.attributes.encoding, found)
+    parsed.attributes.elements.update({t: e for t, e in found.items() if t > max(PIXEL_TAGS)})
+
+
+def _find_start(data: bytes) -> int:
+    if data[128:132] == b"DICM":
+        return 132
+    if data[:4] == b"DICM" and _looks_like_elements(data[4:]):
+        return 4
+    for start in (0, 128):
+        if _looks_like_elements(data[start:]):
+            return start
+    raise InputError("not-dicom", "it is not DICOM" if data else "it is empty")
+
+
+def _looks_like_elements(data: bytes) -> bool:
+    """Without the `DICM` mark: whether it begins with standard attributes, in rising order."""
+    found: dict[int, Element] = {}
+    try:
+        split(data[:2048], 0, _encoding_of(data[:8]), found)
+    except InputError:
+        return False
+    tags = list(found)[:4]
+    known = [tag for tag in tags if tag & 0xFFFF and vr_of(tag) != "UN" and not tag >> 16 & 1]
+    return len(known) >= 2 and tags == sorted(tags) and tags[0] < 0x00290000
+
+
+def _encoding_of(first: bytes) -> Encoding:
+    """From a data set's first element, since files do not always keep to their transfer syntax."""
+    explicit = first[4:6] in VRS
+    return Encoding(explicit, little=not (explicit and first[0] == 0 and first[1] != 0))
+
+
+def _read_meta(
+    reader: Reader, data: bytes, start: int, encoding: Encoding, found: dict[int, Element]
+) -> int:
+    stop = split(data, start, encoding, found, _AFTER_FILE_META)
+    if stop.tag >> 16 == 2 and len(data) == _FIRST_READ:
+        stop = split(reader.read(0, _BULK), start, encoding, found, _AFTER_FILE_META)
+    syntax = found.get(_TRANSFER_SYNTAX, (b"", b""))[1].strip(b"\0 ")
+    if syntax.decode("latin-1") in _DEFLATED and len(found.get(0x00020000, (b"", b""))[1]) == 4:
+        # Deflated bytes can pass for one more element, so go by the group's own length.
+        return start + 12 + int(struct.unpack("<L", found[0x00020000][1])[0])
+    return stop.start
+
+
+def _read_elements(
+    reader: Reader, data: bytes, position: int, encoding: Encoding, found: dict[int, Element]
+) -> Stop | None:
+    """Read top-level elements up to the pixel data, and say where that is."""
+    base = passed_over = 0  # `data` starts at `base` in the file
+    asked, before, stop_from = _FIRST_READ, len(found), _FIRST_PIXEL_TAG
+    while True:
+        stop = split(data, position, encoding, found, stop_from)
+        start, value_start = base + stop.start, base + stop.value_start
+        if stop.tag in PIXEL_TAGS:
+            return stop._replace(start=start, value_start=value_start)
+        if stop.tag >= ITEM:  # a stray delimiter
+            position = stop.value_start
+            continue
+        if stop.tag >= stop_from:  # no pixels where they belong: look on for any out of order
+            if stop.length == UNDEFINED or not holds(reader, value_start + stop.length):
+                return _without_pixels(found)
+            start = value_start + stop.length
+        elif stop.tag == 0:
+            return _without_pixels(found)
+        elif _BULK < stop.length != UNDEFINED and b"SQ" not in (stop.vr, vr_of(stop.tag).encode()):
+            if not holds(reader, value_start + stop.length):
+                raise _cut_short()
+            start = value_start + stop.length
+            passed_over += stop.length
+        elif len(data) < asked:
+            if stop.start < len(data) or len(found) == before:
+                raise _cut_short()
+            return None
+        elif start - passed_over + len(data) - stop.start > MAX_HEADER:
+            raise InputError("too-large", f"its header is over {MAX_HEADER >> 20} MB")
+        else:
+            asked = min(4 * asked, MAX_HEADER + 1)
+        if start > base + stop.start:
+            asked = _FIRST_READ
+        base, data, position = start, reader.read(start, asked), 0
+
+
+def _without_pixels(found: dict[int, Element]) -> Stop | None:
+    """What follows is no element. In an image, it is what a failed copy left for the rest."""
+    sop_class = found.get(TAGS["SOPClassUID"], found.get(TAGS["MediaStorageSOPClassUID"]))
+    if sop_class and is_image_class(sop_class[1].strip(b"\0 ").decode("latin-1")):
+        raise InputError("damaged", "its header breaks off before the pixel data")
+    return None
+
+
+def _cut_short() -> InputError:
+    return InputError("damaged", "the file ends inside its header")
+
+
+def _inflater(reader: Reader, offset: int) -> Callable[[int], bytes]:
+    stream = zlib.decompressobj(-zlib.MAX_WBITS)
+
+    def pull(length: int) -> bytes:
+        nonlocal offset
+        while not stream.eof:
+            packed = stream.unconsumed_tail
+            if not packed:
+                packed = reader.read(offset, 1 << 16)
+                offset += len(packed)
+            try:
+                block = stream.decompress(packed, length)
+            except zlib.error:
+                raise InputError("damaged", "its deflated data is corrupt") from None
+            if block:
+                return block
+            if not packed:
+                raise InputError("damaged", "the file ends inside its deflated data")
+        return b""
+
+    return pull

@@ -1,0 +1,50 @@
+"""A parsed file's frames, decoded one at a time."""
+
+from medprep.core.frame import Calibration, Frame
+from medprep.dicom.calibration import read_calibration
+from medprep.dicom.colour import colour_frame, palette_frame
+from medprep.dicom.elements import UNDEFINED, Stop, starts_like_sequence
+from medprep.dicom.encapsulated import EncapsulatedFrames
+from medprep.dicom.groups import FunctionalGroups
+from medprep.dicom.layout import Layout
+from medprep.dicom.luts import read_palette
+from medprep.dicom.native import NativeFrames
+from medprep.dicom.parser import NATIVE_SYNTAXES, Parsed
+from medprep.dicom.words import stored_values
+
+
+class Pixels:
+    """Making one checks that the data can hold what the header claims."""
+
+    def __init__(self, parsed: Parsed, at: Stop, layout: Layout, groups: FunctionalGroups) -> None:
+        self._layout, self._groups = layout, groups
+        top, reader = parsed.attributes, parsed.reader
+        named_native = parsed.syntax in NATIVE_SYNTAXES
+        self._frames: NativeFrames | EncapsulatedFrames
+        if at.length == UNDEFINED or (
+            not named_native and starts_like_sequence(reader.read(at.value_start, 4))
+        ):
+            self._frames = EncapsulatedFrames(reader, at, layout, parsed.syntax, top.notes)
+        else:
+            self._frames = NativeFrames(reader, at, layout, top.encoding.little, top.notes)
+            if not named_native:
+                top.notes.add("syntax-mismatch")
+        self.end = self._frames.end
+        is_palette = layout.photometric == "PALETTE COLOR"
+        self._palette = read_palette(top, layout.signed) if is_palette else None
+        self._calibrations: list[Calibration] = []
+        if not layout.is_colour:
+            frames = range(layout.frames if groups.vary else 1)
+            self._calibrations = [read_calibration(groups, layout, frame) for frame in frames]
+
+    def frame(self, index: int) -> Frame:
+        layout, notes = self._layout, set[str]()
+        words = self._frames.read(index, notes)
+        stored = stored_values(words, layout, notes)
+        if self._palette:
+            return palette_frame(stored, self._palette, notes)
+        if layout.is_colour:
+            bits = min(layout.stored, words.bits) if words.bits <= layout.allocated else words.bits
+            return colour_frame(stored, words.photometric or layout.photometric, bits, notes)
+        calibration = self._calibrations[index if self._groups.vary else 0]
+        return Frame(stored, calibration, layout.stored, frozenset(notes))

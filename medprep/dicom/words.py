@@ -1,0 +1,104 @@
+"""From the words that a codec returns to stored values: unused bits cleared, and sign extended."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from medprep.core.frame import Array
+from medprep.dicom.layout import Layout
+
+
+class Words(NamedTuple):
+    array: Array  # of a signed type only if the codestream itself is signed
+    bits: int  # the precision of the codestream, or else Bits Allocated
+    lossy: bool = False
+    photometric: str = ""  # where decoding has changed it
+
+
+def stored_values(words: Words, layout: Layout, notes: set[str]) -> Array:
+    array, bits = words.array, layout.stored
+    if layout.is_float:
+        return array
+    if words.bits > layout.allocated > 1:
+        notes.add("assumed-attribute")
+        bits = words.bits
+    if array.itemsize * 8 < bits:
+        array = array.astype(f"{array.dtype.kind}{2 if bits <= 16 else 4}")
+    if layout.shift and words.bits >= bits + layout.shift:
+        array = _shift_down(array, bits, layout.shift, notes)
+
+    if array.dtype.kind == "i" and not layout.signed:
+        if array.min() < 0:
+            notes.add("sign-mismatch")
+            return _smoother(array, _low_bits(array, words.bits, signed=False))
+        array = array.view(f"u{array.itemsize}")
+    elif array.dtype.kind == "u" and layout.signed:
+        if words.bits < bits and array.max() >> words.bits - 1:
+            # The top bit of a narrower stream may be its sign, or only a large value.
+            notes.add("sign-mismatch")
+            return _smoother(_low_bits(array, words.bits, True), _low_bits(array, bits, True))
+        if words.lossy and words.bits > bits:
+            extended = _clamp(_low_bits(array, words.bits, True), bits, set())
+            return _smoother(extended, _low_bits(array, bits, True))
+        if words.lossy:
+            return _low_bits(array, bits, signed=True)
+        array = array.view(f"i{array.itemsize}")
+    return _clamp(array, bits, notes) if words.lossy else _clear(array, bits, notes)
+
+
+def word_value(word: int, layout: Layout) -> int:
+    """A stored value from the header, such as padding, under the same mask and sign as pixels."""
+    word &= (1 << layout.stored) - 1
+    return word - (1 << layout.stored) if layout.signed and word >> layout.stored - 1 else word
+
+
+def _shift_down(array: Array, bits: int, shift: int, notes: set[str]) -> Array:
+    """High Bit says that the value lies above the lowest bits. Headers are often wrong in this."""
+    already_low = _fits(array, bits) or _fits(array.view(f"i{array.itemsize}"), bits)
+    if already_low and (array & (1 << shift) - 1).any():
+        notes.add("high-bit-ignored")
+        return array
+    return array >> shift
+
+
+def _limits(array: Array, bits: int) -> tuple[int, int]:
+    low = -(1 << bits - 1) if array.dtype.kind == "i" else 0
+    return low, low + (1 << bits) - 1
+
+
+def _fits(array: Array, bits: int) -> bool:
+    low, high = _limits(array, bits)
+    return bits == 8 * array.itemsize or bool(
+        array.max() <= high and (not low or array.min() >= low)
+    )
+
+
+def _clamp(array: Array, bits: int, notes: set[str]) -> Array:
+    """Lossy codecs overshoot, and clearing those bits would turn white to black."""
+    if _fits(array, bits):
+        return array
+    notes.add("clamped")
+    return array.clip(*_limits(array, bits))
+
+
+def _clear(array: Array, bits: int, notes: set[str]) -> Array:
+    if _fits(array, bits):
+        return array
+    if not _fits(array.view(f"u{array.itemsize}"), bits):  # more than a sign that is not extended
+        notes.add("high-bits-cleared")
+    return _low_bits(array, bits, signed=array.dtype.kind == "i")
+
+
+def _low_bits(array: Array, bits: int, signed: bool) -> Array:
+    spare = 8 * array.itemsize - bits
+    return array.view(f"{'i' if signed else 'u'}{array.itemsize}") << spare >> spare
+
+
+def _smoother(first: Array, second: Array) -> Array:
+    """Of two readings of the same bits, the wrong one jumps wherever values wrap around."""
+
+    def roughness(array: Array) -> int:
+        sample = array[:: max(1, len(array) // 64)].astype(np.int64)
+        return int(np.abs(np.diff(sample, axis=1)).sum() + np.abs(np.diff(sample, axis=0)).sum())
+
+    return first if roughness(first) <= roughness(second) else second

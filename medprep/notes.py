@@ -1,0 +1,101 @@
+"""The stable codes of the `reason` and `notes` columns: what each means, and what to do."""
+
+from typing import NamedTuple
+
+
+class Code(NamedTuple):
+    meaning: str
+    remedy: str = ""
+
+
+_LOOK = "Look at a few with `medprep preview`."
+
+REASONS = {
+    "not-dicom": Code("The file is not DICOM."),
+    "not-image": Code("The file is not of the kind that --input names."),
+    "no-pixels": Code("A DICOM file without an image, such as an index, a report or a plan."),
+    "not-a-file": Code("A pipe, socket or device."),
+    "link-loop": Code("A link to a folder that contains it."),
+    "excluded": Code("Left out by --where, --skip, --exclude or --limit."),
+    "not-sampled": Code("Between the slices that --depth or a slice spacing picked."),
+    "damaged": Code("The file is cut short or contradicts itself.", "Fetch or export it again."),
+    "unsupported": Code(
+        "A kind of pixel data that medprep cannot convert as asked.", "See the row's message."
+    ),
+    "unreadable": Code(
+        "The system could not read it.", "Check permissions, links and mounts, then run again."
+    ),
+    "too-large": Code("Above one of the stated limits.", "If it is real, split or crop it first."),
+    "crashed": Code(
+        "Its worker died twice, or took too much memory.", "Export it in another transfer syntax."
+    ),
+    "timeout": Code("It took longer than the limit.", "If the file is sound, raise --timeout."),
+    "bad-name": Code("The file system refuses its output's name.", "Rename it, or shorten --out."),
+    "no-spacing": Code(
+        "--spacing needs a pixel spacing or positions that the header lacks.", "Use --size instead."
+    ),
+    "uneven-spacing": Code(
+        "NIfTI cannot describe unevenly spaced slices.",
+        "Resample with --spacing SLICE,ROW,COLUMN, or use -f h5.",
+    ),
+    "bad-box": Code("Its box in the --crop table lies outside the image.", "Correct the table."),
+}
+
+NOTES = {
+    # The file and its header
+    "no-file-meta": Code("The file names no transfer syntax; it was read from the data."),
+    "syntax-mismatch": Code("The data is not in the transfer syntax named; it was read as it is."),
+    "malformed-value": Code("An attribute breaks its format; the header JSON has it as text."),
+    "decimal-comma": Code("A number with a decimal comma was read as meant."),
+    "guessed-charset": Code("Text is not in the character set named; read as UTF-8 or Latin-1."),
+    "assumed-attribute": Code("An attribute that describes the pixels is missing or impossible."),
+    "named-like-dicom": Code("Named .dcm, but empty or not DICOM.", "Check that it came whole."),
+    "renamed": Code("Its name is too long or clashes with another, so its output's differs."),
+    "burned-in": Code(
+        "Marked as having text in the pixels, which medprep does not clean.",
+        "Leave these out with --skip burned-in before you share the output.",
+    ),
+    "localizer": Code("A scout view.", "Leave these out with --skip localizer."),
+    "secondary": Code("A screen capture or the like.", "Leave these out with --skip secondary."),
+    # Decoding
+    "extra-pixel-data": Code("There is more pixel data than the header describes.", _LOOK),
+    "no-end-marker": Code("The pixel data is whole, but lacks its closing marker."),
+    "fallback-codec": Code("The first decoder refused the frame, and the second read it."),
+    "high-bits-cleared": Code("Bits outside Bits Stored were set, and were cleared."),
+    "high-bit-ignored": Code("The pixels contradict High Bit, and were taken as they are.", _LOOK),
+    "clamped": Code("Lossy compression overshot Bits Stored; values were clamped."),
+    "sign-mismatch": Code("The codestream and the header disagree on the sign of pixels.", _LOOK),
+    "colour-mismatch": Code("The codestream's colour space overruled the header's.", _LOOK),
+    "non-finite": Code("Some pixels are NaN or infinite; they count in no percentile."),
+    # Intensity
+    "partial-rescale": Code("Slope or intercept is missing or void; 1 or 0 stands in."),
+    "bad-lut": Code("A lookup table contradicts its descriptor; its data was followed.", _LOOK),
+    "bad-window": Code("A window or VOI LUT in the file is unusable, and was passed over."),
+    "no-window": Code("The file has no window of its own; the automatic one was used."),
+    "inversion-conflict": Code("Two attributes disagree on inversion; it was inverted.", _LOOK),
+    "not-hu": Code(
+        "A fixed window, or air, was applied to values that are not Hounsfield units.",
+        "If that is not meant, use -w file or -w p1..p99, or --where Modality=CT.",
+    ),
+    "colour-not-windowed": Code("A colour image is written as it is, without the windows."),
+    "wrapped-12bit": Code(
+        "Negative CT values wrapped around, so air looks like bone.", "Add --repair wrapped-12bit."
+    ),
+    "repaired-12bit": Code("Wrapped CT values were put back below zero."),
+    # Geometry
+    "detector-spacing": Code("The spacing is the detector's, not the patient's."),
+    "no-body": Code("--crop body found no body, so the image is whole.", _LOOK),
+    "no-box": Code("The --crop table has no box for it, so the image is whole."),
+    # Stacks
+    "no-positions": Code("Slices are ordered by Instance Number or file name, not by position."),
+    "tilted": Code("Slices are offset sideways, as with a tilted gantry; NIfTI has it as shear."),
+    "uneven-spacing": Code(
+        "The gaps between slices differ.", "For a regular grid, use --spacing SLICE,ROW,COLUMN."
+    ),
+    "missing-slices": Code("Some gaps are multiples of the usual one.", "Check the export."),
+    "repeated-position": Code("The series repeats positions, and was split into several stacks."),
+    "mixed-orientation": Code("The series has several orientations, and was split by them."),
+    "duplicate-uid": Code("Two files have one SOP Instance UID.", "Remove or --exclude the copy."),
+    "incomplete": Code("A file of this stack failed, so a slice is missing.", "Mend that file."),
+    "no-affine": Code("The NIfTI file has no orientation, because the source has no positions."),
+}

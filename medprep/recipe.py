@@ -1,0 +1,257 @@
+"""Every setting of a conversion, declared once. Flags, TOML, resume and the reference follow."""
+
+import dataclasses
+import hashlib
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from medprep.conditions import Condition, parse_condition
+from medprep.errors import UsageError, suggest
+from medprep.settings import (
+    MAX_PIXELS,
+    Setting,
+    boolean,
+    choice,
+    flag_of,
+    millimetres,
+    parse_size,
+    setting,
+    several,
+    text,
+    whole,
+)
+from medprep.windows import PRESETS, Percentiles, Window, parse_window
+
+__all__ = ["FRAME_FORMATS", "PIXEL_FORMATS", "SETTINGS", "STACK_FORMATS", "Recipe", "parse_size"]
+
+PICTURE_FORMATS = ("jpg", "png")
+FRAME_FORMATS = (*PICTURE_FORMATS, "npy")
+STACK_FORMATS = ("h5", "nifti")
+PIXEL_FORMATS = (*FRAME_FORMATS, *STACK_FORMATS)
+
+_OUTPUT, _INTENSITY, _GEOMETRY, _STACKS = "Output", "Intensity", "Geometry", "Stacks"
+_PRIVACY, _SELECTION = "Headers and privacy", "Selection"
+
+
+def _window(value: Any, flag: str) -> str:
+    return str(parse_window(text(value, flag)))
+
+
+def _condition(value: Any, flag: str) -> str:
+    return str(parse_condition(text(value, flag)))
+
+
+def _bits(value: Any, flag: str) -> int:
+    return int(choice("8", "16")(value, flag))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """The settings of a conversion. Each takes what its flag takes.
+
+    >>> Recipe(window=["brain", "bone"], size=256, format="png").window
+    ('40:80', '500:1800')
+    """
+
+    # fmt: off
+    format: tuple[str, ...] = setting(
+        ("jpg",), several(choice(*PIXEL_FORMATS, jpeg="jpg", hdf5="h5", nii="nifti"), unique=True),
+        "FORMAT", "jpg, png, npy: a file a frame. h5, nifti: a file a stack. Repeatable.",
+        _OUTPUT, short="-f", repeatable=True)
+    quality: int = setting(95, whole(1, 100), "1-100", "JPEG quality.", _OUTPUT, ["jpg"])
+    subsampling: str = setting(
+        "444", choice("444", "420"), "444|420",
+        "JPEG chroma. 420 is smaller, and mixes the windows.", _OUTPUT, ["jpg"])
+    channel_order: str = setting(
+        "rgb", choice("rgb", "bgr"), "rgb|bgr",
+        "rgb: the first window is red. bgr: it is what cv2.imread returns first.",
+        _OUTPUT, PICTURE_FORMATS)
+    h5_layout: str = setting(
+        "stacks", choice("stacks", "single"), "stacks|single",
+        "An HDF5 file a stack, or one file with a group a stack.", _OUTPUT, ["h5"])
+
+    window: tuple[str, ...] = setting(
+        ("auto",), several(_window, commas=False), "WINDOW",
+        f"A channel each; repeatable. A preset ({', '.join(PRESETS)}), LEVEL:WIDTH, LOW..HIGH, "
+        "p1..p99, file, auto, or none for unchanged values.",
+        _INTENSITY, PIXEL_FORMATS, short="-w", repeatable=True)
+    stretch: bool = setting(
+        False, boolean, "", "After clipping, stretch each image's own range to the full range.",
+        _INTENSITY, PIXEL_FORMATS)
+    rounding: str = setting(
+        "nearest", choice("nearest", "down"), "nearest|down", "How greys become whole numbers.",
+        _INTENSITY, PIXEL_FORMATS)
+    bits: int = setting(8, _bits, "8|16", "Depth after windowing.", _INTENSITY, PIXEL_FORMATS)
+    repair: tuple[str, ...] = setting(
+        (), several(choice("wrapped-12bit"), unique=True), "wrapped-12bit",
+        "Apply a repair that departs from the header. Without it, the fault is only noted.",
+        _INTENSITY, PIXEL_FORMATS, repeatable=True)
+
+    crop: str | None = setting(
+        None, text, "body|BOXES.csv", "Crop to the body (one box a stack), or to a table's boxes.",
+        _GEOMETRY, PIXEL_FORMATS)
+    spacing: tuple[float, ...] | None = setting(
+        None, several(millimetres), "MM|ROW,COLUMN|SLICE,ROW,COLUMN",
+        "Resample to this spacing. A slice spacing is for h5 and nifti.", _GEOMETRY, PIXEL_FORMATS)
+    size: tuple[int, int] | None = setting(
+        None, parse_size, "N|HxW", "Size of the output.", _GEOMETRY, PIXEL_FORMATS)
+    fit: str = setting(
+        "pad", choice("pad", "stretch", "crop"), "pad|stretch|crop",
+        "How an image of another shape meets --size.", _GEOMETRY, PIXEL_FORMATS)
+
+    depth: int | None = setting(
+        None, whole(1, 100_000), "N", "Take N evenly spaced slices of each stack.",
+        _STACKS, PIXEL_FORMATS)
+    neighbours: tuple[int, ...] = setting(
+        (0,), several(whole(-64, 64)), "OFFSETS",
+        "2.5D: these slices as channels, as in --neighbours=-1,0,1.", _STACKS, PIXEL_FORMATS)
+    edge: str = setting(
+        "repeat", choice("repeat", "air"), "repeat|air",
+        "What stands for a neighbour beyond a stack's end.", _STACKS, PIXEL_FORMATS)
+    percentiles_over: str = setting(
+        "image", choice("image", "stack"), "image|stack", "Where p1..p99 is measured.",
+        _STACKS, PIXEL_FORMATS)
+
+    headers: bool = setting(True, boolean, "", "Write each file's header as JSON.", _PRIVACY)
+    privacy: str = setting(
+        "scrub", choice("scrub", "keep", "pseudonymise", pseudonymize="pseudonymise"),
+        "scrub|keep|pseudonymise",
+        "scrub keeps technical attributes and ids; keep, everything; pseudonymise replaces ids "
+        "and paths, and needs --key-file.", _PRIVACY, ["json"])
+    keep_tag: tuple[str, ...] = setting(
+        (), several(text, unique=True), "KEYWORD",
+        "Keep this attribute too: a keyword, or eight hex digits. Repeatable.",
+        _PRIVACY, ["json"], repeatable=True)
+    allow_burned_in: bool = setting(
+        False, boolean, "", "With pseudonymise, convert images marked as having burned-in text.",
+        _PRIVACY)
+
+    input: str = setting(
+        "dicom", choice("dicom", "png", "tiff", tif="tiff"), "dicom|png|tiff",
+        "What to read. png and tiff are greyscale stored values, a folder a stack.",
+        _SELECTION, (*PIXEL_FORMATS, "json"))
+    where: tuple[str, ...] = setting(
+        (), several(_condition, commas=False, unique=True), "CONDITION",
+        "Take only files where this holds: Modality=CT|MR, Rows>=256, SeriesDescription~bone, "
+        "ImageType!=DERIVED. Repeatable.", _SELECTION, repeatable=True)
+    skip: tuple[str, ...] = setting(
+        (), several(choice("localizer", "secondary", "burned-in"), unique=True), "KINDS",
+        "Leave out any of: localizer, secondary, burned-in.", _SELECTION, repeatable=True)
+    # fmt: on
+
+    def __post_init__(self) -> None:
+        for name, declared in SETTINGS.items():
+            value = getattr(self, name)
+            if value is not None or DEFAULTS[name] is not None:
+                object.__setattr__(self, name, declared.parse(value, flag_of(name)))
+        if self.spacing and len(self.spacing) == 1:
+            object.__setattr__(self, "spacing", self.spacing * 2)
+        if conflict := self._conflict():
+            raise UsageError(conflict)
+
+    def replace(self, **settings: Any) -> "Recipe":
+        """A copy with other values for some settings."""
+        for name in settings:
+            if name not in SETTINGS:
+                raise UsageError(f"There is no setting '{name}'. {suggest(name, SETTINGS)}")
+        return dataclasses.replace(self, **settings)
+
+    @cached_property
+    def windows(self) -> tuple[Window, ...]:
+        return tuple(map(parse_window, self.window))
+
+    @cached_property
+    def conditions(self) -> tuple[Condition, ...]:
+        return tuple(map(parse_condition, self.where))
+
+    @cached_property
+    def frame_formats(self) -> tuple[str, ...]:
+        return tuple(format for format in FRAME_FORMATS if format in self.format)
+
+    @cached_property
+    def stack_formats(self) -> tuple[str, ...]:
+        return tuple(format for format in STACK_FORMATS if format in self.format)
+
+    @cached_property
+    def outputs(self) -> tuple[str, ...]:
+        """Everything that is written, in the order of the manifest's columns."""
+        return (*self.frame_formats, *self.stack_formats, *(["json"] if self.headers else []))
+
+    @property
+    def keeps_values(self) -> bool:
+        return self.window == ("none",)
+
+    @property
+    def box_table(self) -> str | None:
+        return None if self.crop == "body" else self.crop
+
+    @property
+    def slice_spacing(self) -> float | None:
+        return self.spacing[0] if self.spacing and len(self.spacing) == 3 else None
+
+    @property
+    def measures_stack(self) -> bool:
+        """Whether all of a stack is looked at before any slice of it is made."""
+        percentiles = any(isinstance(w, Percentiles) or w in ("auto", "file") for w in self.windows)
+        return self.crop == "body" or (self.percentiles_over == "stack" and percentiles)
+
+    @property
+    def links_slices(self) -> bool:
+        """Whether an output slice depends on other slices than its own."""
+        resampled = bool(self.depth or self.slice_spacing)
+        return resampled or self.measures_stack or self.neighbours != (0,)
+
+    @property
+    def needs_stacks(self) -> bool:
+        return self.links_slices or bool(self.stack_formats)
+
+    def changed_settings(self, output: str | None = None) -> dict[str, Any]:
+        """Those that differ from their defaults; with `output`, only those that can change it."""
+        return {
+            name: value
+            for name, declared in SETTINGS.items()
+            if (value := getattr(self, name)) != DEFAULTS[name]
+            and (output is None or output in declared.affects)
+        }
+
+    def fingerprint(self, output: str | None = None) -> str:
+        """Equal for recipes that give the same `output`. A setting added later does not move it."""
+        settings = self.changed_settings(output)
+        if self.box_table and "crop" in settings:
+            settings["crop"] = "boxes"  # each image depends on its own box, wherever the table is
+        return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]
+
+    def _conflict(self) -> str | None:
+        pictures = [format for format in self.format if format in PICTURE_FORMATS]
+        channels = len(self.window) * len(self.neighbours)
+        if not (self.format and channels):
+            return "--format, --window and --neighbours each need at least one value."
+        if len(self.window) > 1 and {"auto", "none"} & set(self.window):
+            return "--window auto and none stand alone: name each window that you want instead."
+        if self.keeps_values and pictures:
+            return (
+                f"--window none keeps values that {pictures[0]} cannot hold: add -f npy or -f h5."
+            )
+        if self.keeps_values and self.stretch:
+            return "--stretch changes the values that --window none keeps: drop one of the two."
+        if self.bits == 16 and "jpg" in self.format:
+            return "--bits 16 does not fit in jpg: use -f png, npy or h5."
+        if channels > 3 and pictures:
+            return (
+                f"{channels} channels do not fit in {pictures[0]}, which has 3: use -f npy or h5."
+            )
+        if self.spacing is not None and len(self.spacing) not in (2, 3):
+            return "--spacing takes MM, ROW,COLUMN or SLICE,ROW,COLUMN."
+        if self.slice_spacing and self.frame_formats:
+            return "A slice spacing makes new slices, which only -f h5 and -f nifti can hold."
+        if self.size and self.size[0] * self.size[1] > MAX_PIXELS:
+            return f"--size is above the limit of {MAX_PIXELS:,} pixels."
+        if self.crop == "":
+            return "--crop takes 'body' or the path of a table of boxes."
+        return None
+
+
+SETTINGS: dict[str, Setting] = {f.name: f.metadata["setting"] for f in dataclasses.fields(Recipe)}
+DEFAULTS: dict[str, Any] = {f.name: f.default for f in dataclasses.fields(Recipe)}

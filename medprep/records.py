@@ -1,0 +1,93 @@
+"""What is known of each source. Workers return records, and the journal stores them.
+
+They are stored as JSON arrays: a new field goes at the end and has a default.
+"""
+
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+Vector = tuple[float, ...]
+Status = Literal["ok", "skipped", "failed"]
+
+
+class Plane(Struct, array_like=True, gc=False, frozen=True):
+    """Where one frame lies in the patient, in millimetres."""
+
+    position: Vector | None = None
+    orientation: Vector | None = None
+    spacing: tuple[float, float] | None = None  # between rows, between columns
+    aspect: tuple[float, float] | None = None  # a pixel's shape, where its size is unknown
+    phase: str = ""  # what tells frames at one position apart (echo, time...), joined by `|`
+
+
+class Image(Struct, array_like=True, gc=False):
+    """What a header says. Identifiers are already under the privacy level."""
+
+    rows: int
+    columns: int
+    planes: list[Plane]  # one for each frame
+    colour: bool = False
+    patient: str = ""
+    study: str = ""
+    series: str = ""
+    instance: str = ""
+    modality: str = ""
+    number: int | None = None
+    syntax: str = ""
+    manufacturer: str = ""
+    model: str = ""
+
+
+class Greys(Struct, array_like=True, gc=False):
+    """A slice's output values, measured on a sparse grid; one number for each channel."""
+
+    mean: Vector
+    deviation: Vector
+    lowest_share: float  # of pixels at the lowest value in all channels: black, once windowed
+    highest_share: float
+
+
+class Slice(Struct, array_like=True, gc=False):
+    """One frame as it was written: a row of the manifest."""
+
+    frame: int
+    size: tuple[int, int]
+    mapping: Vector  # scale_y, scale_x, offset_y, offset_x
+    crop: tuple[int, int, int, int] | None
+    notes: tuple[str, ...]
+    pixels: str  # digest of the stored values: equal for identical images
+    greys: Greys
+    place: int | None = None  # in its stack, where slices were picked or resampled
+
+
+class Output(Struct, array_like=True, gc=False):
+    """A file that medprep wrote."""
+
+    name: str  # after the prefix
+    format: str
+    frame: int
+    key: str  # digest of all that it was made from; blank if the file is not to be trusted
+    size: int
+    digest: str
+
+
+class Record(Struct, array_like=True, gc=False):
+    """All that is known of one source."""
+
+    source: str
+    stamp: str  # changes when the source does
+    asked: str  # digest of the request that this answers; blank while only the header is known
+    status: Status = "ok"
+    reason: str = ""
+    message: str = ""
+    notes: tuple[str, ...] = ()
+    image: Image | None = None
+    slices: list[Slice] = []  # noqa: RUF012 (msgspec copies it)
+    outputs: list[Output] = []  # noqa: RUF012 (includes those of formats no longer asked for)
+    tags: dict[str, str] = {}  # noqa: RUF012 (for `scan --tag`)
+
+
+encode = msgspec.json.Encoder().encode
+decode_record = msgspec.json.Decoder(Record).decode

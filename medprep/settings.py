@@ -1,0 +1,115 @@
+"""How a setting is declared, and how its values are read from flags, TOML or Python.
+
+A parser takes what the user gave and returns the one canonical form, or raises `UsageError`.
+"""
+
+import math
+import os
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from medprep.errors import UsageError, suggest
+from medprep.windows import plain_number
+
+Parser = Callable[[Any, str], Any]
+
+MAX_PIXELS = 1 << 27
+"""In one frame, read or written: 11,585 x 11,585, over four times the largest mammogram."""
+
+
+@dataclass(frozen=True)
+class Setting:
+    parse: Parser
+    metavar: str
+    help: str
+    group: str
+    affects: frozenset[str]  # the outputs whose bytes it can change
+    short: str = ""
+    repeatable: bool = False
+
+
+def setting(
+    default: Any,
+    parse: Parser,
+    metavar: str,
+    help: str,
+    group: str,
+    affects: Iterable[str] = (),
+    short: str = "",
+    repeatable: bool = False,
+) -> Any:
+    declared = Setting(parse, metavar, help, group, frozenset(affects), short, repeatable)
+    return field(default=default, metadata={"setting": declared})
+
+
+def flag_of(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def boolean(value: Any, flag: str) -> bool:
+    if not isinstance(value, bool):
+        raise UsageError(f"{flag}: give true or false, not {value!r}.")
+    return value
+
+
+def text(value: Any, flag: str) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise UsageError(f"{flag}: give text, not {value!r}.")
+    return str(os.fspath(value))
+
+
+def choice(*names: str, **aliases: str) -> Parser:
+    def parse(value: Any, flag: str) -> str:
+        typed = str(value).strip().lower()
+        if (name := aliases.get(typed, typed)) not in names:
+            raise UsageError(f"{flag} {value}: no such value. {suggest(typed, names)}")
+        return name
+
+    return parse
+
+
+def whole(low: int, high: int) -> Parser:
+    def parse(value: Any, flag: str) -> int:
+        if (
+            not re.fullmatch(r"[+-]?[0-9]{1,9}", str(value).strip())
+            or not low <= int(value) <= high
+        ):
+            raise UsageError(f"{flag} {value}: give a whole number from {low} to {high}.")
+        return int(value)
+
+    return parse
+
+
+def several(parse_one: Parser, commas: bool = True, unique: bool = False) -> Parser:
+    """One value or a list of them, as a tuple."""
+
+    def parse(value: Any, flag: str) -> tuple[Any, ...]:
+        values = list(value) if isinstance(value, list | tuple | range) else [value]
+        if commas:
+            values = [part for one in values for part in str(one).split(",")]
+        parsed = [parse_one(one, flag) for one in values]
+        return tuple(sorted(set(parsed)) if unique else parsed)
+
+    return parse
+
+
+def millimetres(value: Any, flag: str) -> float:
+    try:
+        number = float(value)
+    except ValueError:
+        number = math.nan
+    if not 0.001 <= number <= 1000:
+        raise UsageError(f"{flag} {value}: give millimetres, from 0.001 to 1000.")
+    return plain_number(number)
+
+
+def parse_size(value: Any, flag: str) -> tuple[int, int]:
+    """`N` or `HxW`, as height and width."""
+    typed = "x".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+    match = re.fullmatch(r"([0-9]{1,9})(?:\s*[x\u00d7]\s*([0-9]{1,9}))?", typed.strip().lower())
+    height, width = (int(match[1]), int(match[2] or match[1])) if match else (0, 0)
+    if not height or not width:
+        raise UsageError(f"{flag} {typed}: give N or HEIGHTxWIDTH in pixels, such as 512x384.")
+    return height, width

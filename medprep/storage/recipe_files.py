@@ -1,0 +1,89 @@
+"""Recipes as TOML: those in the package, the user's own, and the one saved beside an output."""
+
+import json
+import logging
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from medprep.errors import UsageError, suggest
+from medprep.recipe import SETTINGS, Recipe
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+BUILTIN = Path(__file__).parent.parent / "builtin_recipes"
+
+RecipeSource = Recipe | str | os.PathLike[str] | None
+
+
+def builtin_names() -> list[str]:
+    return sorted(path.stem for path in BUILTIN.glob("*.toml"))
+
+
+def resolve_recipe(recipe: RecipeSource, settings: Mapping[str, Any]) -> Recipe:
+    """A recipe, given as itself or by name or file, with `settings` on top."""
+    if isinstance(recipe, Recipe):
+        return recipe.replace(**settings) if settings else recipe
+    if recipe is None:
+        return Recipe().replace(**settings)
+    path = find_recipe(os.fspath(recipe))
+    try:
+        stated, run = parse_recipe(path.read_bytes(), str(path))
+    except OSError as error:
+        raise UsageError(f"Cannot read the recipe {path}: {error.strerror}.") from error
+    if isinstance(stated.get("crop"), str) and stated["crop"] != "body":
+        stated["crop"] = str(path.parent / stated["crop"])
+    if "crop" in run and "crop" not in settings:
+        log.warning("%s was used with a box table, which a recipe does not hold: no crop.", path)
+    try:
+        return Recipe().replace(**{**stated, **settings})
+    except UsageError as error:
+        raise UsageError(f"With the recipe {recipe}: {error}") from None
+
+
+def find_recipe(name: str) -> Path:
+    if name in builtin_names():
+        return BUILTIN / f"{name}.toml"
+    if not os.path.exists(name) and not name.endswith(".toml"):
+        raise UsageError(f"There is no recipe '{name}'. {suggest(name, builtin_names())}")
+    return Path(name)
+
+
+def parse_recipe(data: bytes, name: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The settings in a recipe file, and its record of a run's own choices."""
+    try:
+        table = tomllib.loads(data.decode("utf-8-sig"))
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"The recipe {name} is not TOML: {error}.") from None
+    version = table.pop("format_version", FORMAT_VERSION)
+    if version != FORMAT_VERSION:
+        raise UsageError(f"The recipe {name} has format_version {version}: upgrade medprep.")
+    table.pop("description", None)
+    run = table.pop("run", {})
+    settings = {key.replace("-", "_"): value for key, value in table.items()}
+    return settings, run if isinstance(run, dict) else {}
+
+
+def recipe_toml(settings: Mapping[str, Any], run: Mapping[str, Any] | None = None) -> str:
+    lines = [f"format_version = {FORMAT_VERSION}", *_assignments(settings)]
+    if run:
+        lines += ["", "# A record of the run. It is not loaded again.", "[run]", *_assignments(run)]
+    return "\n".join(lines) + "\n"
+
+
+def all_settings(recipe: Recipe) -> dict[str, Any]:
+    """Every setting that a recipe file carries. A box table belongs to a run, and is left out."""
+    settings = {name: getattr(recipe, name) for name in SETTINGS}
+    return settings | {"crop": None if recipe.box_table else recipe.crop}
+
+
+def _assignments(values: Mapping[str, Any]) -> list[str]:
+    # These values are spelled alike in JSON and TOML, but for the DEL character.
+    return [
+        f"{key} = {json.dumps(value, ensure_ascii=False)}".replace("\x7f", "\\u007f")
+        for key, value in values.items()
+        if value is not None
+    ]

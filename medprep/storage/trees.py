@@ -1,0 +1,28 @@
+"""Picks the kind of tree that SRC is."""
+
+import os
+from functools import partial
+
+from medprep.errors import UsageError
+from medprep.storage.destination import Location, is_url
+from medprep.storage.folder import Folder
+from medprep.storage.sources import Tree
+
+
+def open_tree(src: Location) -> Tree:
+    """A folder, one file, a zip archive, or a URL of any of these."""
+    location = os.fspath(src)
+    if is_url(location):
+        from medprep.storage.remote import open_remote_tree
+
+        return open_remote_tree(location)
+    if os.path.isdir(location):
+        return Folder(location)
+    if not os.path.exists(location):
+        raise UsageError(f"{location} does not exist. Give a folder, a file or a .zip.")
+    if location.lower().endswith(".zip"):
+        from medprep.storage.archive import Archive
+
+        return Archive(location, partial(open, os.path.abspath(location), "rb"))
+    folder, name = os.path.split(location)
+    return Folder(folder, only=name)
