@@ -91,7 +91,9 @@ def add_holdout(table: Table, fold: Integers) -> tuple[Table, Integers]:
         return table, fold
     log.info("Took the held-out rows from %s.", path)
     rows, lines = Rows(table.rows.joined + held.rows.joined), [*table.lines, *held.lines]
-    return replace(table, rows=rows, lines=lines), np.append(fold, [HELD_OUT] * len(held.rows))
+    return replace(table, rows=rows, lines=lines), np.append(
+        fold, np.full(len(held.rows), HELD_OUT)
+    )
 
 
 def _holdout_name(folds_name: str) -> str:
