@@ -1,6 +1,7 @@
 """What a column of labels says, as numbers to train on and as sets of rows to balance."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
@@ -74,7 +75,10 @@ def is_blank(cell: str) -> bool:
 
 def parse_label(name: str, column: Coded) -> list[Label]:
     """The label in a column, or a 0/1 label for each name in a column of `A|B` lists."""
-    texts = ["" if is_blank(text) else " ".join(text.split()) for text in column.texts]
+    texts = [
+        "" if is_blank(text) else " ".join(unicodedata.normalize("NFC", text).split())
+        for text in column.texts
+    ]
     rows = np.arange(len(column.codes))
 
     def label(name: str, kind: Kind, values: Iterable[float]) -> Label:
@@ -100,7 +104,7 @@ def parse_label(name: str, column: Coded) -> list[Label]:
 
 def as_number(text: str) -> float | None:
     """A number with a decimal point or comma, true or false, or NaN for a blank. Else None."""
-    text = text.strip().casefold().replace("\N{MINUS SIGN}", "-")
+    text = unicodedata.normalize("NFKC", text).strip().casefold().replace("\N{MINUS SIGN}", "-")
     if _NUMBER.fullmatch(text):
         return float(text.replace(",", "."))
     return np.nan if text in _BLANKS or text in _BLANKS_AMONG_NUMBERS else _TRUTHS.get(text)

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
@@ -113,7 +114,7 @@ def _key(cell: str) -> str:
     """An id without what a spreadsheet may have changed. Binding too much never leaks."""
     if is_blank(cell):
         return ""
-    text = cell.strip().casefold()
+    text = unicodedata.normalize("NFKC", cell).strip().casefold()
     return number[1] if (number := _WHOLE_NUMBER.fullmatch(text)) else text
 
 
