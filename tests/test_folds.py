@@ -97,6 +97,12 @@ def test_blank_groups_are_reported_and_not_merged(tmp_path, caplog):
     assert "'patient_id' is unknown in 50 rows (e.g. line 2)" in caplog.text
 
 
+def test_a_row_without_a_patient_stays_with_its_study(tmp_path):
+    rows = [[patient, f"1.2.{n}"] for n in range(20) for patient in (f"p{n // 2}", "")]
+    result = medprep.folds(save(tmp_path, rows, ["PatientID", "StudyInstanceUID"]))
+    assert result.balance.groups == [2] * 5
+
+
 def test_cases_inside_ids_and_masks_by_class(tmp_path):
     rows = [
         [f"case{case}_day{day}_slice_0001", organ, "5 3" if (case + day) % every == 0 else ""]

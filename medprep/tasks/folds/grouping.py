@@ -66,10 +66,10 @@ def link_rows(sheet: Sheet, groups: Sequence[str], report: bool = True) -> dict[
                     *(group, sheet.some_rows(blank)),
                 )
     loose = unlinked(list(links.values()), len(sheet))
-    lesser = [name for name in _LESSER_COLUMNS if sheet.has(name)] if len(loose) else []
-    links |= {name: _among(group_link(sheet, name, False), loose) for name in lesser}
+    lesser = _lesser_links(sheet, loose) if len(loose) else {}
+    links |= lesser
     if report and not groups:
-        _warn_independent(sheet, [name for name in lesser if _binds(links[name])])
+        _warn_independent(sheet, [name for name, link in lesser.items() if _binds(link)])
     for name, ids in (("--long", sheet.long), ("--join", sheet.join and sheet.join.ids)):
         if ids:
             links[name] = Link.of(ids.images.map(_key))
@@ -132,9 +132,18 @@ def _matching_parts(sheet: Sheet, column: Coded, group: str, pattern: str) -> Co
     return parts
 
 
-def _among(link: Link, rows: Integers) -> Link:
-    kept = np.flatnonzero(np.isin(link.rows, rows))
-    return Link(link.rows[kept], link.keys.take(kept))
+def _lesser_links(sheet: Sheet, loose: Integers) -> dict[str, Link]:
+    """Keys for rows that have no group. Only a UID ties them to other rows: study 1 may recur."""
+    links = {}
+    for name in filter(sheet.has, _LESSER_COLUMNS):
+        if sheet.long and sheet.long.column == sheet.table.find(name):
+            continue
+        rows, keys = group_link(sheet, name, report=False)
+        kept = np.isin(rows, loose)
+        if name.endswith("UID"):
+            kept = np.isin(keys.codes, keys.codes[kept])
+        links[name] = Link(rows[kept], keys.take(np.flatnonzero(kept)))
+    return links
 
 
 def _binds(link: Link) -> bool:
