@@ -38,6 +38,7 @@ REASONS = {
         "NIfTI cannot describe unevenly spaced slices.",
         "Resample with --spacing SLICE,ROW,COLUMN, or use -f h5.",
     ),
+    "unexpected": Code("A fault in medprep.", "Run that file with --verbose, and report it."),
     "bad-box": Code("Its box in the --crop table lies outside the image.", "Correct the table."),
 }
 

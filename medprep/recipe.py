@@ -223,29 +223,36 @@ class Recipe:
             settings["crop"] = "boxes"  # each image depends on its own box, wherever the table is
         return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]
 
-    def _conflict(self) -> str | None:
-        pictures = [format for format in self.format if format in PICTURE_FORMATS]
+    def check_formats(self) -> None:
+        """Before writing: whether the formats can hold what the other settings make."""
+        picture = next((format for format in self.format if format in PICTURE_FORMATS), None)
         channels = len(self.window) * len(self.neighbours)
-        if not (self.format and channels):
+        if self.keeps_values and picture:
+            raise UsageError(f"--window none keeps values that {picture} cannot: use -f npy or h5.")
+        if self.bits == 16 and "jpg" in self.format:
+            raise UsageError("--bits 16 does not fit in jpg: use -f png, npy or h5.")
+        if channels > 3 and picture:
+            raise UsageError(f"{channels} channels do not fit in {picture}: use -f npy or h5.")
+        if self.slice_spacing and self.frame_formats:
+            raise UsageError("A slice spacing makes new slices: use -f h5 or -f nifti alone.")
+
+    def check_key(self, has_key: bool) -> None:
+        if self.privacy == "pseudonymise" and not has_key:
+            raise UsageError(
+                "--privacy pseudonymise needs --key-file, a secret outside the output."
+            )
+        if has_key and self.privacy != "pseudonymise":
+            raise UsageError("--key-file does nothing alone: add --privacy pseudonymise.")
+
+    def _conflict(self) -> str | None:
+        if not (self.format and self.window and self.neighbours):
             return "--format, --window and --neighbours each need at least one value."
         if len(self.window) > 1 and {"auto", "none"} & set(self.window):
             return "--window auto and none stand alone: name each window that you want instead."
-        if self.keeps_values and pictures:
-            return (
-                f"--window none keeps values that {pictures[0]} cannot hold: add -f npy or -f h5."
-            )
         if self.keeps_values and self.stretch:
             return "--stretch changes the values that --window none keeps: drop one of the two."
-        if self.bits == 16 and "jpg" in self.format:
-            return "--bits 16 does not fit in jpg: use -f png, npy or h5."
-        if channels > 3 and pictures:
-            return (
-                f"{channels} channels do not fit in {pictures[0]}, which has 3: use -f npy or h5."
-            )
         if self.spacing is not None and len(self.spacing) not in (2, 3):
             return "--spacing takes MM, ROW,COLUMN or SLICE,ROW,COLUMN."
-        if self.slice_spacing and self.frame_formats:
-            return "A slice spacing makes new slices, which only -f h5 and -f nifti can hold."
         if self.size and self.size[0] * self.size[1] > MAX_PIXELS:
             return f"--size is above the limit of {MAX_PIXELS:,} pixels."
         if self.crop == "":

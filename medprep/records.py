@@ -3,7 +3,7 @@
 They are stored as JSON arrays: a new field goes at the end and has a default.
 """
 
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
@@ -59,6 +59,7 @@ class Slice(Struct, array_like=True, gc=False):
     notes: tuple[str, ...]
     pixels: str  # digest of the stored values: equal for identical images
     greys: Greys
+    key: str  # digest of all that it was made from
     place: int | None = None  # in its stack, where slices were picked or resampled
 
 
@@ -71,6 +72,7 @@ class Output(Struct, array_like=True, gc=False):
     key: str  # digest of all that it was made from; blank if the file is not to be trusted
     size: int
     digest: str
+    notes: tuple[str, ...] = ()
 
 
 class Record(Struct, array_like=True, gc=False):
@@ -78,16 +80,44 @@ class Record(Struct, array_like=True, gc=False):
 
     source: str
     stamp: str  # changes when the source does
-    asked: str  # digest of the request that this answers; blank while only the header is known
+    asked: str  # digest of the request that this answers
     status: Status = "ok"
     reason: str = ""
     message: str = ""
     notes: tuple[str, ...] = ()
     image: Image | None = None
-    slices: list[Slice] = []  # noqa: RUF012 (msgspec copies it)
-    outputs: list[Output] = []  # noqa: RUF012 (includes those of formats no longer asked for)
-    tags: dict[str, str] = {}  # noqa: RUF012 (for `scan --tag`)
+    slices: list[Slice] = []
+    outputs: list[Output] = []
+    tags: dict[str, str] = {}
+    made: str = ""  # digest of the request and the source's boxes; blank until it is converted
+
+    @property
+    def is_placed(self) -> bool:
+        """Whether its frames have their places in a stack, though not all need have been written."""
+        return self.status == "ok" or self.reason in ("not-sampled", "uneven-spacing")
+
+
+class StackRecord(Struct, array_like=True, gc=False):
+    """The files that hold a whole stack."""
+
+    made: str  # digest of the request and of all its sources
+    sources: list[str]
+    outputs: list[Output]
+    notes: tuple[str, ...] = ()
+
+
+class RunRecord(Struct, array_like=True, gc=False):
+    """The latest run, or the latest of one shard."""
+
+    settings: dict[str, Any]
+    asked: str
+    key: str  # tells pseudonym keys apart, and reveals nothing of them; blank without one
+    started: float
+    finished: bool = False
 
 
 encode = msgspec.json.Encoder().encode
 decode_record = msgspec.json.Decoder(Record).decode
+decode_stack = msgspec.json.Decoder(StackRecord).decode
+decode_run = msgspec.json.Decoder(RunRecord).decode
+decode_output = msgspec.json.Decoder(Output).decode

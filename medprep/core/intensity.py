@@ -59,7 +59,9 @@ def apply_windows(
         if recipe.window not in (("auto",), ("file",)):
             notes.add("colour-not-windowed")
         same_depth = frame.bits == recipe.bits == 8 * stored.itemsize
-        return stored if same_depth else depth.quantise((stored / ((1 << frame.bits) - 1)).clip(0, 1))
+        return (
+            stored if same_depth else depth.quantise((stored / ((1 << frame.bits) - 1)).clip(0, 1))
+        )
     curves = _curves(frame, calibration, recipe, notes, stack)
     if stored.dtype.kind == "f" or stored.itemsize > 2:
         return _merge([_greys(stored, calibration, curve, depth) for curve in curves])
@@ -126,7 +128,9 @@ def _measure(window: Percentiles, histogram: Histogram | None) -> Span:
     assert histogram is not None
     span = Span(histogram.percentile(window.low), histogram.percentile(window.high))
     # In a sparse image, such as a segmentation, both percentiles can be the background.
-    return span if span.low < span.high else Span(histogram.percentile(0), histogram.percentile(100))
+    return (
+        span if span.low < span.high else Span(histogram.percentile(0), histogram.percentile(100))
+    )
 
 
 def _stretch(curve: Fixed | Span | FileWindow | Lut, values: Array, from_black: bool) -> Curve:

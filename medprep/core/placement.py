@@ -1,6 +1,6 @@
 """Where source pixels land in an output: the one mapping that images, masks and boxes share."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 
@@ -11,6 +11,11 @@ class Box(NamedTuple):
     left: int
     bottom: int
     right: int
+
+
+def union(boxes: Iterable[Box | None]) -> Box | None:
+    sides = list(zip(*filter(None, boxes), strict=True))
+    return Box(min(sides[0]), min(sides[1]), max(sides[2]), max(sides[3])) if sides else None
 
 
 class Placement(NamedTuple):

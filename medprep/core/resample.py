@@ -1,14 +1,11 @@
 """Applies a `Placement` to an image or a mask."""
 
-from typing import Any
-
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from medprep.core.frame import Array
 from medprep.core.placement import Box, Placement
-
-Array = NDArray[Any]
 
 
 def move_image(image: Array, placement: Placement, fill: float = 0) -> Array:

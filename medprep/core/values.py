@@ -45,24 +45,26 @@ def type_holding(low: float, high: float) -> np.dtype[np.generic]:
 
 
 class CommonType:
-    """The first type that holds every array seen so far."""
+    """The first type that holds every array of modality values seen so far."""
 
-    def __init__(self) -> None:
-        self.dtype: np.dtype[np.generic] | None = None
-        self._low = self._high = 0.0
-        self._float: np.dtype[np.generic] | None = None
+    def __init__(self, start: "CommonType | None" = None) -> None:
+        self._low: float = start._low if start else 0
+        self._high: float = start._high if start else 0
+        self._float_bytes: int = start._float_bytes if start else 0
 
     def include(self, array: Array) -> None:
         if array.dtype.kind == "f":
-            self._float = np.promote_types(self._float or array.dtype, array.dtype)
+            self._float_bytes = max(self._float_bytes, array.itemsize)
         else:
             low, high = extremes(array)
             self._low, self._high = min(self._low, low), max(self._high, high)
-        if self._float is None:
-            self.dtype = type_holding(self._low, self._high)
-        else:
-            exact = max(-self._low, self._high) <= 1 << 24
-            self.dtype = self._float if exact else np.dtype(np.float64)
+
+    @property
+    def dtype(self) -> np.dtype[np.generic]:
+        if not self._float_bytes:
+            return type_holding(self._low, self._high)
+        fits_single = max(-self._low, self._high) <= 1 << 24
+        return np.dtype(f"f{self._float_bytes if fits_single else 8}")
 
 
 def extremes(array: Array) -> tuple[float, float]:

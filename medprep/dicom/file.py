@@ -4,6 +4,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from medprep.dicom.attributes import Attributes
 from medprep.dicom.description import describe, kinds
 from medprep.dicom.elements import Stop
 from medprep.dicom.groups import FunctionalGroups
@@ -37,11 +38,13 @@ class DicomFile:
     def values(self, tag: int) -> Values:
         return self.attributes.values_at(tag)
 
-    def header(self, policy: HeaderPolicy) -> Header:
+    def header(self, policy: HeaderPolicy) -> tuple[Header, set[str]]:
+        """The header, and notes on the values in it."""
         if self._parsed.pixels and policy.reaches_past_pixels:
             with suppress(InputError):  # a header can be shown though its pixels are damaged
                 read_trailer(self._parsed, self._pixels.end)
-        return policy.header(self.attributes)
+        attributes = Attributes(self.attributes.elements, self.attributes.encoding, set())
+        return policy.header(attributes), attributes.notes
 
     def frame(self, index: int) -> "Frame":
         return self._pixels.frame(index)

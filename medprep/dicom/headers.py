@@ -60,9 +60,9 @@ class HeaderPolicy:
                     attributes.notes.update(notes)
         return header
 
-    def shown(self, attributes: Attributes, tag: int) -> Values:
-        """One attribute's values as a table may show them."""
-        return tuple(self._disguise(tag, value) for value in attributes.values_at(tag))
+    def shown(self, tag: int, values: Values) -> Values:
+        """One attribute's values as an output may show them."""
+        return tuple(self._disguise(tag, value) for value in values)
 
     def identify(self, image: Image) -> tuple[Image, list[tuple[str, str, str]]]:
         """The image with its identifiers as they may be shown, and rows for the table back."""
@@ -116,7 +116,7 @@ class HeaderPolicy:
             # Only a private value of unknown type can be more than bulk data.
             text = _unknown_as_text(data) if vr == "UN" else None
             return (keyword, text) if text or not data else ("", None)
-        values = self.shown(attributes, tag)
+        values = self.shown(tag, attributes.values_at(tag))
         if len(values) > _MOST_VALUES:
             return "", None
         return keyword, list(values) if len(values) > 1 else values[0] if values else None

@@ -11,8 +11,15 @@ Values = tuple[Value, ...]
 
 BINARY_VRS = frozenset(("OB", "OD", "OF", "OL", "OV", "OW", "UN"))
 _NUMBER_CODES = {
-    **{"US": "H", "SS": "h", "UL": "L", "SL": "l", "UV": "Q", "SV": "q"},
-    **{"FL": "f", "FD": "d", "AT": "HH"},
+    "US": "H",
+    "SS": "h",
+    "UL": "L",
+    "SL": "l",
+    "UV": "Q",
+    "SV": "q",
+    "FL": "f",
+    "FD": "d",
+    "AT": "HH",
 }
 _PARAGRAPH_VRS = ("LT", "ST", "UT", "UR")  # in which a backslash separates nothing
 _DECIMAL = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")

@@ -3,8 +3,9 @@
 import errno
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from itertools import count
 from pathlib import Path
 from typing import IO
@@ -76,8 +77,12 @@ class Disk:
             with suppress(OSError):
                 temporary.unlink()
 
+    def write_soon(self, path: str, data: bytes) -> None:
+        """`write`, which may go on in the background until `flush`."""
+        self.write(path, data)
+
     def flush(self) -> None:
-        """Wait until everything given to `write` is stored."""
+        """Wait until everything given to `write_soon` is stored."""
 
     def remove(self, path: str) -> None:
         """Remove a file, and the folders that this leaves empty."""
@@ -96,6 +101,21 @@ class Disk:
         for name in self.names(folder):
             if name.startswith(f".medprep-{self.writer}-") and name.endswith(".tmp"):
                 self.remove(f"{folder}/{name}" if folder else name)
+
+    def files_under(self, folder: str) -> Iterator[str]:
+        for inner, _, names in os.walk(self.locate(folder)):
+            below = Path(inner).relative_to(self.locate(folder))
+            yield from ((folder / below / name).as_posix() for name in names)
+
+    def census(self) -> Callable[[str], bool]:
+        """A test of whether a file exists that is cheap for many: it lists each folder once."""
+        listing = lru_cache(maxsize=64)(lambda folder: frozenset(self.names(folder)))
+
+        def exists(path: str) -> bool:
+            folder, _, name = path.rpartition("/")
+            return name in listing(folder)
+
+        return exists
 
     def free_bytes(self) -> int | None:
         folder = Path(self.folder).absolute()

@@ -58,7 +58,7 @@ class Folder(Tree):
                 yield parent.source(child, self._unreadable(path, error))
 
     def open(self, source: Source, whole: bool = True) -> Reader:
-        return FileReader(open(self._root + source.path, "rb", buffering=0))  # noqa: SIM115
+        return FileReader(open(self._root + source.path, "rb", buffering=0))
 
     def _list(self, path: str) -> dict[str, bool]:
         listing = {}

@@ -8,13 +8,17 @@ from typing import Any
 
 import imagecodecs
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from medprep.core.frame import Array
+from medprep.errors import InputError
+
+_LONGEST_JPEG_SIDE = 65_500
 
 
 def encode_jpeg(image: Array, quality: int = 95, subsampling: str = "444") -> bytes:
     """Grey or RGB."""
+    if max(image.shape) > _LONGEST_JPEG_SIDE:
+        raise InputError("too-large", "it is too long for a JPEG; use -f png or --size")
     sampling = subsampling if image.ndim == 3 else None
     image = np.ascontiguousarray(image)
     return bytes(imagecodecs.jpeg8_encode(image, quality, subsampling=sampling, optimize=False))

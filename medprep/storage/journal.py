@@ -52,6 +52,7 @@ class Journal:
         """Keys whose work began and did not end: their outputs may differ from their entries."""
         for segment in self._segments:
             self._replay(f"{self._folder}/{segment}", wanted)
+        self.had_entries = bool(self.entries)
 
     def __enter__(self) -> Self:
         return self
@@ -97,7 +98,6 @@ class Journal:
         if self._file is None:
             path = self._next_segment()
             self._disk.write(path, _first_line() + data)
-            self._disk.flush()
             if self._disk.is_local:
                 self._file = open(self._disk.locate(path), "ab", buffering=0)  # noqa: SIM115
             return

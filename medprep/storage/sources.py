@@ -154,11 +154,17 @@ class Parent(NamedTuple):
 
     def descend(self, child: Child) -> "Parent":
         return Parent(
-            f"{self.name}{child.name}/", f"{self.stem}{child.stem}/", f"{self.path}{child.original}/"
+            f"{self.name}{child.name}/",
+            f"{self.stem}{child.stem}/",
+            f"{self.path}{child.original}/",
         )
 
     def source(self, child: Child, entry: Entry) -> Source:
-        name, stem, path = self.name + child.name, self.stem + child.stem, self.path + child.original
+        name, stem, path = (
+            self.name + child.name,
+            self.stem + child.stem,
+            self.path + child.original,
+        )
         # Equal strings are made one, which matters at a million files.
         stem, path = name if stem == name else stem, name if path == name else path
         return Source(name, stem, path, *entry, child.crowded)

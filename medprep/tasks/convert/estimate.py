@@ -1,0 +1,101 @@
+"""`convert --dry-run`: counts files from headers, and estimates bytes by converting a sample."""
+
+import dataclasses
+import tempfile
+
+from medprep.core.sampling import Sample, plan_samples
+from medprep.core.stacks import Member
+from medprep.recipe import Recipe
+from medprep.records import Image
+from medprep.runner.job import Engine
+from medprep.storage.destination import Destination
+from medprep.storage.disk import Disk
+from medprep.storage.journal import Journal
+from medprep.summary import Progress, Summary, Tally
+from medprep.tasks.convert.catalogue import Catalogue
+from medprep.tasks.convert.finishing import refuse_nothing
+from medprep.tasks.convert.narrowing import first_images, match_boxes, spread_sample
+from medprep.tasks.convert.request import PART, Request
+from medprep.tasks.convert.run import Choices
+from medprep.tasks.convert.session import Session
+from medprep.tasks.convert.sourcing import walk
+from medprep.tasks.convert.state import State, records_in, stacks_in
+from medprep.tasks.convert.units import convert_stacks
+
+_SAMPLE = 32
+
+
+def estimate(
+    request: Request, choices: Choices, engine: Engine, progress: Progress | None
+) -> Summary:
+    real = State(Journal(request.destination, "convert"), request, choices.force)
+    with tempfile.TemporaryDirectory(prefix="medprep-") as scratch:
+        trial = dataclasses.replace(request, destination=Destination(Disk(scratch)))
+        with Journal(trial.destination, "convert") as journal:
+            session = Session(trial, State(journal, trial), engine, None, progress)
+            sources = list(session.admit(walk(request, choices.src), choices.exclusions))
+            if choices.limit:
+                sources = first_images(session, sources, choices.limit)
+            session.read_headers(sources)
+            tally = Tally()
+            for name, _ in session.sources:
+                if record := session.state.get(name):
+                    tally.count(name, record.status, record.reason, record.message)
+            summary = tally.summary()
+            refuse_nothing(summary, choices.src)
+            files, pixels = _count(session)
+            names = [name for name, _ in session.sources]
+            boxes = match_boxes(session, choices.boxes, names) if choices.boxes else {}
+            sample = spread_sample(session, sources, _SAMPLE)
+            session.sources = [(source.name, source.path) for source in sample]
+            if request.recipe.needs_stacks:
+                convert_stacks(session, sample, boxes)
+            else:
+                session.convert_files(sample, boxes)
+            size = _extrapolate(session, files, pixels)
+    made = (request.made(boxes.get(source.name, ())) for source in sources)
+    causes = (real.why_due(s, real.trusted(s.name), m) for s, m in zip(sources, made, strict=True))
+    summary.unchanged = sum(not cause for cause in causes)
+    free = request.destination.disk.free_bytes()
+    summary.details = {"files": files, "estimated_bytes": size, "free_bytes": free}
+    return summary
+
+
+def _weight(request: Request, image: Image) -> int:
+    """What an image's share of the bytes goes by."""
+    return len(image.planes) * (1 if request.recipe.size else image.rows * image.columns)
+
+
+def _count(session: Session) -> tuple[dict[str, int], int]:
+    request, recipe = session.request, session.request.recipe
+    stacks = frames = sources = weight = 0
+    for series in Catalogue(session.sources, session.state.get):
+        for stack in series.stacks:
+            members = stack.members
+            if recipe.depth:
+                picked = {sample.centre.nearest for sample in _samples(members, recipe)}
+                members = [members[place] for place in picked]
+            stacks, frames = stacks + 1, frames + len(members)
+            sources += len({member.source for member in members})
+        weight += sum(_weight(request, r.image) for r in series.records.values() if r.image)
+    counts = dict.fromkeys(recipe.frame_formats, frames) | dict.fromkeys(
+        recipe.stack_formats, stacks
+    )
+    counts |= {"h5": 1} if PART in request.formats else {}
+    return counts | ({"json": sources} if recipe.headers else {}), weight
+
+
+def _samples(members: list[Member], recipe: Recipe) -> list[Sample]:
+    return plan_samples([member.plane for member in members], recipe.replace(spacing=None))
+
+
+def _extrapolate(session: Session, files: dict[str, int], weight: int) -> int:
+    journal = session.state.journal
+    records = [record for record in records_in(journal) if record.made and record.image]
+    outputs = [o for one in (*records, *dict(stacks_in(journal)).values()) for o in one.outputs]
+    headers = [output.size for output in outputs if output.format == "json"]
+    pixels = sum(output.size for output in outputs if output.format != "json")
+    sampled = sum(_weight(session.request, record.image) for record in records if record.image)
+    return pixels * weight // max(sampled, 1) + sum(headers) * files.get("json", 0) // max(
+        len(headers), 1
+    )

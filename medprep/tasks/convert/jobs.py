@@ -1,0 +1,77 @@
+"""The jobs that make pixels. The parent holds them too, so their heavy halves load only in workers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from medprep.core.placement import Box
+from medprep.errors import MedprepError
+from medprep.records import Record
+from medprep.runner.job import Job, Loss, Retry
+from medprep.tasks.convert.reading import Answer, HeaderJob
+from medprep.tasks.convert.request import Request, Work
+from medprep.tasks.opening import ImageFile
+
+
+class FileJob(HeaderJob):
+    imports = ("medprep.tasks.convert.file_worker", "medprep.dicom.pixels")
+    whole = True
+
+    def go_on(self, work: Work, file: ImageFile, record: Record) -> None:
+        from medprep.tasks.convert.file_worker import convert_file
+
+        convert_file(self.request, work, file, record)
+
+    def finish(self) -> None:
+        self.request.destination.disk.flush()
+
+    def recover(self, item: Work, loss: Loss) -> Answer | Retry[Work]:
+        # Its header still says which stack it leaves incomplete.
+        return super().recover(item, loss) if item.loss else Retry(item._replace(loss=loss))
+
+
+class StackWork(NamedTuple):
+    name: str
+    members: list[tuple[int, int]]  # the place of the source in its unit, and the frame
+    crop: Box | None
+    incomplete: bool  # a file of its series failed before its place was known
+    made: str
+    previous: bytes | None
+
+
+class Unit(NamedTuple):
+    """Stacks that share no file with any other: nearly always, one stack."""
+
+    files: list[Work]
+    stacks: list[StackWork]
+
+
+class UnitAnswer(NamedTuple):
+    records: list[bytes]
+    stacks: list[bytes]
+
+
+@dataclass
+class StackJob(Job[Unit, UnitAnswer]):
+    request: Request
+    imports = ("medprep.tasks.convert.stack_worker", "medprep.dicom.pixels")
+
+    def run(self, item: Unit) -> UnitAnswer:
+        from medprep.tasks.convert.stack_worker import convert_unit
+
+        return convert_unit(self.request, item)
+
+    def finish(self) -> None:
+        self.request.destination.disk.flush()
+
+    def recover(self, item: Unit, loss: Loss) -> Retry[Unit]:
+        """The part is the file in hand, from 1. If it cannot be that file's fault, all are lost."""
+        culprits: Sequence[int] = [loss.part - 1]
+        if not loss.part or item.files[loss.part - 1].loss:
+            culprits = [n for n, work in enumerate(item.files) if not work.loss]
+        if not culprits:
+            raise MedprepError(
+                f"A worker cannot get through {item.stacks[0].name}: {loss.message}."
+            )
+        files = [w._replace(loss=loss) if n in culprits else w for n, w in enumerate(item.files)]
+        return Retry(item._replace(files=files))

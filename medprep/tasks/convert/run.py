@@ -1,0 +1,160 @@
+"""One run of `convert`, from the lock to the manifest."""
+
+import time
+from collections.abc import Iterable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import islice
+
+from msgspec.structs import replace
+
+from medprep.core.stacks import series_name
+from medprep.records import RunRecord, encode
+from medprep.runner.job import Engine
+from medprep.storage.box_table import BoxTable
+from medprep.storage.destination import Location
+from medprep.storage.journal import Journal
+from medprep.storage.keys import Originals
+from medprep.storage.lock import lock
+from medprep.storage.sources import Source
+from medprep.summary import Progress, Summary, Tally
+from medprep.tasks.convert import housekeeping
+from medprep.tasks.convert.finishing import finish, refuse_nothing
+from medprep.tasks.convert.leftovers import sweep
+from medprep.tasks.convert.narrowing import first_images, match_boxes, spread_sample
+from medprep.tasks.convert.request import Request
+from medprep.tasks.convert.selection import Exclusions
+from medprep.tasks.convert.session import Session
+from medprep.tasks.convert.shards import Shard, own_series, read_index
+from medprep.tasks.convert.sourcing import walk
+from medprep.tasks.convert.state import RUN, State, runs_in
+from medprep.tasks.convert.units import convert_stacks
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What belongs to one run, and not to its recipe."""
+
+    src: Location
+    exclusions: Exclusions
+    exclude: Location | None = None
+    key_file: Location | None = None
+    boxes: BoxTable | None = None
+    limit: int | None = None
+    sample: int | None = None
+    shard: Shard | None = None
+    index: Location | None = None
+    force: bool = False
+    prune: bool = False
+
+
+def run(request: Request, choices: Choices, engine: Engine, progress: Progress | None) -> Summary:
+    destination, shard = request.destination, str(choices.shard or "")
+    with ExitStack() as held:
+        held.enter_context(lock(destination, "convert", shared=bool(shard)))
+        if shard:
+            held.enter_context(lock(destination, f"convert-{shard}"))
+        housekeeping.claim_outputs(destination, request.recipe)
+        sources: Iterable[Source] = walk(request, choices.src)
+        wanted = None
+        if choices.shard and not request.recipe.needs_stacks:
+            sources = list(islice(sources, choices.shard.number, None, choices.shard.total))
+            names = {source.name for source in sources}
+            wanted = lambda key: key in names or key[0] == "/"  # noqa: E731
+        journal = held.enter_context(Journal(destination, "convert", shard, wanted))
+        interrupted = _open(request, choices, journal)
+        originals = Originals(choices.key_file, shard) if choices.key_file else None
+        session = Session(
+            request, State(journal, request, choices.force), engine, originals, progress
+        )
+        _convert(session, choices, sources)
+        if originals:
+            originals.save()
+        if session.lost_workers:
+            sweep(destination, shard)
+        if choices.exclusions.lines and not shard:
+            records = (session.state.get(name) for name, _ in session.sources)
+            choices.exclusions.warn_of_unused(request, (r.image for r in records if r and r.image))
+        if shard:
+            summary = _shard_summary(session)
+        else:
+            wrote = interrupted or session.wrote
+            summary = finish(request, session.state, session.sources, choices.prune, wrote)
+        this_run = runs_in(journal)[shard]
+        if not this_run.finished:
+            journal.put(RUN + shard, encode(replace(this_run, finished=True)))
+    summary.unchanged, summary.details["redone"] = session.unchanged, dict(session.causes)
+    if not shard:
+        refuse_nothing(summary, choices.src)
+    return summary
+
+
+def _open(request: Request, choices: Choices, journal: Journal) -> bool:
+    """Make the output ready for this run, and say whether the run before it was interrupted."""
+    destination, shard = request.destination, str(choices.shard or "")
+    housekeeping.guard_pseudonyms(request, journal, choices.prune)
+    runs = runs_in(journal)
+    latest = max(runs.values(), key=lambda one: one.started, default=None)
+    if latest:
+        housekeeping.announce_changes(destination, latest.settings, request.recipe)
+    elif request.pseudonyms and not shard:
+        housekeeping.refuse_strangers(destination)
+        housekeeping.warn_of_laxer_tables(destination)
+    interrupted = bool(journal.unfinished) or not all(one.finished for one in runs.values())
+    if interrupted:
+        sweep(destination, shard)
+    own = {"limit": choices.limit, "exclude": choices.exclude, "key_file": choices.key_file}
+    own = {
+        key: value if key == "limit" or value is None else str(value) for key, value in own.items()
+    }
+    settings = housekeeping.save_recipe(request, own | {"crop": request.recipe.box_table})
+    for other in [] if shard else runs.keys() - {""}:
+        journal.drop(RUN + other)
+    if shard or interrupted or runs.keys() != {""} or runs[""].asked != request.asked:
+        journal.put(
+            RUN + shard, encode(RunRecord(settings, request.asked, request.key_id, time.time()))
+        )
+        journal.save()
+    return interrupted
+
+
+def _convert(session: Session, choices: Choices, sources: Iterable[Source]) -> None:
+    recipe = session.request.recipe
+    if choices.shard and recipe.needs_stacks:
+        sources = _own_stacks(session, choices.shard, choices.index, list(sources))
+    sources = session.admit(sources, choices.exclusions)
+    if choices.limit:
+        sources = first_images(session, sources, choices.limit)
+    if choices.sample:
+        sources = spread_sample(session, list(sources), choices.sample)
+        session.sources = [(source.name, source.path) for source in sources]
+    elif not choices.limit and (recipe.needs_stacks or choices.boxes):
+        session.read_headers(sources := list(sources))
+    names = (name for name, _ in session.sources)
+    boxes = match_boxes(session, choices.boxes, names) if choices.boxes else {}
+    if recipe.needs_stacks:
+        convert_stacks(session, list(sources), boxes)
+    else:
+        session.convert_files(sources, boxes)
+
+
+def _own_stacks(
+    session: Session, shard: Shard, index: Location | None, sources: list[Source]
+) -> list[Source]:
+    if index:
+        own = own_series(shard, read_index(index, sources))
+        return [source for source in sources if source.name in own]
+    series = dict.fromkeys((source.name for source in sources), ("", 0))
+    for record in session.peek_at_headers([source for source in sources if not source.problem]):
+        if image := record.image:
+            series[record.source] = series_name(record.source, image), len(image.planes)
+    own = own_series(shard, series)
+    return [source for source in sources if source.name in own]
+
+
+def _shard_summary(session: Session) -> Summary:
+    tally = Tally()
+    for name, _ in session.sources:
+        if record := session.state.get(name):
+            tally.count(name, record.status, record.reason, record.message)
+    return tally.summary()

@@ -1,0 +1,132 @@
+"""The journal of a conversion, as records: what is done, and what must be done again and why.
+
+Keys are sources' names. Those that start with `/`, as no source does, are stacks, runs and tables.
+"""
+
+from collections.abc import Iterator
+
+from msgspec import json
+
+from medprep.records import (
+    Output,
+    Record,
+    RunRecord,
+    StackRecord,
+    decode_record,
+    decode_run,
+    decode_stack,
+    encode,
+)
+from medprep.storage.destination import Destination
+from medprep.storage.journal import Journal
+from medprep.storage.sources import Source
+from medprep.tasks.convert.request import DATASET, PART, Request
+
+STACK, RUN, MANIFEST, JOINED, JOINED_STACKS = "/stack/", "/run/", "/manifest", "/joined", "/groups"
+
+
+def read_records(destination: Destination) -> Iterator[Record]:
+    """What `convert` recorded of each source of an output, in no set order."""
+    return records_in(Journal(destination, "convert"))
+
+
+def records_in(journal: Journal) -> Iterator[Record]:
+    return (decode_record(v) for key, v in list(journal.entries.items()) if key[0] != "/")
+
+
+def stacks_in(journal: Journal) -> Iterator[tuple[str, StackRecord]]:
+    for key in [key for key in journal.entries if key.startswith(STACK)]:
+        yield key.removeprefix(STACK), decode_stack(journal.entries[key])
+
+
+def runs_in(journal: Journal) -> dict[str, RunRecord]:
+    """By shard; blank for a run without shards."""
+    keys = (key for key in journal.entries if key.startswith(RUN))
+    return {key.removeprefix(RUN): decode_run(journal.entries[key]) for key in keys}
+
+
+def joined_stacks(journal: Journal) -> dict[str, str]:
+    """The key of each stack in the single HDF5 file."""
+    return dict(json.decode(journal.entries.get(JOINED_STACKS, b"{}")))
+
+
+class State:
+    def __init__(self, journal: Journal, request: Request, force: bool = False) -> None:
+        self.journal, self._request, self._force = journal, request, force
+        self._exists = request.destination.disk.census()
+        self._joined = joined_stacks(journal) if self._has(DATASET) else {}
+
+    def get(self, name: str) -> Record | None:
+        entry = self.journal.entries.get(name)
+        return decode_record(entry) if entry else None
+
+    def trusted(self, name: str) -> Record | None:
+        """The record, with a blank key on each output that may not be as it says."""
+        if record := self.get(name):
+            self._doubt(name, record.outputs)
+        return record
+
+    def trusted_stack(self, name: str) -> StackRecord | None:
+        entry = self.journal.entries.get(STACK + name)
+        record = decode_stack(entry) if entry else None
+        if record:
+            self._doubt(STACK + name, record.outputs)
+        return record
+
+    def knows_header(self, source: Source, record: Record | None) -> bool:
+        if record is None or self._force or (record.status == "failed" and not record.image):
+            return False
+        return record.stamp == source.stamp and record.asked == self._request.asked
+
+    def why_due(self, source: Source, record: Record | None, made: str) -> str:
+        """Why a source has to go to a worker, given its `trusted` record; blank if it need not."""
+        if record is None:
+            return "new"
+        if self._force:
+            return "of --force"
+        if record.stamp != source.stamp:
+            return "the source changed"
+        if record.status == "failed":
+            return "it failed before"
+        if record.asked != self._request.asked:
+            return "the settings or the selection changed"
+        if record.status == "skipped":
+            return ""
+        if record.made != made:
+            return "its box changed" if record.made else "new"
+        if source.name in self.journal.unfinished:
+            return "a run was interrupted"
+        return "" if self.all_hold(record.outputs) else "an output is missing or failed `verify`"
+
+    def all_hold(self, outputs: list[Output]) -> bool:
+        return all(output.key for output in outputs if output.format in self._request.formats)
+
+    def put(self, name: str, entry: bytes) -> None:
+        """Store a source's new record, and remove the files that it has given up."""
+        before = self.journal.entries.get(name)
+        if before == entry and name not in self.journal.unfinished:
+            return
+        if before and (old := decode_record(before)).outputs:
+            record, destination = decode_record(entry), self._request.destination
+            if record.reason != "excluded" and not record.is_placed:
+                # A stale image must not pass for that of a source which now gives none.
+                record.outputs = [
+                    o for o in record.outputs if o.format not in self._request.formats
+                ]
+                entry = encode(record)
+            for gone in {o.name for o in old.outputs} - {o.name for o in record.outputs}:
+                destination.disk.remove(destination.path(gone))
+        self.journal.put(name, entry)
+
+    def _doubt(self, key: str, outputs: list[Output]) -> None:
+        all_doubtful = self._force or key in self.journal.unfinished
+        for output in outputs:
+            if output.format in self._request.formats or key in self.journal.unfinished:
+                is_joined = (
+                    output.format == PART and self._joined.get(key[len(STACK) :]) == output.key
+                )
+                if all_doubtful or not (is_joined or self._has(output.name)):
+                    output.key = ""
+
+    def _has(self, name: str) -> bool:
+        return self._exists(self._request.destination.path(name))
