@@ -1,0 +1,102 @@
+"""One image at viewing size, with masks and boxes laid over it."""
+
+import colorsys
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Colour = tuple[int, int, int]
+
+# No white, grey or deep blue: composites of CT windows are made of those.
+_COLOURS = (
+    *((255, 214, 0), (255, 64, 129), (0, 230, 118), (255, 122, 0)),
+    *((0, 229, 255), (213, 0, 249), (198, 255, 120), (229, 28, 35)),
+)
+_GOLDEN_TURN = 0.618034
+_MASK_OPACITY = 0.22
+
+
+class Mark(NamedTuple):
+    """A box in the image's pixel edges. A point has no extent."""
+
+    name: str
+    left: float
+    top: float
+    right: float
+    bottom: float
+
+
+@dataclass(frozen=True)
+class Overlay:
+    """What to draw on one image. Masks have the image's size."""
+
+    masks: Mapping[str, Array] = field(default_factory=dict)
+    marks: Iterable[Mark] = ()
+
+
+def assign_colours(names: Iterable[str]) -> dict[str, Colour]:
+    return {name: _colour(place) for place, name in enumerate(dict.fromkeys(names))}
+
+
+def to_eight_bits(image: Array, windowed: bool) -> Array:
+    """A windowed image keeps its greys. Any other is stretched from its p0.5 to its p99.5."""
+    if windowed:
+        return image if image.dtype == np.uint8 else np.rint(image / 257).astype(np.uint8)
+    values = image.astype(np.float64)
+    finite = values[np.isfinite(values)]
+    low, high = np.percentile(finite, (0.5, 99.5)) if finite.size else (0, 0)
+    shares = np.nan_to_num(((values - low) / ((high - low) or 1)).clip(0, 1))
+    stretched: Array = np.rint(shares * 255).astype(np.uint8)
+    return stretched
+
+
+def draw_tile(
+    image: Array, side: int, overlay: Overlay, colours: Mapping[str, Colour]
+) -> NDArray[np.uint8]:
+    """A grey or RGB image of 8 bits as RGB, with `side` pixels along its longer edge."""
+    rows, columns = image.shape[:2]
+    zoom = side / max(rows, columns)
+    size = max(1, round(columns * zoom)), max(1, round(rows * zoom))
+    tile = _resize(image, size)
+    tile = np.dstack([tile] * 3) if tile.ndim == 2 else tile.copy()
+    for name, mask in overlay.masks.items():
+        _draw_mask(tile, mask != 0, colours[name])
+    for mark in overlay.marks:
+        _draw_mark(tile, mark, size[0] / columns, size[1] / rows, colours[mark.name])
+    return tile
+
+
+def _draw_mask(tile: Array, mask: Array, colour: Colour) -> None:
+    height, width = tile.shape[:2]
+    cover = _resize(mask.astype(np.float32), (width, height))
+    inside = cover > (0 if width < mask.shape[1] else 0.5)  # shrinking must not hide a speck
+    tile[inside] = np.rint(tile[inside] * (1 - _MASK_OPACITY) + np.multiply(colour, _MASK_OPACITY))
+    core = cv2.erode(inside.astype(np.uint8), np.ones((3, 3), np.uint8))
+    tile[inside & (core == 0)] = colour
+
+
+def _draw_mark(tile: Array, mark: Mark, zoom_x: float, zoom_y: float, colour: Colour) -> None:
+    far = 2 * max(tile.shape)  # OpenCV takes 32-bit coordinates
+    edges = np.multiply(mark[1:], (zoom_x, zoom_y, zoom_x, zoom_y)).clip(-far, far)
+    left, top, right, bottom = (round(edge) for edge in edges)
+    if (mark.left, mark.top) == (mark.right, mark.bottom):
+        cv2.drawMarker(tile, (left, top), colour, cv2.MARKER_CROSS, 11)
+    else:
+        cv2.rectangle(tile, (left, top), (max(left, right - 1), max(top, bottom - 1)), colour)
+
+
+def _resize(image: Array, size: tuple[int, int]) -> Array:
+    method = cv2.INTER_AREA if size[0] < image.shape[1] else cv2.INTER_LINEAR
+    return cv2.resize(np.ascontiguousarray(image), size, interpolation=method)
+
+
+def _colour(place: int) -> Colour:
+    if place < len(_COLOURS):
+        return _COLOURS[place]
+    red, green, blue = colorsys.hsv_to_rgb(place * _GOLDEN_TURN % 1, 0.55 + place % 3 * 0.2, 255)
+    return round(red), round(green), round(blue)

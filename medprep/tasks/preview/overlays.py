@@ -1,0 +1,82 @@
+"""The masks and boxes that belong on each converted image."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+
+from medprep.core.drawing.tile import Array, Mark
+from medprep.core.matching import Image, match_ids
+from medprep.core.placement import Placement
+from medprep.core.resample import move_mask
+from medprep.errors import InputError
+from medprep.storage.box_table import read_boxes
+from medprep.storage.destination import Location
+from medprep.storage.mask_store import MaskRow, MaskStore
+from medprep.tasks.dataset.masks import _lies_on, _rows_by_image
+
+log = logging.getLogger(__name__)
+
+_CLASS_COLUMNS = ("class_name", "class", "finding_label", "label", "category", "class_id")
+
+
+class MaskLayer:
+    """Images are known by their places among `images`."""
+
+    def __init__(self, table: Location, images: Sequence[Image]) -> None:
+        self.store, self._images = MaskStore(table), images
+        self.names = [name or "mask" for name in self.store.classes]
+        self.rows = _rows_by_image(self.store.rows, images)
+        self.marked = sorted(p for p, rows in self.rows.items() if any(r.pixels for r in rows))
+
+    def fits(self, row: MaskRow, place: int) -> bool:
+        """Whether the mask was made for the converted image, or for its source."""
+        return _lies_on(row, self._images[place]) or self._is_on_source(row, place)
+
+    def read(self, place: int) -> dict[str, Array]:
+        """The masks that are not empty, by name, at the converted image's size."""
+        image, masks = self._images[place], dict[str, Array]()
+        for row in self.rows.get(place, ()):
+            if not row.is_usable:
+                raise InputError(row.reason, f"its mask failed ({row.reason})")
+            if not self.fits(row, place):
+                raise InputError("misfit", f"its mask of {row.height}x{row.width} does not fit")
+            if row.pixels:
+                mask = self.store.read(row)
+                if mask.shape != (row.height, row.width):
+                    raise InputError("damaged", "its mask file is not the size that was written")
+                if not _lies_on(row, image):
+                    mask = move_mask(mask, Placement.from_row(image))
+                name = row.class_name or "mask"
+                masks[name] = mask | masks.get(name, False)
+        return masks
+
+    def _is_on_source(self, row: MaskRow, place: int) -> bool:
+        image, size = self._images[place], (row.height, row.width)
+        is_unmoved = row.placement in (None, Placement(*size))
+        return is_unmoved and tuple(map(str, size)) == (image["Rows"], image["Columns"])
+
+
+class BoxLayer:
+    """Boxes in source pixels, or those that `medprep boxes` has moved already."""
+
+    def __init__(self, path: Location, images: Sequence[Image]) -> None:
+        boxes = read_boxes(path)
+        column = boxes.table.find(*_CLASS_COLUMNS)
+        found = match_ids((row.id for row in boxes.rows), images).found
+        self.marks: dict[int, list[Mark]] = defaultdict(list)
+        for row, cells in zip(boxes.rows, boxes.table.rows, strict=True):
+            name = "" if column is None else cells[column].strip()
+            for place in found.get(row.id, ()):
+                if row.corners and row.frame.strip() in ("", images[place]["frame"]):
+                    mark = Mark(f"{name} box".strip(), *row.corners)
+                    self.marks[place].append(_move(mark, Placement.from_row(images[place])))
+        if problems := [row.problem for row in boxes.rows if row.problem]:
+            log.warning("Boxes that cannot be drawn: %d. %s, %s.", len(problems), path, problems[0])
+        self.names = sorted({mark.name for marks in self.marks.values() for mark in marks})
+        self.marked = sorted(self.marks)
+
+
+def _move(mark: Mark, to: Placement) -> Mark:
+    left, right = (x * to.scale_x + to.offset_x for x in (mark.left, mark.right))
+    top, bottom = (y * to.scale_y + to.offset_y for y in (mark.top, mark.bottom))
+    return Mark(mark.name, left, top, right, bottom)

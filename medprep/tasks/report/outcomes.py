@@ -1,0 +1,50 @@
+"""The manifest's failures, skips and notes, by cause."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from medprep.core.matching import Image
+from medprep.notes import NOTES, REASONS, Code
+from medprep.tasks.preview.pictures import spread
+from medprep.tasks.report.concern import Concern, Passed, Verdict, file_table
+from medprep.tasks.report.inventory import Inventory
+from medprep.tasks.report.page.markup import counted
+
+_UNKNOWN = Code("This version of medprep does not know the code.")
+_EXAMPLES = 6
+
+
+def check_outcomes(inventory: Inventory) -> Iterator[Verdict]:
+    reasons, notes = defaultdict(list), defaultdict(list)
+    rows = [*inventory.images, *inventory.others]  # so that an image has its own place
+    for place, row in enumerate(rows):
+        if row["status"] != "ok":
+            reasons[row["status"], row["reason"]].append(place)
+        for note in row["notes"].split(";") if row["notes"] else ():
+            notes[note].append(place)
+    for (status, reason), places in sorted(reasons.items()):
+        code = REASONS.get(reason, _UNKNOWN)
+        yield Concern(
+            "problem" if status == "failed" else "note",
+            reason,
+            f"{_files(rows, places)} {status}: {reason}",
+            *code,
+            file_table(rows, places, Message=lambda place: rows[place]["message"]),
+        )
+    if not any(status == "failed" for status, _ in reasons):
+        yield Passed("No file failed.")
+    for note, places in sorted(notes.items()):
+        code = NOTES.get(note, _UNKNOWN)
+        pictured = [place for place in places if place < len(inventory.images) and code.remedy]
+        yield Concern(
+            "check" if code.remedy else "note",
+            note,
+            f"{_files(rows, places)} noted: {note}",
+            *code,
+            file_table(rows, places, Patient=lambda place: rows[place]["PatientID"]),
+            spread(pictured, _EXAMPLES),
+        )
+
+
+def _files(rows: Sequence[Image], places: Sequence[int]) -> str:
+    return counted(len({rows[place]["source"] for place in places}), "file")

@@ -1,0 +1,1 @@
+"""The parts that the report's page is built from. They know of HTML, and nothing of images."""
