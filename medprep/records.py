@@ -93,7 +93,7 @@ class Record(Struct, array_like=True, gc=False):
 
     @property
     def is_placed(self) -> bool:
-        """Whether its frames have their places in a stack, though not all need have been written."""
+        """Whether its frames have places in a stack, though not all need have been written."""
         return self.status == "ok" or self.reason in ("not-sampled", "uneven-spacing")
 
 
@@ -113,6 +113,7 @@ class RunRecord(Struct, array_like=True, gc=False):
     asked: str
     key: str  # tells pseudonym keys apart, and reveals nothing of them; blank without one
     started: float
+    choices: dict[str, Any]  # as the saved recipe records them
     finished: bool = False
 
 

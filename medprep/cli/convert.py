@@ -1,7 +1,7 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
 from medprep.cli import options
 from medprep.cli.console import open_console
@@ -16,7 +16,6 @@ EXAMPLES = """
 """
 _SCALE = "Scale"
 
-Source = Annotated[str, Argument(metavar="SRC", help="A folder, one file, a .zip, or a URL.")]
 Exclude = Annotated[
     Path | None,
     Option(
@@ -55,7 +54,7 @@ Device = Annotated[
 
 @with_settings
 def convert(
-    src: Source,
+    src: options.Source,
     recipe: RecipeName = None,
     key_file: options.KeyFile = None,
     exclude: Exclude = None,

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 from medprep.version import __version__
 
@@ -17,6 +17,7 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
+Source = Annotated[str, Argument(metavar="SRC", help="A folder, one file, a .zip, or a URL.")]
 Version = Annotated[
     bool,
     Option(

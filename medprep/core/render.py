@@ -96,7 +96,7 @@ def _measure(array: Array) -> Greys:
         grid = np.ascontiguousarray(grid)
         mean, deviation = cv2.meanStdDev(grid)
         ends = ((end,) * 4 for end in (0, (1 << 8 * grid.itemsize) - 1))
-        counts = [cv2.countNonZero(cv2.inRange(grid, end, end)) for end in ends]  # type: ignore[call-overload]
+        counts = [cv2.countNonZero(cv2.inRange(grid, end, end)) for end in ends]
     else:
         values = np.nan_to_num(grid.reshape(-1, channels).astype(float), posinf=0, neginf=0)
         values = values.clip(-1e100, 1e100)

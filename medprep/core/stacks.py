@@ -58,7 +58,7 @@ def heights(planes: Sequence[Plane]) -> list[float] | None:
 
 
 def series_name(source: str, image: Image) -> str:
-    """The name of a series' first stack. Without UIDs, a folder is a series, or a file of frames."""
+    """The name of a series' first stack. Without UIDs, a series is a folder or a cine file."""
     if image.series:
         return f"{_safe(image.study or 'no-study')}/{_safe(image.series)}"
     folder = source.rpartition("/")[0] if len(image.planes) == 1 else source

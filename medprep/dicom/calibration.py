@@ -41,7 +41,7 @@ def read_calibration(groups: FunctionalGroups, layout: Layout, frame: int) -> Ca
 
 def _modality_lut(source: Attributes, layout: Layout) -> Lut | None:
     item = source.item("ModalityLUTSequence")
-    lut = item and read_lut(item, layout.signed)
+    lut = read_lut(item, layout.signed) if item else None
     if item and not lut and (item.raw("LUTData") or item.raw("LUTDescriptor")):
         raise InputError("damaged", "its Modality LUT is incomplete, so its values are unknown")
     return lut

@@ -82,7 +82,7 @@ def _jpeg(data: bytes, layout: Layout, notes: set[str]) -> Words:
         data, end = data + END, len(data)
     array, decoder = _decode_either(data, first, second, notes, fall_back=ended)
     if _may_be_cut_short(array, stream, ended) or decoder is second:
-        # libjpeg fills in what is missing and only warns. If more data changes the picture, some was.
+        # libjpeg fills in what is missing. If more data changes the picture, some was missing.
         longer, _ = _decode_either(data[:end] + b"\x55" * 64 + END, decoder, decoder, set(), False)
         if not np.array_equal(array, longer):
             raise InputError("damaged", "its JPEG data ends before the image does")

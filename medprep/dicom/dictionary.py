@@ -66,3 +66,27 @@ def is_image_class(sop_class: str) -> bool:
     from pydicom.uid import UID
 
     return "Image Storage" in UID(sop_class, validation_mode=0).name
+
+
+def syntax_name(uid: str) -> str:
+    return _SYNTAX_NAMES.get(uid.removeprefix("1.2.840.10008.1.2"), uid)
+
+
+_SYNTAX_NAMES = {
+    "": "implicit",
+    ".1": "explicit",
+    ".2": "big-endian",
+    ".1.99": "deflated",
+    ".5": "RLE",
+    ".4.50": "JPEG baseline",
+    ".4.51": "JPEG 12-bit",
+    ".4.57": "lossless JPEG",
+    ".4.70": "lossless JPEG SV1",
+    ".4.80": "lossless JPEG-LS",
+    ".4.81": "JPEG-LS",
+    ".4.90": "lossless JPEG 2000",
+    ".4.91": "JPEG 2000",
+    ".4.201": "lossless HTJ2K",
+    ".4.202": "lossless HTJ2K RPCL",
+    ".4.203": "HTJ2K",
+}

@@ -78,7 +78,7 @@ def _clamp(array: Array, bits: int, notes: set[str]) -> Array:
     if _fits(array, bits):
         return array
     notes.add("clamped")
-    return array.clip(*_limits(array, bits))
+    return np.asarray(array.clip(*_limits(array, bits)))
 
 
 def _clear(array: Array, bits: int, notes: set[str]) -> Array:

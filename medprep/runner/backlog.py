@@ -37,10 +37,11 @@ class Backlog(Generic[Item]):
                 return
         self.drawn_all = True
 
-    def take(self) -> list[Item]:
+    def take(self, everything: bool = False) -> list[Item]:
         # Batches shrink toward the end, so that all workers finish together.
         fair_share = len(self._waiting) // (2 * self._workers()) or 1
-        return [self._waiting.popleft() for _ in range(min(self._size, fair_share))]
+        size = len(self._waiting) if everything else min(self._size, fair_share)
+        return [self._waiting.popleft() for _ in range(size)]
 
     def put_back(self, items: list[Item]) -> None:
         self._waiting.extendleft(reversed(items))

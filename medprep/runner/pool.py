@@ -35,6 +35,9 @@ class Pool:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         while self._busy or self._idle:
             (self._busy or self._idle).pop().close()
 
@@ -51,15 +54,19 @@ class Pool:
         job: Job[Item, Result],
         items: Iterable[Item],
         starting: Callable[[Sequence[Item]], None] | None = None,
+        at_once: bool = False,
     ) -> Iterator[tuple[Item, Result]]:
-        """Each item with its result, in any order. `starting` hears of each batch first."""
+        """Each item with its result, in any order. `starting` hears of each batch first.
+
+        `at_once`: the items are one batch already.
+        """
         backlog = Backlog(items, lambda: self.jobs, _BATCH_SECONDS)
         suspects: list[Item] = []
         finished: list[tuple[Item, Result]] = []
         while True:
             while (suspects or backlog) and len(self._busy) < self.jobs:
                 alone = bool(suspects)
-                batch = [suspects.pop()] if alone else backlog.take()
+                batch = [suspects.pop()] if alone else backlog.take(everything=at_once)
                 if starting:
                     starting(batch)
                 self._busy.append(self._idle.pop() if self._idle else WorkerProcess(self._timeout))

@@ -57,6 +57,13 @@ class Archive(Tree):
         pull = _stream(_Window(self._file, start), member, source.size)
         return InflatingReader(pull, member.packed, source.size)
 
+    def is_visible(self) -> bool:
+        try:
+            self._opener().close()
+        except (OSError, UsageError):
+            return False
+        return True
+
     @cached_property
     def _file(self) -> FileReader:
         return FileReader(self._opener())
@@ -102,7 +109,7 @@ def _stream(window: _Window, member: Member, size: int) -> Callable[[int], bytes
     info = zipfile.ZipInfo()
     info.compress_type, info.compress_size = member.method, member.packed
     info.file_size, info.CRC = size, member.checksum
-    stream = zipfile.ZipExtFile(window, "r", info)  # type: ignore[call-overload]
+    stream = zipfile.ZipExtFile(window, "r", info)
 
     def pull(length: int) -> bytes:
         try:

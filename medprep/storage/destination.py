@@ -1,7 +1,7 @@
 """Where a command's outputs go, and the proof that they are medprep's to replace."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,12 +27,13 @@ def digest(data: bytes | memoryview) -> str:
     return xxhash.xxh3_64_hexdigest(data)
 
 
-def digest_stream(file: IO[bytes]) -> tuple[int, str]:
+def digest_stream(file: IO[bytes], advance: Callable[[], None] = lambda: None) -> tuple[int, str]:
     """The size and digest of a file of any length."""
     size, hasher = 0, xxhash.xxh3_64()
     while block := file.read(1 << 20):
         size += len(block)
         hasher.update(block)
+        advance()
     return size, hasher.hexdigest()
 
 

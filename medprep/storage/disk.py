@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from typing import IO
 
@@ -24,6 +24,10 @@ class Disk:
     def __init__(self, folder: str) -> None:
         self.folder = folder
         self.writer = ""  # marks temporary files, so that a run clears only those of its own kind
+
+    def __getstate__(self) -> dict[str, str]:
+        # A worker on another machine has another working directory.
+        return {"folder": os.path.abspath(self.folder), "writer": self.writer}
 
     def locate(self, path: str) -> str:
         return os.path.join(self.folder, path)
@@ -118,8 +122,20 @@ class Disk:
         return exists
 
     def free_bytes(self) -> int | None:
+        return shutil.disk_usage(self._nearest_existing()).free
+
+    def ignores_case(self) -> bool:
+        """Told without writing, from a name that is already on this file system."""
+        folder = self._nearest_existing()
+        with suppress(OSError, StopIteration), os.scandir(folder) as entries:
+            names = chain((entry.path for entry in entries), [str(folder)])
+            path = next(p for p in map(Path, names) if p.name != p.name.swapcase())
+            return path.samefile(path.with_name(path.name.swapcase()))
+        return False
+
+    def _nearest_existing(self) -> Path:
         folder = Path(self.folder).absolute()
-        return shutil.disk_usage(next(p for p in (folder, *folder.parents) if p.exists())).free
+        return next(path for path in (folder, *folder.parents) if os.path.exists(path))
 
     def _temporary(self, target: str) -> str:
         name = f".medprep-{self.writer}-{os.getpid()}-{next(_serial)}.tmp"

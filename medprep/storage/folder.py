@@ -60,6 +60,9 @@ class Folder(Tree):
     def open(self, source: Source, whole: bool = True) -> Reader:
         return FileReader(open(self._root + source.path, "rb", buffering=0))
 
+    def is_visible(self) -> bool:
+        return bool(Disk(self._root).names(""))  # a mount point with nothing mounted is empty
+
     def _list(self, path: str) -> dict[str, bool]:
         listing = {}
         with os.scandir(self._root + path) as entries:

@@ -77,7 +77,7 @@ class Joiner:
         self._root = root
 
     def add(self, file: IO[bytes], stacks: Mapping[str, str]) -> list[str]:
-        """Copy each stack that a file holds under the given key, and name those that it does not."""
+        """Copy each stack that a file holds under the given key, and name the others."""
         absent = []
         with h5py.File(file) as source:
             for name, key in stacks.items():
@@ -93,7 +93,7 @@ class Joiner:
 
 
 class _Forgiving:
-    """A file that keeps a failed write to itself. HDF5 cannot close a file after one, and crashes."""
+    """A file that keeps a failed write to itself, since HDF5 cannot close a file after one."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file

@@ -53,6 +53,10 @@ class Tree(ABC):
     def open(self, source: Source, whole: bool = True) -> Reader:
         """`whole` is false when only the header will be read."""
 
+    @abstractmethod
+    def is_visible(self) -> bool:
+        """From this machine."""
+
     def fetch_ahead(self, sources: Sequence[Source], whole: bool = True) -> None:  # noqa: B027
         """These are about to be opened, in this order."""
 

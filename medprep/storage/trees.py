@@ -2,6 +2,7 @@
 
 import os
 from functools import partial
+from typing import IO
 
 from medprep.errors import UsageError
 from medprep.storage.destination import Location, is_url
@@ -23,6 +24,10 @@ def open_tree(src: Location) -> Tree:
     if location.lower().endswith(".zip"):
         from medprep.storage.archive import Archive
 
-        return Archive(location, partial(open, os.path.abspath(location), "rb"))
+        return Archive(location, partial(_open_file, os.path.abspath(location)))
     folder, name = os.path.split(location)
     return Folder(folder, only=name)
+
+
+def _open_file(path: str) -> IO[bytes]:
+    return open(path, "rb")

@@ -41,7 +41,7 @@ def open_image(reader: Reader, kind: str) -> ImageFile:
 
 
 def as_failure(error: Exception) -> InputError:
-    """Whatever went wrong with one source, as a reason and words that hold no name or identifier."""
+    """Whatever went wrong with one source, in words that hold no name or identifier."""
     if isinstance(error, InputError):
         return error
     if isinstance(error, MedprepError):

@@ -1,6 +1,7 @@
 """Checks what `convert` was asked, before anything is written."""
 
 import logging
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from medprep.errors import UsageError, import_extra
@@ -70,12 +71,13 @@ def convert(
         index,
         force,
         prune,
+        on_cluster=scheduler is not None,
     )
     destination.disk.writer += f".{choices.shard}" if choices.shard else ""
     check_keywords(resolved)
     pseudonyms = open_key(key_file, destination, dry_run)
     request = Request(tree, destination, resolved, pseudonyms, choices.exclusions.lines)
-    with _engine(request, jobs, timeout, scheduler) as engine:
+    with _engine(request, jobs, timeout, None if dry_run else scheduler) as engine:
         if dry_run:
             from medprep.tasks.convert.estimate import estimate
 
@@ -102,7 +104,7 @@ def _check(
         raise UsageError(f"--limit {limit}: give 1 or more.")
     if shard and (prune or limit):
         raise UsageError(
-            "A shard sees only its own files: try --limit without --shard, and give --prune to `merge`."
+            "A shard sees only its own files: drop --limit, and give --prune to `merge`."
         )
     if index and not shard:
         log.warning("--index only divides stacks among shards; without --shard it is not read.")
@@ -116,6 +118,6 @@ def _engine(
     if scheduler is None:
         return Pool(jobs, timeout)
     from medprep.runner.cluster import Cluster
-    from medprep.tasks.convert.visibility import visibility_check
+    from medprep.tasks.convert.visibility import what_is_unseen
 
-    return Cluster(scheduler, timeout, visibility_check(request))
+    return Cluster(scheduler, timeout, partial(what_is_unseen, request))

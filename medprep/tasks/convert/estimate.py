@@ -11,7 +11,7 @@ from medprep.runner.job import Engine
 from medprep.storage.destination import Destination
 from medprep.storage.disk import Disk
 from medprep.storage.journal import Journal
-from medprep.summary import Progress, Summary, Tally
+from medprep.summary import Progress, Summary
 from medprep.tasks.convert.catalogue import Catalogue
 from medprep.tasks.convert.finishing import refuse_nothing
 from medprep.tasks.convert.narrowing import first_images, match_boxes, spread_sample
@@ -37,11 +37,7 @@ def estimate(
             if choices.limit:
                 sources = first_images(session, sources, choices.limit)
             session.read_headers(sources)
-            tally = Tally()
-            for name, _ in session.sources:
-                if record := session.state.get(name):
-                    tally.count(name, record.status, record.reason, record.message)
-            summary = tally.summary()
+            summary = session.sum_up()
             refuse_nothing(summary, choices.src)
             files, pixels = _count(session)
             names = [name for name, _ in session.sources]
@@ -92,7 +88,8 @@ def _samples(members: list[Member], recipe: Recipe) -> list[Sample]:
 def _extrapolate(session: Session, files: dict[str, int], weight: int) -> int:
     journal = session.state.journal
     records = [record for record in records_in(journal) if record.made and record.image]
-    outputs = [o for one in (*records, *dict(stacks_in(journal)).values()) for o in one.outputs]
+    outputs = [output for record in records for output in record.outputs]
+    outputs += [output for _, stack in stacks_in(journal) for output in stack.outputs]
     headers = [output.size for output in outputs if output.format == "json"]
     pixels = sum(output.size for output in outputs if output.format != "json")
     sampled = sum(_weight(session.request, record.image) for record in records if record.image)

@@ -10,6 +10,7 @@ from medprep.recipe import SETTINGS, Recipe
 from medprep.storage.destination import CLAIMS, Destination
 from medprep.storage.journal import Journal
 from medprep.storage.recipe_files import all_settings, parse_recipe, recipe_toml
+from medprep.storage.sources import printable
 from medprep.tasks.convert.leftovers import FOLDERS, sweep, tidy
 from medprep.tasks.convert.request import DATASET, Request
 from medprep.tasks.convert.state import runs_in
@@ -46,20 +47,25 @@ def refuse_forgotten_settings(destination: Destination) -> None:
         )
 
 
-def save_recipe(request: Request, run: Mapping[str, Any]) -> dict[str, Any]:
-    """Write the settings in force, unless they are already there. Returns them."""
-    settings, destination = all_settings(request.recipe), request.destination
-    run = {key: value for key, value in run.items() if value is not None}
+def settings_on_record(
+    request: Request, choices: Mapping[str, object]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The settings and the run's own choices, as the output may show them."""
+    settings = all_settings(request.recipe)
+    run = {k: v if k == "limit" else printable(str(v)) for k, v in choices.items() if v is not None}
     if request.pseudonyms:  # paths and the values of conditions can identify
         run = {key: value if key == "limit" else "(withheld)" for key, value in run.items()}
         conditions = request.recipe.conditions
         settings["where"] = tuple(str(one) for one in conditions if one.keyword in TECHNICAL)
         if len(settings["where"]) < len(conditions):
             run["where"] = "(withheld)"
+    return settings, run
+
+
+def save_recipe(destination: Destination, settings: dict[str, Any], run: dict[str, Any]) -> None:
     if _saved(destination) != (Recipe().replace(**settings), run):
         text = _MARK + recipe_toml(settings, run)
         destination.disk.write(destination.path("recipe.toml"), text.encode(errors="replace"))
-    return settings
 
 
 def announce_changes(destination: Destination, before: Mapping[str, Any], now: Recipe) -> None:

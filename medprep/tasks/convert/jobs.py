@@ -1,4 +1,4 @@
-"""The jobs that make pixels. The parent holds them too, so their heavy halves load only in workers."""
+"""The jobs that make pixels. Their heavy halves load in workers, and not in the parent."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -64,7 +64,7 @@ class Manifest:
                 self.tally.note(name, code, NOTES[code].meaning)
 
     def _facts(self, name: str, notes: set[str], journal: Journal) -> StackFacts:
-        files = {}
+        files: dict[str, str] = {}
         if self._request.recipe.stack_formats and (entry := journal.entries.get(STACK + name)):
             record = decode_stack(entry)
             notes.update(record.notes if "nifti" in self._outputs else ())

@@ -17,7 +17,7 @@ from medprep.storage.journal import Journal
 from medprep.storage.keys import Originals
 from medprep.storage.lock import lock
 from medprep.storage.sources import Source
-from medprep.summary import Progress, Summary, Tally
+from medprep.summary import Progress, Summary
 from medprep.tasks.convert import housekeeping
 from medprep.tasks.convert.finishing import finish, refuse_nothing
 from medprep.tasks.convert.leftovers import sweep
@@ -46,16 +46,17 @@ class Choices:
     index: Location | None = None
     force: bool = False
     prune: bool = False
+    on_cluster: bool = False  # where a worker can be lost without the run's hearing of it
 
 
 def run(request: Request, choices: Choices, engine: Engine, progress: Progress | None) -> Summary:
     destination, shard = request.destination, str(choices.shard or "")
     with ExitStack() as held:
+        sources: Iterable[Source] = walk(request, choices.src)
+        housekeeping.claim_outputs(destination, request.recipe)
         held.enter_context(lock(destination, "convert", shared=bool(shard)))
         if shard:
             held.enter_context(lock(destination, f"convert-{shard}"))
-        housekeeping.claim_outputs(destination, request.recipe)
-        sources: Iterable[Source] = walk(request, choices.src)
         wanted = None
         if choices.shard and not request.recipe.needs_stacks:
             sources = list(islice(sources, choices.shard.number, None, choices.shard.total))
@@ -70,13 +71,15 @@ def run(request: Request, choices: Choices, engine: Engine, progress: Progress |
         _convert(session, choices, sources)
         if originals:
             originals.save()
-        if session.lost_workers:
+        if session.lost_workers or choices.on_cluster:
             sweep(destination, shard)
         if choices.exclusions.lines and not shard:
             records = (session.state.get(name) for name, _ in session.sources)
             choices.exclusions.warn_of_unused(request, (r.image for r in records if r and r.image))
         if shard:
-            summary = _shard_summary(session)
+            summary = session.sum_up()
+            if session.wrote:  # an earlier merge no longer describes the output
+                destination.disk.remove(destination.path("manifest.csv"))
         else:
             wrote = interrupted or session.wrote
             summary = finish(request, session.state, session.sources, choices.prune, wrote)
@@ -104,16 +107,15 @@ def _open(request: Request, choices: Choices, journal: Journal) -> bool:
     if interrupted:
         sweep(destination, shard)
     own = {"limit": choices.limit, "exclude": choices.exclude, "key_file": choices.key_file}
-    own = {
-        key: value if key == "limit" or value is None else str(value) for key, value in own.items()
-    }
-    settings = housekeeping.save_recipe(request, own | {"crop": request.recipe.box_table})
+    settings, recorded = housekeeping.settings_on_record(
+        request, own | {"crop": request.recipe.box_table}
+    )
+    housekeeping.save_recipe(destination, settings, recorded)
     for other in [] if shard else runs.keys() - {""}:
         journal.drop(RUN + other)
     if shard or interrupted or runs.keys() != {""} or runs[""].asked != request.asked:
-        journal.put(
-            RUN + shard, encode(RunRecord(settings, request.asked, request.key_id, time.time()))
-        )
+        this_run = RunRecord(settings, request.asked, request.key_id, time.time(), recorded)
+        journal.put(RUN + shard, encode(this_run))
         journal.save()
     return interrupted
 
@@ -150,11 +152,3 @@ def _own_stacks(
             series[record.source] = series_name(record.source, image), len(image.planes)
     own = own_series(shard, series)
     return [source for source in sources if source.name in own]
-
-
-def _shard_summary(session: Session) -> Summary:
-    tally = Tally()
-    for name, _ in session.sources:
-        if record := session.state.get(name):
-            tally.count(name, record.status, record.reason, record.message)
-    return tally.summary()

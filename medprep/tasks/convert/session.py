@@ -9,7 +9,7 @@ from medprep.records import Record, StackRecord, Status, decode_record, encode
 from medprep.runner.job import Engine
 from medprep.storage.keys import Originals
 from medprep.storage.sources import Source, printable
-from medprep.summary import Progress
+from medprep.summary import Progress, Summary, Tally
 from medprep.tasks.convert.jobs import FileJob
 from medprep.tasks.convert.reading import Answer, HeaderJob, start_record
 from medprep.tasks.convert.request import Request, Work
@@ -63,8 +63,9 @@ class Session:
         record.asked, record.status, record.reason, record.message = "", status, reason, message
         self.state.put(source.name, encode(record))
 
-    def read_headers(self, sources: Iterable[Source]) -> None:
-        """Record the headers that are not known."""
+    def read_headers(self, sources: Iterable[Source]) -> int:
+        """Record the headers that are not known, and count those that were."""
+        read = 0
 
         def due() -> Iterator[Work]:
             for source in sources:
@@ -80,6 +81,8 @@ class Session:
         for work, answer in self.engine.map(HeaderJob(self.request), due()):
             self.accept(work.source.name, answer)
             self.advance()
+            read += 1
+        return self._total - read
 
     def peek_at_headers(self, sources: Sequence[Source]) -> Iterator[Record]:
         """Each one's header, without recording it: most are other shards' to record."""
@@ -118,7 +121,7 @@ class Session:
     def work(
         self, source: Source, record: Record | None, boxes: tuple[Box | None, ...] = ()
     ) -> Work:
-        return Work(source, record and encode(record), boxes)
+        return Work(source, encode(record) if record else None, boxes)
 
     def begin(self, keys: list[str]) -> None:
         """Their outputs are about to be touched."""
@@ -149,6 +152,14 @@ class Session:
     def count_unchanged(self, sources: Sequence[Source]) -> None:
         self.unchanged += sum(source.name not in self._worked_on for source in sources)
         self.advance(len(sources))
+
+    def sum_up(self) -> Summary:
+        """Where there is no manifest to do it."""
+        tally = Tally()
+        for name, _ in self.sources:
+            if record := self.state.get(name):
+                tally.count(name, record.status, record.reason, record.message)
+        return tally.summary()
 
     def begin_pass(self, total: int = 0) -> None:
         self._done, self._total = 0, total

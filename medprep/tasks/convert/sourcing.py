@@ -7,7 +7,7 @@ from itertools import chain
 
 from medprep.core.pseudonyms import Pseudonyms
 from medprep.errors import UsageError
-from medprep.storage.destination import STATE, Destination, Location, digest
+from medprep.storage.destination import Destination, Location, digest
 from medprep.storage.keys import read_or_make_key
 from medprep.storage.sources import Source
 from medprep.tasks.convert.request import Request
@@ -37,8 +37,7 @@ def open_key(key_file: Location | None, output: Destination, dry_run: bool) -> P
 def walk(request: Request, src: Location) -> Iterator[Source]:
     """Raises at once if there is no file, so that an empty mount never prunes an output."""
     pseudonyms, disk = request.pseudonyms, request.destination.disk
-    ignores_case = disk.is_local and disk.exists(request.destination.path(STATE.upper()))
-    sources = request.tree.walk(pseudonyms.name if pseudonyms else None, ignores_case)
+    sources = request.tree.walk(pseudonyms.name if pseudonyms else None, disk.ignores_case())
     first = next(sources, None)
     if first is None:
         raise UsageError(f"There are no files in {src}. Check the path, and that it is mounted.")

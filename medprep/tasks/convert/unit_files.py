@@ -67,8 +67,8 @@ class UnitFile:
         if self.failure or not self.slices:
             self.writer.discard(unrecorded=self.work.loss is not None)
         self.writer.conclude([] if self.failure else sorted(self.slices, key=lambda s: s.frame))
-        if error := self.failure or self.refusal:
-            fail(record, error)
+        if fault := self.failure or self.refusal:
+            fail(record, fault)
         elif not self.slices:
             record.status, record.reason = "skipped", "not-sampled"
             record.message = "no output slice is nearest to it"
@@ -110,7 +110,7 @@ class Shelf:
 
     def take(self, file: UnitFile) -> Frames:
         with self._turn:
-            self._open[file] = self._open.pop(file, None) or file.open()
+            self._open[file] = self._open.pop(file) if file in self._open else file.open()
             if len(self._open) > _MOST_OPEN:
                 self._open.pop(next(iter(self._open))).file.close()
             return self._open[file]

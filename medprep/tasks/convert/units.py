@@ -44,7 +44,7 @@ def convert_stacks(session: Session, sources: Sequence[Source], boxes: Boxes) ->
 
 
 def _sharing_files(stacks: list[Stack]) -> list[list[Stack]]:
-    """A multi-frame file can be in several stacks. They go to one worker, since it has one record."""
+    """A multi-frame file can be in several stacks. It has one record, so one worker gets them."""
     groups: list[list[Stack]] = []
     group_of: dict[str, list[Stack]] = {}
     for stack in stacks:
@@ -86,7 +86,7 @@ def _unit_if_due(
             )
             session.note_cause(sources[0], changed if before else "new")
             is_due = True
-        previous = before and encode(before)
+        previous = encode(before) if before else None
         works.append(StackWork(stack.name, members, crop, series.incomplete, made, previous))
     if not is_due:
         session.count_unchanged(sources)

@@ -53,7 +53,7 @@ class SourceWriter:
         self._write("json", 0, self._source.stamp, encode(header) + b"\n", notes)
 
     def conclude(self, slices: list[Slice]) -> None:
-        """Record these slices. Outputs of the formats asked for that they do not name are dropped."""
+        """Record these slices. Other outputs in the formats asked for are given up."""
         record, recipe = self._record, self._request.recipe
         names = [self._name(f, one.frame) for one in slices for f in recipe.frame_formats]
         names += [self._name("json", 0)] if recipe.headers and slices else []
