@@ -212,12 +212,11 @@ def test_an_unlisted_image_is_not_taken_for_an_empty_mask(tmp_path, manifest, ro
         [first["SOPInstanceUID"], name, run] for name, run in (("a", "1 900"), ("b", "9001 2000"))
     ]
     path = table(tmp_path, ["id", "class", "rle"], runs)
-    succeed(
-        "masks", path, "--images", manifest, "--layout", "labels", "--order", "row", "--base", 1
-    )
-    (item,) = Dataset(manifest, masks=tmp_path / "table_masks.csv")
+    flags = ["--layout", "labels", "--order", "row", "--base", 1, "--out", tmp_path]
+    succeed("masks", path, "--images", manifest, *flags)
+    (item,) = Dataset(manifest, masks=tmp_path / "masks.csv")
     assert np.unique(item["mask"]).tolist() == [0, 1, 2]
-    every = Dataset(manifest, masks=tmp_path / "table_masks.csv", unmasked="empty")
+    every = Dataset(manifest, masks=tmp_path / "masks.csv", unmasked="empty")
     assert [item["mask"].any() for item in every] == [True] + [False] * (len(rows) - 1)
 
 

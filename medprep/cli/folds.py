@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -103,6 +104,8 @@ def folds(
     version: options.Version = False,
 ) -> None:
     """Split a label table into balanced folds, with no patient in two."""
+    # The search multiplies small matrices, for which threads only wait on each other.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     with open_console(quiet, verbose, as_json) as console:
         from medprep.tasks.folds import folds as make_folds
 

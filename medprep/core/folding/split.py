@@ -23,7 +23,7 @@ Floats = NDArray[np.float64]
 FREE = -1
 _NOBODY = -1  # fills an offer of fewer than three groups
 _SINGLES, _OFFERS = 192, 320  # from each side of an exchange; every pair of offers is priced
-_PATIENCE = 1_500  # attempts since the last gain of 1%
+_PATIENCE, _PATIENCE_A_GROUP = 1_500, 25  # attempts since the last gain of 1%
 _MOST_ATTEMPTS = 10_000
 _GROWTH, _DECAY = 1.4, 0.99
 
@@ -78,6 +78,7 @@ class _Search:
     def improve(self) -> Integers:
         """The best split met while exchanging groups."""
         best, lowest, last_gain = self.part, inf, 0
+        patience = min(_PATIENCE, _PATIENCE_A_GROUP * len(self.free))
         for attempt in range(_MOST_ATTEMPTS):
             excess = self.whole * self.held - np.outer(self.shares, self.totals)
             worst = np.abs(excess).max(axis=0)
@@ -86,7 +87,7 @@ class _Search:
                 last_gain = attempt
             if shortfall < lowest:
                 best, lowest = self.part.copy(), shortfall
-            if not shortfall or attempt > last_gain + _PATIENCE:
+            if not shortfall or attempt > last_gain + patience:
                 break
             label = self.dice.pick(np.flatnonzero(worst > self.bounds))
             giver, taker = self._partners(excess[:, label], self.bounds[label])
