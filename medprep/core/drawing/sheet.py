@@ -25,7 +25,6 @@ def draw_sheet(title: str, legend: Mapping[str, Colour], cards: Sequence[Card]) 
     drawn = [_draw_card(card) for card in cards]
     column = max(card.shape[1] for card in drawn)
     across = min(len(drawn), max(1, _WIDTH // column))
-    # Narrow cards share a column, so that a lone grey image leaves no hole.
     width = max(across * (column + _MARGIN) - _MARGIN, min(_measure(title), _WIDTH))
     keys = [_draw_key(name, colour, width) for name, colour in legend.items()]
     heading = [_draw_text(title, width, _INK), *_wrap(keys, width)]

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Colour = tuple[int, int, int]
 
-# No white, grey or deep blue: composites of CT windows are made of those.
+# First those that are rarest in composites of CT windows.
 _COLOURS = (
-    *((255, 214, 0), (255, 64, 129), (0, 230, 118), (255, 122, 0)),
-    *((0, 229, 255), (213, 0, 249), (198, 255, 120), (229, 28, 35)),
+    *((0, 230, 64), (0, 200, 255), (255, 64, 220), (255, 214, 0)),
+    *((255, 122, 0), (150, 120, 255), (198, 255, 150), (229, 28, 35)),
 )
 _GOLDEN_TURN = 0.618034
 _MASK_OPACITY = 0.22

@@ -66,7 +66,7 @@ def preview(
                 "images. To try it, preview the DICOM folder."
             )
         destination = Destination.of_table(src) if out is None else Destination.for_input(src, out)
-        sheet = _Sheet(src, masks, boxes, tally).draw(count, tile, "converted images")
+        sheet = _Sheet(src, masks, boxes, tally).draw(count, tile)
     else:
         destination = Destination.for_input(src, out)
         with tempfile.TemporaryDirectory(prefix="medprep-preview-") as folder:
@@ -76,11 +76,12 @@ def preview(
             manifest = _convert_sample(
                 src, folder, tally, sample=sample, jobs=jobs, progress=progress, **converting
             )
-            sheet = _Sheet(manifest, masks, boxes, tally).draw(count, tile, "sampled images")
+            sheet = _Sheet(manifest, masks, boxes, tally, is_sample=True).draw(count, tile)
     summary = tally.summary()
     if not dry_run:
         with destination.publishing(_NAME) as scratch:
             scratch.write_bytes(encode_png(sheet))
+        destination.disk.flush()
         summary.outputs.append(destination.locate(_NAME))
     return summary
 
@@ -102,7 +103,12 @@ def _convert_sample(src: Location, folder: str, tally: Tally, **arguments: Any) 
 
 class _Sheet:
     def __init__(
-        self, manifest: Location, masks: Location | None, boxes: Location | None, tally: Tally
+        self,
+        manifest: Location,
+        masks: Location | None,
+        boxes: Location | None,
+        tally: Tally,
+        is_sample: bool = False,
     ) -> None:
         self._images, format = converted_images(manifest, None, by_stack=False)
         self._pixels = Pixels(manifest, self._images, format)
@@ -111,15 +117,20 @@ class _Sheet:
         self._boxes = None if boxes is None else BoxLayer(boxes, self._images)
         self._layers = [layer for layer in (self._masks, self._boxes) if layer]
         self._colours = assign_colours(name for layer in self._layers for name in layer.names)
-        self._tally = tally
+        self._tally, self._noun = tally, "sampled images" if is_sample else "converted images"
+        if is_sample and self._boxes and self._boxes.is_moved:
+            raise UsageError(
+                f"The boxes of {boxes} were moved onto converted images. "
+                "Preview their manifest, or give the table in source pixels."
+            )
         for table, layer in ((masks, self._masks), (boxes, self._boxes)):
             if layer and not layer.marked:
                 log.warning("%s marks nothing on the %d images here.", table, len(self._images))
 
-    def draw(self, count: int, tile: int, noun: str) -> Array:
+    def draw(self, count: int, tile: int) -> Array:
         marked = {place for layer in self._layers for place in layer.marked}
         places = _choose(self._images, marked, count)
-        title = f"{len(places)} of {len(self._images):,} {noun}"
+        title = f"{len(places)} of {len(self._images):,} {self._noun}"
         if self._recipe.keeps_values:
             title += ", each stretched from p0.5 to p99.5 for this sheet"
         return draw_sheet(title, self._colours, [self._card(place, tile) for place in places])

@@ -61,15 +61,20 @@ class BoxLayer:
 
     def __init__(self, path: Location, images: Sequence[Image]) -> None:
         boxes = read_boxes(path)
-        column = boxes.table.find(*_CLASS_COLUMNS)
-        found = match_ids((row.id for row in boxes.rows), images).found
+        table, self.is_moved = boxes.table, boxes.space == "converted"
+        column = table.find(*_CLASS_COLUMNS)
+        names = [""] * len(boxes.rows) if column is None else table.column(column)
+        source = table.find("medprep_source", "source") if boxes.space else None
+        ids = [row.id for row in boxes.rows] if source is None else table.column(source)
+        found = match_ids(ids, images).found
         self.marks: dict[int, list[Mark]] = defaultdict(list)
-        for row, cells in zip(boxes.rows, boxes.table.rows, strict=True):
-            name = "" if column is None else cells[column].strip()
-            for place in found.get(row.id, ()):
-                if row.corners and row.frame.strip() in ("", images[place]["frame"]):
+        for row, table_id, name in zip(boxes.rows, ids, names, strict=True):
+            frame = row.frame.strip().removesuffix(".0")
+            for place in found.get(table_id, ()):
+                if row.corners and frame in ("", images[place]["frame"]):
                     mark = Mark(f"{name} box".strip(), *row.corners)
-                    self.marks[place].append(_move(mark, Placement.from_row(images[place])))
+                    moved = _move(mark, Placement.from_row(images[place]))
+                    self.marks[place].append(mark if self.is_moved else moved)
         if problems := [row.problem for row in boxes.rows if row.problem]:
             log.warning("Boxes that cannot be drawn: %d. %s, %s.", len(problems), path, problems[0])
         self.names = sorted({mark.name for marks in self.marks.values() for mark in marks})

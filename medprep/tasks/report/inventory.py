@@ -115,16 +115,20 @@ class Inventory:
         return np.column_stack([column(f"spacing_{a}") * column(f"scale_{a}") for a in "yx"])
 
     def _read_records(self) -> None:
-        records = {record.source: record for record in read_records(self.destination)}
-        source, slices = None, {}
+        places = defaultdict(list)
         for place, image in enumerate(self.images):
-            if (record := records.get(image["source"])) and record.image:
-                if record.source != source:
-                    source, slices = record.source, {(s.frame, s.place): s for s in record.slices}
-                frame = int(image["frame"])
-                if made := slices.get((frame, None)) or slices.get((frame, int(image["slice"]))):
-                    self.greys[place], self._digests[place] = made.greys, made.pixels
+            places[image["source"]].append(place)
+        found = {}
+        for record in read_records(self.destination):
+            slices = {(one.frame, one.place): one for one in record.slices}
+            for place in places.get(record.source, ()):
+                frame, position = int(self.images[place]["frame"]), int(self.images[place]["slice"])
+                made = slices.get((frame, None)) or slices.get((frame, position))
+                if made and record.image:
+                    found[place] = made
                     self.scanners[place] = record.image.manufacturer, record.image.model
+        for place in sorted(found):  # records come in the order in which workers finished
+            self.greys[place], self._digests[place] = found[place].greys, found[place].pixels
 
     def _sample(self) -> None:
         places = spread(range(len(self.images)), _SAMPLE_IMAGES)

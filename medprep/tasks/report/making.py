@@ -81,6 +81,7 @@ def report(
     if not dry_run:
         with destination.publishing(_NAME) as scratch:
             scratch.write_bytes(page.encode())
+        destination.disk.flush()
     headings = [Heading(c.level, c.code, c.title, c.table.length) for c in concerns]
     return Report(counts, headings, [] if dry_run else [destination.locate(_NAME)])
 
