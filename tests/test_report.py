@@ -199,6 +199,13 @@ def test_a_run_in_which_all_failed_has_a_report(troubled, tmp_path):
     assert report_text(tmp_path / "manifest.csv", tmp_path)[0] == {"damaged"}
 
 
+def test_a_file_that_was_left_out_needs_no_more_attention(troubled, tmp_path):
+    medprep.convert(troubled / "src/odd", out=tmp_path, skip="burned-in", jobs=1)
+    codes, text = report_text(tmp_path / "manifest.csv", tmp_path)
+    assert files_under(text, "excluded") == {"coarse.dcm"}
+    assert "burned-in" not in codes
+
+
 def test_a_users_own_file_is_kept(troubled, tmp_path):
     (tmp_path / "report.html").write_text("mine")
     with pytest.raises(medprep.MedprepError, match="in the way"):

@@ -20,8 +20,9 @@ def check_outcomes(inventory: Inventory) -> Iterator[Verdict]:
     for place, row in enumerate(rows):
         if row["status"] != "ok":
             reasons[row["status"], row["reason"]].append(place)
-        for note in row["notes"].split(";") if row["notes"] else ():
-            notes[note].append(place)
+        if row["notes"] and row["reason"] != "excluded":  # what is left out needs no remedy
+            for note in row["notes"].split(";"):
+                notes[note].append(place)
     for (status, reason), places in sorted(reasons.items()):
         code = REASONS.get(reason, _UNKNOWN)
         yield Concern(
