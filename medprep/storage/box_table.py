@@ -14,6 +14,8 @@ from medprep.storage.tables.ids import find_id_column
 
 log = logging.getLogger(__name__)
 
+SPACE_COLUMN = "pixels_of"
+
 # Corners come first: beside them, `width` and `height` are the image's.
 _FORMS = (
     ("corners", ("x_min", "y_min", "x_max", "y_max")),
@@ -58,6 +60,12 @@ class BoxTable:
     coordinate_columns: list[int]
     rows: list[BoxRow]
     """One for each row of `table`."""
+
+    @property
+    def space(self) -> str:
+        """`converted` or `source` for a table that `medprep boxes` wrote, else blank."""
+        column = self.table.find(SPACE_COLUMN)
+        return self.table.rows[0][column] if column is not None and self.rows else ""
 
     def cells(self, corners: Corners) -> list[float]:
         """What a box puts in the `coordinate_columns`."""

@@ -1,0 +1,130 @@
+"""`medprep masks`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from medprep.cli import options, rle_options
+from medprep.cli.console import open_console, plural
+from medprep.errors import UsageError
+
+EXAMPLES = """
+medprep masks train.csv
+medprep masks train.csv --source-size 256x1600 --layout labels
+medprep masks train.csv --images train_images_manifest.csv
+medprep masks mine.csv --images scans --order row --base 0
+"""
+
+_SIZE, _FILES, _COLUMNS = "Size", "Files", "Columns"
+
+
+def _flag(metavar: str, help: str, panel: str) -> Any:
+    return Option(metavar=metavar, help=help, rich_help_panel=panel)
+
+
+def masks(
+    table: Annotated[Path, Argument(metavar="TABLE", help="Runs: CSV, .xlsx, .parquet or COCO.")],
+    images: Annotated[
+        str | None,
+        Option(
+            "--images",
+            metavar="DIR|MANIFEST",
+            help="The images, for their sizes. With a manifest, masks land on the converted ones. "
+            "Default: look beside the table.",
+            rich_help_panel=_SIZE,
+        ),
+    ] = None,
+    no_images: Annotated[
+        bool, Option("--no-images", help="Do not look beside the table.", rich_help_panel=_SIZE)
+    ] = False,
+    source_size: Annotated[
+        str | None, _flag("HxW", "What the runs were counted on.", _SIZE)
+    ] = None,
+    size: Annotated[str | None, _flag("N|HxW", "Resize the masks.", _SIZE)] = None,
+    fit: Annotated[str, _flag("pad|stretch|crop", "How, as in convert.", _SIZE)] = "pad",
+    dialect: rle_options.Dialect = None,
+    order: rle_options.Order = None,
+    base: rle_options.Base = None,
+    relative: rle_options.Relative = None,
+    layout: Annotated[
+        str,
+        _flag(
+            "NAME",
+            "binary: a file for each id and class. labels: a value a class. "
+            "channels: a channel a class. instances: a value a row.",
+            _FILES,
+        ),
+    ] = "binary",
+    format: Annotated[
+        str,
+        Option(
+            "--format", "-f", metavar="png|npy|h5", help="Of the files.", rich_help_panel=_FILES
+        ),
+    ] = "png",
+    skip_empty: Annotated[
+        bool,
+        Option("--skip-empty", help="Write no file for an empty mask.", rich_help_panel=_FILES),
+    ] = False,
+    id_column: Annotated[str | None, _flag("NAME", "The images' ids.", _COLUMNS)] = None,
+    class_column: Annotated[
+        str | None, _flag("NAME", "The classes. Name the id column to split id_class.", _COLUMNS)
+    ] = None,
+    rle_column: Annotated[
+        list[str] | None, _flag("NAME", "The runs. Repeat it for a column a class.", _COLUMNS)
+    ] = None,
+    key_file: options.KeyFile = None,
+    out: options.Out = None,
+    force: options.Force = False,
+    prune: options.Prune = False,
+    max_failures: options.MaxFailures = "0",
+    jobs: options.Jobs = None,
+    dry_run: options.DryRun = False,
+    quiet: options.Quiet = False,
+    verbose: options.Verbose = False,
+    as_json: options.Json = False,
+    version: options.Version = False,
+) -> None:
+    """Decode a table of run-length encodings into mask files."""
+    with open_console(quiet, verbose, as_json, max_failures, unit="mask") as console:
+        from medprep.tasks.masks import masks as make_masks
+
+        if images and no_images:
+            raise UsageError("Give --images or --no-images, not both.")
+        summary = make_masks(
+            table,
+            out=out,
+            images=images or not no_images,
+            source_size=source_size,
+            dialect=dialect,
+            order=order,
+            base=base,
+            relative=relative,
+            layout=layout,
+            format=format,
+            size=size,
+            fit=fit,
+            skip_empty=skip_empty,
+            id_column=id_column,
+            class_column=class_column,
+            rle_column=rle_column or (),
+            key_file=key_file,
+            force=force,
+            prune=prune,
+            dry_run=dry_run,
+            jobs=jobs,
+            progress=console.progress,
+        )
+        console.conclude(summary, *_remarks(summary.details, dry_run))
+
+
+def _remarks(details: dict[str, Any], dry_run: bool) -> list[str]:
+    lines = []
+    if values := details.get("values"):
+        lines.append("Values: " + ", ".join(f"{v} {name or 'mask'}" for name, v in values.items()))
+    if lost := details.get("pixels_lost_to_overlap"):
+        lines.append(f"Lost to overlap: {plural(lost, 'pixel')}. --layout binary keeps them.")
+    if dry_run:
+        to_make, to_remove = plural(details["files_to_make"], "file"), details["files_to_remove"]
+        lines.append(f"Dry run: {to_make} to make, {to_remove:,} to remove; nothing written.")
+    return lines

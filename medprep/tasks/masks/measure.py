@@ -1,0 +1,69 @@
+"""Finds the sizes of the images that a table's ids name, reading as few headers as it can."""
+
+import logging
+import re
+from collections.abc import Callable, Iterator
+from functools import cache
+from itertools import islice
+from pathlib import Path
+
+from medprep.core.matching import match_ids
+from medprep.core.rle import Size
+from medprep.runner.pool import Pool
+from medprep.storage.destination import Destination
+from medprep.tasks.sizes import image_sizes, list_files
+
+log = logging.getLogger(__name__)
+
+_MOST_FILES_BESIDE = 1_000_000
+_OUTPUT_FOLDERS = ("masks", "png", "jpg", "npy", "json")
+_UID = re.compile(r"[0-9]+(\.[0-9]+){3,}(\.dcm)?")
+
+
+def measure_images(
+    folder: Path, ids: list[str], pool: Pool, *, thorough: bool, is_named: bool
+) -> dict[str, dict[Size, str]]:
+    """For each id with images: their sizes, with a file of each.
+
+    `thorough` opens every file if the ids are UIDs and file names do not account for them all.
+    """
+    paths = list(list_files(folder) if is_named else _files_beside(folder))
+    by_name = match_ids(ids, [{"source": path} for path in paths])
+    named = {paths[p] for ps in (by_name.found | by_name.ambiguous).values() for p in ps}
+    unnamed = (i for i in ids if i not in by_name.found and i not in by_name.ambiguous)
+    wanted = set(paths) if thorough and any(map(_UID.fullmatch, unnamed)) else named
+    if not wanted:
+        return {}
+    images = image_sizes(folder, pool, wanted=wanted.__contains__)
+    matching = match_ids(ids, [{"source": i.source, "SOPInstanceUID": i.sop_uid} for i in images])
+    found = {
+        image_id: {(images[p].rows, images[p].columns): images[p].source for p in places}
+        for image_id, places in (matching.found | matching.ambiguous).items()
+    }
+    if found:
+        example = folder / next(iter(next(iter(found.values())).values()))
+        counts = f"{len(found):,} of {len(set(ids)):,}"
+        log.info("Found images for %s ids by %s, such as %s.", counts, matching.way, example)
+    return found
+
+
+def _files_beside(folder: Path) -> Iterator[str]:
+    is_output = _output_test(folder)
+    files = list_files(folder)
+    yield from (p for p in islice(files, _MOST_FILES_BESIDE) if not is_output(p.rpartition("/")[0]))
+    if next(files, None):
+        log.warning("Gave up looking for images under %s. Name their folder with --images.", folder)
+
+
+def _output_test(root: Path) -> Callable[[str], bool]:
+    """Masks and converted images are named like their sources, and may have been resized."""
+
+    @cache
+    def is_output(folder: str) -> bool:
+        parent, _, name = folder.rpartition("/")
+        for output in filter(name.endswith, _OUTPUT_FOLDERS):
+            if Destination.of_table(root / folder, output).owns(output):
+                return True
+        return bool(parent) and is_output(parent)
+
+    return is_output
