@@ -78,6 +78,10 @@ NOTES = {
         "A fixed window, or air, was applied to values that are not Hounsfield units.",
         "If that is not meant, use -w file or -w p1..p99, or --where Modality=CT.",
     ),
+    "blank": Code(
+        "The image has detail, but its window leaves it one flat grey.",
+        "Unless it is a slice of air, try -w p1..p99: a file's own window can be wrong.",
+    ),
     "colour-not-windowed": Code("A colour image is written as it is, without the windows."),
     "wrapped-12bit": Code(
         "Negative CT values wrapped around, so air looks like bone.", "Add --repair wrapped-12bit."

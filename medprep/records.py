@@ -114,6 +114,7 @@ class RunRecord(Struct, array_like=True, gc=False):
     key: str  # tells pseudonym keys apart, and reveals nothing of them; blank without one
     started: float
     choices: dict[str, Any]  # as the saved recipe records them
+    version: str  # of the medprep that began it
     finished: bool = False
 
 

@@ -1,6 +1,8 @@
 """What many tests share: the command line, tables, and the places of data."""
 
 import csv
+import ctypes
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -39,3 +41,19 @@ def contents(folder):
 
 def modified_times(folder):
     return {path: path.stat().st_mtime_ns for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def sabotage(folder, victim, fault, spare=0):
+    """An environment in which opening `victim` is fatal, after `spare` times and until a truce."""
+    return os.environ | {
+        "PYTHONPATH": str(ROOT / "tests" / "saboteur"),
+        "SABOTAGE": f"{folder}|{victim}|{fault}|{spare}",
+    }
+
+
+def as_ordinary_user():
+    """For `preexec_fn`: root gives up its right to ignore permissions."""
+    if os.geteuid() == 0:
+        drop_capability, override, read_search = 24, 1, 2
+        for capability in (override, read_search):
+            ctypes.CDLL(None).prctl(drop_capability, capability, 0, 0, 0)

@@ -38,11 +38,20 @@ def render(
     if recipe.crop and not crop:
         notes.add("no-box" if recipe.box_table else "no-body")
     array = apply_windows(frame, recipe, notes, histogram)
+    if _is_flat(array) and not _is_flat(frame.stored):
+        notes.add("blank")
     fill = AIR if recipe.keeps_values and frame.calibration and frame.calibration.is_hu else 0
     if fill and recipe.size and array.dtype.kind == "u":
         array = array.astype(np.int32)
     pixels = xxhash.xxh3_64_hexdigest(np.ascontiguousarray(frame.stored).data)
     return Rendered(move_image(array, placement, fill), placement, frozenset(notes), pixels)
+
+
+def _is_flat(array: Array) -> bool:
+    corner, middle = array[0, 0], array[len(array) // 2, array.shape[1] // 2]
+    return corner.tobytes() == middle.tobytes() and not any(
+        (part != corner).any() for part in (array[::16, ::16], array)
+    )
 
 
 def placement_of(
@@ -75,7 +84,7 @@ def placement_of(
 
 def describe_slice(rendered: Rendered, frame: int, key: str, place: int | None = None) -> Slice:
     height, width, *_, crop = rendered.placement
-    notes, greys = tuple(sorted(rendered.notes)), _measure(rendered.array)
+    notes, greys = tuple(sorted(rendered.notes)), measure_greys(rendered.array)
     return Slice(
         frame,
         (height, width),
@@ -89,7 +98,7 @@ def describe_slice(rendered: Rendered, frame: int, key: str, place: int | None =
     )
 
 
-def _measure(array: Array) -> Greys:
+def measure_greys(array: Array) -> Greys:
     grid = array[:: 1 + array.shape[0] // _GRID, :: 1 + array.shape[1] // _GRID]
     channels = grid.shape[2] if grid.ndim == 3 else 1
     if grid.dtype.kind == "u" and grid.itemsize <= 2 and channels <= 4:  # the usual case, quickly

@@ -91,7 +91,7 @@ def _clear(array: Array, bits: int, notes: set[str]) -> Array:
 
 def _low_bits(array: Array, bits: int, signed: bool) -> Array:
     spare = 8 * array.itemsize - bits
-    return array.view(f"{'i' if signed else 'u'}{array.itemsize}") << spare >> spare
+    return np.asarray(array.view(f"{'i' if signed else 'u'}{array.itemsize}") << spare >> spare)
 
 
 def _smoother(first: Array, second: Array) -> Array:

@@ -81,7 +81,8 @@ class Destination:
         """Take top-level files and folders as medprep's, unless the user has something there."""
         new = [name for name in names if not self.owns(name)]
         for name in new:
-            if self.disk.exists(self.path(name)) and not self._is_empty(name):
+            is_there = self.disk.exists(self.path(name)) and not self._is_empty(name)
+            if is_there and not self.owns(name):  # asked again: another shard may have just begun
                 raise self._taken(name)
         for name in new:
             self.disk.write(self.path(f"{CLAIMS}/{name}"), b"")

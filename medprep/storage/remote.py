@@ -88,7 +88,11 @@ class RemoteTree(Tree):
 
     def _get(self, source: Source, start: int, end: int) -> bytes:
         try:
-            return bytes(self._system.cat_file(source.address, start, end)) if end > start else b""
+            return (
+                bytes(self._system.cat_file(source.address, start=start, end=end))
+                if end > start
+                else b""
+            )
         except Exception as error:
             # Its words may quote the key, which a row must not.
             raise InputError("unreadable", f"the storage answered {type(error).__name__}") from None

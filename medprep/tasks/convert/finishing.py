@@ -51,7 +51,7 @@ def warn_of_burned_in_text(summary: Summary) -> None:
     for finding in summary.findings:
         if finding.code == "burned-in":
             log.warning(
-                "%s images are marked as having burned-in text, such as %s. Pixels are not "
+                "Burned-in text is marked in %s of the images, such as %s. Pixels are not "
                 "cleaned; --skip burned-in leaves them out.",
                 f"{finding.count:,}",
                 finding.example,

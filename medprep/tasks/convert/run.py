@@ -29,6 +29,7 @@ from medprep.tasks.convert.shards import Shard, own_series, read_index
 from medprep.tasks.convert.sourcing import walk
 from medprep.tasks.convert.state import RUN, State, runs_in
 from medprep.tasks.convert.units import convert_stacks
+from medprep.version import __version__
 
 
 @dataclass(frozen=True)
@@ -114,7 +115,9 @@ def _open(request: Request, choices: Choices, journal: Journal) -> bool:
     for other in [] if shard else runs.keys() - {""}:
         journal.drop(RUN + other)
     if shard or interrupted or runs.keys() != {""} or runs[""].asked != request.asked:
-        this_run = RunRecord(settings, request.asked, request.key_id, time.time(), recorded)
+        this_run = RunRecord(
+            settings, request.asked, request.key_id, time.time(), recorded, __version__
+        )
         journal.put(RUN + shard, encode(this_run))
         journal.save()
     return interrupted

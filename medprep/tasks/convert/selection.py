@@ -7,7 +7,6 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from medprep.core.matching import without_extension
 from medprep.dicom.dictionary import parse_tag
 from medprep.errors import UsageError
 from medprep.recipe import Recipe
@@ -36,13 +35,11 @@ class Exclusions:
         self.used: set[str] = set()
 
     def name(self, source: Source) -> bool:
-        """Whether a line names this source by its path, a folder above it, or its file's name."""
+        """Whether a line names this source by its path under SRC, or a folder above it."""
         if not self.lines:
             return False
         spellings = set()
         for path in {source.name, printable(source.path)}:
-            file_name = path.rpartition("/")[2]
-            spellings |= {file_name, without_extension(file_name)}
             while path:
                 spellings.add(path)
                 path = path.rpartition("/")[0]

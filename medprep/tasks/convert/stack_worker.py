@@ -27,8 +27,8 @@ from medprep.tasks.convert.writing import frame_inputs
 from medprep.tasks.opening import as_failure
 
 _UNEVEN = (
-    "NIfTI needs evenly spaced slices, and its stack's are not; resample with "
-    "--spacing SLICE,ROW,COLUMN, or use -f h5"
+    "NIfTI needs evenly spaced slices, and its stack's (or those that --depth picks) are not; "
+    "resample with --spacing SLICE,ROW,COLUMN, or use -f h5"
 )
 
 

@@ -17,7 +17,7 @@ class Masks:
     def __init__(self, table: Location, images: Sequence[Image]) -> None:
         self._store = MaskStore(table)
         self.classes = self._store.classes
-        self._rows = _rows_by_image(self._store.rows, images)
+        self._rows = rows_by_image(self._store.rows, images)
         if not self._rows:
             raise UsageError(
                 f"No mask of {table} belongs to an image of the manifest. "
@@ -29,7 +29,7 @@ class Masks:
             self.listed[place] = True
             self.failed[place] = not all(row.is_usable for row in rows)
             for row in rows:
-                if row.is_usable and not _lies_on(row, images[place]):
+                if row.is_usable and not lies_on(row, images[place]):
                     raise UsageError(
                         f"{table}: the mask of {images[place]['source']} is not sized or cropped "
                         "as its image is. Make the masks with `--images MANIFEST`."
@@ -65,7 +65,7 @@ class Masks:
         return array
 
 
-def _rows_by_image(rows: Sequence[MaskRow], images: Sequence[Image]) -> dict[int, list[MaskRow]]:
+def rows_by_image(rows: Sequence[MaskRow], images: Sequence[Image]) -> dict[int, list[MaskRow]]:
     places = defaultdict(list)
     for place, image in enumerate(images):
         places[image["source"], int(image["frame"] or 0)].append(place)
@@ -82,7 +82,7 @@ def _rows_by_image(rows: Sequence[MaskRow], images: Sequence[Image]) -> dict[int
     return dict(by_image)
 
 
-def _lies_on(row: MaskRow, image: Image) -> bool:
+def lies_on(row: MaskRow, image: Image) -> bool:
     placed = Placement.from_row(image)
     if (row.height, row.width) != placed[:2]:
         return False

@@ -12,7 +12,7 @@ from medprep.errors import InputError
 from medprep.storage.box_table import read_boxes
 from medprep.storage.destination import Location
 from medprep.storage.mask_store import MaskRow, MaskStore
-from medprep.tasks.dataset.masks import _lies_on, _rows_by_image
+from medprep.tasks.dataset.masks import lies_on, rows_by_image
 
 log = logging.getLogger(__name__)
 
@@ -25,12 +25,12 @@ class MaskLayer:
     def __init__(self, table: Location, images: Sequence[Image]) -> None:
         self.store, self._images = MaskStore(table), images
         self.names = [name or "mask" for name in self.store.classes]
-        self.rows = _rows_by_image(self.store.rows, images)
+        self.rows = rows_by_image(self.store.rows, images)
         self.marked = sorted(p for p, rows in self.rows.items() if any(r.pixels for r in rows))
 
     def fits(self, row: MaskRow, place: int) -> bool:
         """Whether the mask was made for the converted image, or for its source."""
-        return _lies_on(row, self._images[place]) or self._is_on_source(row, place)
+        return lies_on(row, self._images[place]) or self._is_on_source(row, place)
 
     def read(self, place: int) -> dict[str, Array]:
         """The masks that are not empty, by name, at the converted image's size."""
@@ -44,7 +44,7 @@ class MaskLayer:
                 mask = self.store.read(row)
                 if mask.shape != (row.height, row.width):
                     raise InputError("damaged", "its mask file is not the size that was written")
-                if not _lies_on(row, image):
+                if not lies_on(row, image):
                     mask = move_mask(mask, Placement.from_row(image))
                 name = row.class_name or "mask"
                 masks[name] = mask | masks.get(name, False)

@@ -12,7 +12,7 @@ import numpy as np
 
 from medprep.core.frame import Array
 from medprep.core.matching import Image
-from medprep.core.render import _measure
+from medprep.core.render import measure_greys
 from medprep.errors import MedprepError
 from medprep.recipe import PIXEL_FORMATS
 from medprep.records import Greys
@@ -137,5 +137,5 @@ class Inventory:
             *(self.destination.locate(".medprep"), len(places)),
         )
         arrays = ((place, self.read(place)) for place in places)
-        self.greys = {p: _measure(array) for p, array in arrays if array is not None}
+        self.greys = {p: measure_greys(array) for p, array in arrays if array is not None}
         self.scanners, self._digests = {}, {}

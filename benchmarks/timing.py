@@ -1,0 +1,81 @@
+"""Times whole processes in turn, so that a slow minute falls on all of them alike."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+JOBS = int(os.environ.get("JOBS", "2"))
+MEDPREP = [sys.executable, "-m", "medprep"]
+
+
+class Timing(NamedTuple):
+    seconds: float
+    megabytes: float  # the peak of its largest process
+
+
+class Result(NamedTuple):
+    seconds: float  # the best round
+    spread: float  # how much slower the worst round was
+    megabytes: float
+    written: float  # megabytes
+
+
+def measure(command: list) -> Timing:
+    with tempfile.TemporaryFile() as log:
+        start = time.perf_counter()
+        process = subprocess.Popen(list(map(str, command)), stdout=log, stderr=log)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - start
+        process.returncode = os.waitstatus_to_exitcode(status)
+        if process.returncode:
+            log.seek(0)
+            raise RuntimeError(
+                f"exit {process.returncode}: {log.read()[-300:].decode(errors='replace')}"
+            )
+    return Timing(seconds, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 1024))
+
+
+def race(commands: dict[str, list], out: Path, rounds: int) -> dict[str, Result]:
+    """Each command writes into `out`. One that fails is named, and left out."""
+    timings: dict[str, list[Timing]] = {name: [] for name in commands}
+    written = {}
+    for _ in range(rounds):
+        for name in list(timings):
+            shutil.rmtree(out, ignore_errors=True)
+            out.mkdir()
+            os.sync()
+            try:
+                timings[name].append(measure(commands[name]))
+            except (RuntimeError, OSError) as error:
+                print(f"{name} did not run: {error}", file=sys.stderr)
+                del timings[name]
+            written[name] = sum(p.stat().st_size for p in out.rglob("*") if p.is_file()) / 1e6
+    shutil.rmtree(out, ignore_errors=True)
+    return {
+        name: Result(
+            min(all).seconds,
+            max(all).seconds / min(all).seconds - 1,
+            max(t.megabytes for t in all),
+            written[name],
+        )
+        for name, all in timings.items()
+    }
+
+
+def print_heading() -> None:
+    print("| Case | Tool | Seconds | Spread | medprep / tool | Peak MB | Written MB |")
+    print("|---|---|--:|--:|--:|--:|--:|")
+
+
+def print_rows(case: str, results: dict[str, Result]) -> None:
+    """Ratios are of the first to each of the others."""
+    first = next(iter(results.values()))
+    for name, one in results.items():
+        ratio = "" if one is first else f"{first.seconds / one.seconds:.2f}"
+        cells = f"{one.seconds:.2f} | {one.spread:.0%} | {ratio} | {one.megabytes:.0f} | {one.written:.0f}"
+        print(f"| {case if one is first else ''} | {name} | {cells} |", flush=True)
