@@ -72,12 +72,10 @@ def find_line(masks: Sequence[Runs]) -> int | None:
 def find_better_line(masks: Sequence[Runs], size: Size, order: str) -> int | None:
     """A length of scan line that gives far smoother shapes than this size does."""
     masks = [runs for runs in masks if _has_shape(runs, size)]
-    if (line := find_line(masks)) is None:
-        return None
     own = sum(_outline(runs, size[order == "row"]) for runs in masks)
-    pixels = sum(int((runs.ends - runs.starts).sum()) for runs in masks)
-    is_torn = own > 0.6 * pixels
-    return line if is_torn and own > 2 * sum(_outline(runs, line) for runs in masks) else None
+    is_torn = own > 0.6 * sum(int((runs.ends - runs.starts).sum()) for runs in masks)
+    line = find_line(masks) if is_torn else None
+    return line if line and own > 2 * sum(_outline(runs, line) for runs in masks) else None
 
 
 def _has_shape(runs: Runs, size: Size) -> bool:

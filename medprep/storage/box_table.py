@@ -30,7 +30,7 @@ _FORMS = (
 )
 _BLANKS = {"", "na", "n/a", "nan", "none", "null", "-"}
 _NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[-+]?[0-9]+)?")
-_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
+_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}([.,])[0-9]{3}")
 
 
 class Corners(NamedTuple):
@@ -82,10 +82,13 @@ def read_boxes(path: str | os.PathLike[str], id_columns: Sequence[str] = ()) -> 
     ids = [table.require(name, "--id-column") for name in id_columns]
     ids = ids or [find_id_column(table, coordinates)]
     frame = table.find("frame")
+    typed = (cell for column in coordinates for cell in table.column(column))
+    has_commas = any("," in cell and not _THOUSANDS.fullmatch(cell.strip()) for cell in typed)
+    mark = "," if has_commas else "."
     rows = []
     for line, cells in zip(table.lines, table.rows, strict=True):
         try:
-            corners, problem = _corners([cells[c] for c in coordinates], form, table.separator), ""
+            corners, problem = _corners([cells[c] for c in coordinates], form, mark), ""
         except InputError as error:
             corners, problem = None, f"line {line}: {error}"
         table_id = "/".join(cells[column].strip() for column in ids)
@@ -107,11 +110,11 @@ def _find_form(table: Table) -> tuple[str, list[int]]:
     )
 
 
-def _corners(cells: list[str], form: str, separator: str) -> Corners | None:
+def _corners(cells: list[str], form: str, decimal_mark: str) -> Corners | None:
     cells = [cell.strip().lower() for cell in cells]
     if _BLANKS.issuperset(cells):
         return None
-    x, y, *rest = (_number(cell, separator) for cell in cells)
+    x, y, *rest = (_number(cell, decimal_mark) for cell in cells)
     if form == "point":
         return Corners(x, y, x, y)
     corners = Corners(x, y, x + rest[0], y + rest[1]) if form == "extent" else Corners(x, y, *rest)
@@ -120,9 +123,9 @@ def _corners(cells: list[str], form: str, separator: str) -> Corners | None:
     return corners
 
 
-def _number(cell: str, separator: str) -> float:
-    if _THOUSANDS.fullmatch(cell) and separator != ";":
-        raise InputError("bad-box", f"the comma in {cell} has two readings; write it without one")
+def _number(cell: str, decimal_mark: str) -> float:
+    if (grouped := _THOUSANDS.fullmatch(cell)) and grouped[1] != decimal_mark:
+        raise InputError("bad-box", f"{cell} may be thousands or a fraction; write it another way")
     if not _NUMBER.fullmatch(cell) or not math.isfinite(number := float(cell.replace(",", "."))):
         raise InputError("bad-box", "a coordinate is not a number; fill in all of them, or none")
     return number

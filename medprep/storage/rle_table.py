@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
+from unicodedata import normalize
 
 from medprep.core.rle import Size, is_empty
 from medprep.errors import InputError, UsageError
@@ -113,12 +114,21 @@ def read_rle_table(
     if not images:
         raise UsageError(f"{path} has a header and no rows. Give a table with a row for each mask.")
     order = names if len(rles) > 1 else sorted(seen_classes, key=natural_order) or [""]
+    _warn_of_lookalikes(path, order)
     return RleTable(path, table.columns, list(images.values()), order)
 
 
 def natural_order(name: str) -> list[str]:
     """A key by which `2` sorts before `10`."""
     return [re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name), name]
+
+
+def _warn_of_lookalikes(path: Path, classes: list[str]) -> None:
+    firsts: dict[str, str] = {}
+    for name in classes:
+        first = firsts.setdefault(column_key(normalize("NFKC", name)).rstrip("."), name)
+        if first != name:
+            log.warning("%s: '%s' and '%s' are two classes. Is one mistyped?", path, first, name)
 
 
 def _find_rles(table: Table) -> list[int]:
@@ -166,7 +176,7 @@ def _find_classes(table: Table, ids: int, rle: int) -> int | None:
     found = table.find(*_WEAK_CLASS_NAMES)
     if found is None and len(table.columns) == 3:
         found = next(column for column in range(3) if column not in (ids, rle))
-    if found is None or found in (ids, rle):
+    if found is None or found in (ids, rle, table.find("frame")):
         return None
     values = table.column(found)
     differs_in_an_image = len(set(zip(keys, values, strict=True))) > len(set(keys))

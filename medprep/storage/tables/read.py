@@ -27,7 +27,7 @@ def read_table(path: str | os.PathLike[str]) -> Table:
     path = Path(path)
     try:
         if records := sheets.read_records(path):
-            return _assemble(path, records, "")
+            return _assemble(path, records)
         return _read_text(path)
     except _DAMAGE as error:
         cause = getattr(error, "strerror", None) or error
@@ -39,11 +39,10 @@ def read_table(path: str | os.PathLike[str]) -> Table:
 def _read_text(path: Path) -> Table:
     encoding = text.find_encoding(path)
     with text.open_lines(path, encoding) as lines:
-        separator, records = text.split_records(path, lines)
-        return _assemble(path, records, separator)
+        return _assemble(path, text.split_records(path, lines))
 
 
-def _assemble(path: Path, records: Iterator[Record], separator: str) -> Table:
+def _assemble(path: Path, records: Iterator[Record]) -> Table:
     records = (record for record in records if any(map(str.strip, record[1])))
     sample = list(islice(records, _SAMPLE_ROWS))
     if not sample:
@@ -74,8 +73,10 @@ def _assemble(path: Path, records: Iterator[Record], separator: str) -> Table:
         joined.append(JOINT.join(cells))
         lines.append(line)
 
+    if joined and joined[-1].partition(JOINT)[0].strip(" :").lower() in ("total", "sum"):
+        log.warning("%s: line %d looks like a total, and is read as data.", path, lines[-1])
     # Spreadsheets save the empty columns to the right of the data.
     while len(columns) > 1 and not columns[-1].strip() and all(r[-1] == JOINT for r in joined):
         columns.pop()
         joined = [row[:-1] for row in joined]
-    return Table(path, columns, Rows(joined), lines, has_header, separator)
+    return Table(path, columns, Rows(joined), lines, has_header)

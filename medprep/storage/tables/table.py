@@ -44,7 +44,6 @@ class Table:
     lines: Sequence[int]
     """The line of the file on which each row starts, from 1."""
     has_header: bool
-    separator: str = ""
 
     def find(self, *names: str) -> int | None:
         """The column with the first of these names, ignoring case, spaces and underscores."""

@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain, islice
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import IO, cast
 
 from medprep.errors import UsageError
@@ -30,6 +30,7 @@ _MARKS = {
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
+_NOT_A_ROW = re.compile(r"\x1a|```\w*\s*")  # DOS's end of file, and a fence from Markdown
 _SAMPLE_LINES = 100
 _MOST_UNPACKED = 256 << 20  # or this many times the packed size, if that is more:
 _MOST_EXPANSION = 200
@@ -88,8 +89,8 @@ def open_lines(path: Path, encoding: str) -> Iterator[Iterator[str]]:
         yield _refuse_binary(path, lines)
 
 
-def split_records(path: Path, lines: Iterator[str]) -> tuple[str, Iterator[Record]]:
-    """The separator, and the records that it gives."""
+def split_records(path: Path, lines: Iterator[str]) -> Iterator[Record]:
+    """Split at the separator that the first lines declare, or fit best."""
     csv.field_size_limit(2**31 - 1)  # one mask's runs can take megabytes
     sample = list(islice(lines, _SAMPLE_LINES))
     if sample and (declared := re.fullmatch(r'"?sep=([,;|\t])"?\s*', sample[0], re.IGNORECASE)):
@@ -101,7 +102,7 @@ def split_records(path: Path, lines: Iterator[str]) -> tuple[str, Iterator[Recor
             separator = ","
     if separator != ",":
         log.info("%s: cells are separated by %s.", path, _SEPARATORS[separator])
-    return separator, _records(path, chain(sample, lines), separator)
+    return _records(path, chain(sample, lines), separator)
 
 
 def _score(sample: list[str], separator: str) -> tuple[int, int]:
@@ -132,16 +133,11 @@ def _refuse_binary(path: Path, lines: Iterator[str]) -> Iterator[str]:
     for number, line in enumerate(lines, 1):
         if JOINT in line:
             raise UsageError(f"{path} is not text: line {number} has a zero byte. Save it as CSV.")
-        if line != "\x1a":  # DOS's end of file
-            yield line
+        yield "\n" if len(line) < 10 and _NOT_A_ROW.fullmatch(line) else line
 
 
 def _only_table(path: Path, archive: zipfile.ZipFile) -> str:
-    files = [
-        member.filename
-        for member in archive.infolist()
-        if not member.is_dir() and not PurePosixPath(member.filename).name.startswith(".")
-    ]
+    files = [name for name in archive.namelist() if name.rpartition("/")[2][:1] not in ("", ".")]
     tables = [name for name in files if name.lower().endswith((".csv", ".tsv", ".json"))] or files
     if len(tables) != 1:
         found = ", ".join(tables[:5]) or "nothing"

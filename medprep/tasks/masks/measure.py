@@ -28,17 +28,22 @@ def measure_images(
     `thorough` opens every file if the ids are UIDs and file names do not account for them all.
     """
     paths = list(list_files(folder) if is_named else _files_beside(folder))
-    by_name = match_ids(ids, [{"source": path} for path in paths])
-    named = {paths[p] for ps in (by_name.found | by_name.ambiguous).values() for p in ps}
-    unnamed = (i for i in ids if i not in by_name.found and i not in by_name.ambiguous)
-    wanted = set(paths) if thorough and any(map(_UID.fullmatch, unnamed)) else named
-    if not wanted:
-        return {}
-    images = image_sizes(folder, pool, wanted=wanted.__contains__)
-    matching = match_ids(ids, [{"source": i.source, "SOPInstanceUID": i.sop_uid} for i in images])
+    matching = match_ids(ids, [{"source": path} for path in paths])
+    unnamed = (i for i in ids if i not in matching.found and i not in matching.ambiguous)
+    if thorough and any(map(_UID.fullmatch, unnamed)):
+        images = image_sizes(folder, pool, wanted=set(paths).__contains__)
+        paths = [image.source for image in images]
+        matching = match_ids(
+            ids, [{"source": i.source, "SOPInstanceUID": i.sop_uid} for i in images]
+        )
+    else:
+        named = {paths[p] for ps in (matching.found | matching.ambiguous).values() for p in ps}
+        images = image_sizes(folder, pool, wanted=named.__contains__) if named else []
+    sizes = {image.source: (image.rows, image.columns) for image in images}
     found = {
-        image_id: {(images[p].rows, images[p].columns): images[p].source for p in places}
+        image_id: measured
         for image_id, places in (matching.found | matching.ambiguous).items()
+        if (measured := {sizes[paths[p]]: paths[p] for p in places if paths[p] in sizes})
     }
     if found:
         example = folder / next(iter(next(iter(found.values())).values()))
