@@ -34,9 +34,7 @@ def main() -> None:
                 shutil.rmtree(folder, ignore_errors=True)
             subprocess.run([*TREES, src, *map(str, kind)], check=True)
 
-        print(
-            "| Files of 16 x 16 | Seconds | Parent CPU ms a file | Parent MB | Second run, seconds |"
-        )
+        print("| Files | Seconds | Parent CPU, ms a file | Parent MB | Second run, seconds |")
         print("|--:|--:|--:|--:|--:|")
         for count in counts:
             fresh_tree("tiny", count)
@@ -44,17 +42,13 @@ def main() -> None:
                 parent_costs(src, out),
                 parent_costs(src, out),
             )
-            print(
-                f"| {count:,} | {seconds:.1f} | {1000 * cpu / count:.3f} | {max(first, second):.0f} | {again:.1f} |",
-                flush=True,
-            )
+            parent = f"{1000 * cpu / count:.3f} | {max(first, second):.0f}"
+            print(f"| {count:,} | {seconds:.1f} | {parent} | {again:.1f} |", flush=True)
 
         convert = [*MEDPREP, "convert", src, "--out", out, "--jobs", JOBS]
         fresh_tree("uncompressed", 10_000)
         first, second = measure(convert).seconds, measure(convert).seconds
-        print(
-            f"\n10,000 CT slices: {first:.1f} s, then {second:.2f} s with nothing to do ({second / first:.1%})."
-        )
+        print(f"\n10,000 CT slices: {first:.1f} s, and with nothing to do {second:.2f} s.")
         for slices in (200, 2000):
             fresh_tree("uncompressed", slices, slices)
             seconds, megabytes = measure([*convert, "-f", "h5", "-w", "none"])

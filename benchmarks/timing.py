@@ -77,5 +77,6 @@ def print_rows(case: str, results: dict[str, Result]) -> None:
     first = next(iter(results.values()))
     for name, one in results.items():
         ratio = "" if one is first else f"{first.seconds / one.seconds:.2f}"
-        cells = f"{one.seconds:.2f} | {one.spread:.0%} | {ratio} | {one.megabytes:.0f} | {one.written:.0f}"
+        times = f"{one.seconds:.2f} | {one.spread:.0%} | {ratio}"
+        cells = f"{times} | {one.megabytes:.0f} | {one.written:.0f}"
         print(f"| {case if one is first else ''} | {name} | {cells} |", flush=True)

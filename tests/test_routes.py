@@ -193,8 +193,9 @@ def test_s3(src, local, tmp_path):
         )
 
         s3.pipe({f"data/many/{n}": b"" for n in range(1001)})
-        listed = run("scan", "s3://data/many", "--out", tmp_path / "many", env=environment)
-        assert "1,001 not-dicom" in listed.stderr
+        (tmp_path / "all").write_text("*")
+        flags = ["--exclude", tmp_path / "all", "--out", tmp_path / "many"]
+        assert "1,001 excluded" in run("convert", "s3://data/many", *flags, env=environment).stderr
 
         for url in ("s3://absent/out", f"s3://dummy:{secret}@data/out"):
             refused = run("convert", src, "--out", url, env=environment)

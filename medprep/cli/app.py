@@ -1,5 +1,6 @@
 """The `medprep` command."""
 
+import os
 import sys
 from importlib import import_module
 
@@ -35,5 +36,6 @@ def build_app(commands: tuple[str, ...] = COMMANDS) -> typer.Typer:
 
 
 def main() -> None:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin as numpy loads
     named = tuple(name for name in COMMANDS if sys.argv[1:2] == [name])
     build_app(named or COMMANDS)(prog_name="medprep")  # building one command starts sooner

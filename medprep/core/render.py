@@ -10,7 +10,7 @@ from medprep.core.frame import Array, Frame
 from medprep.core.intensity import apply_windows
 from medprep.core.placement import Box, Placement, place
 from medprep.core.resample import move_image
-from medprep.core.values import AIR, Histogram
+from medprep.core.values import AIR, Histogram, extremes
 from medprep.errors import InputError
 from medprep.recipe import Recipe
 from medprep.records import Greys, Plane, Slice
@@ -101,10 +101,11 @@ def describe_slice(rendered: Rendered, frame: int, key: str, place: int | None =
 def measure_greys(array: Array) -> Greys:
     grid = array[:: 1 + array.shape[0] // _GRID, :: 1 + array.shape[1] // _GRID]
     channels = grid.shape[2] if grid.ndim == 3 else 1
-    if grid.dtype.kind == "u" and grid.itemsize <= 2 and channels <= 4:  # the usual case, quickly
+    if grid.itemsize <= 2 and channels <= 4:  # the usual case, quickly
         grid = np.ascontiguousarray(grid)
         mean, deviation = cv2.meanStdDev(grid)
-        ends = ((end,) * 4 for end in (0, (1 << 8 * grid.itemsize) - 1))
+        limits = extremes(grid) if grid.dtype.kind == "i" else (0, (1 << 8 * grid.itemsize) - 1)
+        ends = ((end,) * 4 for end in limits)
         counts = [cv2.countNonZero(cv2.inRange(grid, end, end)) for end in ends]
     else:
         values = np.nan_to_num(grid.reshape(-1, channels).astype(float), posinf=0, neginf=0)

@@ -28,7 +28,10 @@ def lossless(frame: Frame) -> Array:
         dtype = type_holding(low + intercept, high + intercept)
         if dtype.kind != "f":  # whole numbers wrap on the way, and arrive right
             shift = np.array(int(intercept), np.int64).astype(dtype)
-            return stored.astype(dtype) + shift if intercept else stored.astype(dtype, copy=False)
+            words = (
+                stored.view(dtype) if stored.itemsize == dtype.itemsize else stored.astype(dtype)
+            )
+            return words + shift if intercept else words
     values = calibration.modality_values(stored)
     is_whole = (slope == int(slope) and intercept == int(intercept)) or (values % 1 == 0).all()
     if is_whole:
@@ -68,6 +71,8 @@ class CommonType:
 
 
 def extremes(array: Array) -> tuple[float, float]:
+    if array.ndim == 2 and array.itemsize <= 2:
+        return cv2.minMaxLoc(array)[:2]  # one pass, where numpy takes two
     return array.min().item(), array.max().item()
 
 

@@ -12,6 +12,10 @@ from medprep.dicom.values import BINARY_VRS, Values, as_meant, to_values
 
 _CHARSET, _PIXEL_REPRESENTATION = TAGS["SpecificCharacterSet"], TAGS["PixelRepresentation"]
 
+# Nearly all elements repeat from one slice to the next, so their values and notes are remembered.
+_memory: dict[object, tuple[Values, str]] = {}
+_REMEMBERED, _REMEMBERED_BYTES = 4096, 256
+
 
 class Attributes:
     def __init__(
@@ -38,9 +42,9 @@ class Attributes:
     def text(self, keyword: str) -> str:
         """Several values come joined by a backslash, as they are stored."""
         values = self.values_at(TAGS[keyword])
-        if len(values) == 1 and isinstance(values[0], str):
-            return values[0]
-        return "\\".join("" if value is None else str(value) for value in values)
+        if len(values) < 2:
+            return str(values[0]) if values else ""
+        return "\\".join(["" if value is None else str(value) for value in values])
 
     def numbers(self, keyword: str) -> tuple[float, ...]:
         """Read as meant where they are malformed; none at all if one makes no sense."""
@@ -67,17 +71,25 @@ class Attributes:
 
     def item(self, keyword: str) -> "Attributes | None":
         """The first item that holds anything."""
+        if TAGS[keyword] not in self.elements:
+            return None
         return next((item for item in self.items(keyword) if item.elements), None)
 
     def values_at(self, tag: int) -> Values:
-        if tag not in self.elements or (vr := self.vr_at(tag)) == "SQ" or vr in BINARY_VRS:
+        if (element := self.elements.get(tag)) is None:
             return ()
-        stated, data = self.elements[tag]
-        little = self.encoding.little or stated == b"UN"
-        values, note = to_values(vr, data, little, self.charset)
-        if note:
-            self.notes.add(note)
-        return values
+        key = tag, element, self.encoding.little, self.charset, self.signed
+        if (known := _memory.get(key)) is None:
+            known, (stated, data), vr = ((), ""), element, self.vr_at(tag)
+            if vr != "SQ" and vr not in BINARY_VRS:
+                known = to_values(vr, data, self.encoding.little or stated == b"UN", self.charset)
+            if len(_memory) > _REMEMBERED:
+                _memory.clear()
+            if len(data) <= _REMEMBERED_BYTES and not tag >> 16 & 1:  # private VRs vary by creator
+                _memory[key] = known
+        if known[1]:
+            self.notes.add(known[1])
+        return known[0]
 
     def items_at(self, tag: int) -> "list[Attributes] | None":
         """None if the element is absent, or is no sound sequence."""

@@ -24,6 +24,8 @@ class FunctionalGroups:
 
     def find(self, frame: int, macro: str, *keywords: str) -> Attributes:
         """The nearest data set that has a value for any of `keywords`, looking in `macro`."""
+        if not (self._per_frame or self._shared):
+            return self.top
         for group in (*self._per_frame[frame : frame + 1], self._shared):
             item = group and group.item(macro)
             if item and any(item.raw(keyword).strip(b" ") for keyword in keywords):

@@ -4,7 +4,6 @@ import math
 import re
 import struct
 import warnings
-from functools import lru_cache
 
 Value = str | int | float | None
 Values = tuple[Value, ...]
@@ -24,29 +23,10 @@ _NUMBER_CODES = {
 _PARAGRAPH_VRS = ("LT", "ST", "UT", "UR")  # in which a backslash separates nothing
 _DECIMAL = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _WHOLE = re.compile(r"([+-]?[0-9]{1,18})(\.0*)?")
-_REMEMBERED_BYTES = 256
 
 
 def to_values(vr: str, data: bytes, little: bool, charset: bytes) -> tuple[Values, str]:
     """The values, and a note if they are not as they should be. A malformed one stays text."""
-    # Nearly all elements repeat from one slice to the next.
-    convert = _convert if len(data) <= _REMEMBERED_BYTES else _convert.__wrapped__
-    return convert(vr, data, little, charset)
-
-
-def as_meant(text: str) -> tuple[float, ...] | None:
-    """The number in a malformed decimal string, if there is no doubt of it."""
-    text = text.strip("\0 '\"")
-    if _DECIMAL.fullmatch(dotted := text.replace(",", ".")) and math.isfinite(float(dotted)):
-        return (float(dotted),)
-    parts = [part.strip() for part in text.split(",")]  # commas for backslashes: 0.5,0.5
-    if all(_DECIMAL.fullmatch(part) and math.isfinite(float(part)) for part in parts):
-        return tuple(map(float, parts))
-    return None
-
-
-@lru_cache(maxsize=4096)
-def _convert(vr: str, data: bytes, little: bool, charset: bytes) -> tuple[Values, str]:
     if vr in _NUMBER_CODES:
         return _binary_numbers(vr, data, little)
     text, note = _decode(data, charset, vr)
@@ -58,6 +38,17 @@ def _convert(vr: str, data: bytes, little: bool, charset: bytes) -> tuple[Values
         return tuple(part or None for part in parts), note
     numbers = tuple(_text_number(part, vr) for part in parts)
     return numbers, "malformed-value" if any(isinstance(n, str) for n in numbers) else note
+
+
+def as_meant(text: str) -> tuple[float, ...] | None:
+    """The number in a malformed decimal string, if there is no doubt of it."""
+    text = text.strip("\0 '\"")
+    if _DECIMAL.fullmatch(dotted := text.replace(",", ".")) and math.isfinite(float(dotted)):
+        return (float(dotted),)
+    parts = [part.strip() for part in text.split(",")]  # commas for backslashes: 0.5,0.5
+    if all(_DECIMAL.fullmatch(part) and math.isfinite(float(part)) for part in parts):
+        return tuple(map(float, parts))
+    return None
 
 
 def _text_number(text: str, vr: str) -> Value:

@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
+import cv2
 import h5py
 import imagecodecs
 import numpy as np
@@ -22,7 +23,7 @@ class Hdf5Writer:
     def __init__(self, path: Path, volume: Volume) -> None:
         self._dtype = np.dtype(volume.dtype)
         # Shuffled, wide values beat zlib's default at libdeflate's fastest level. Bytes need more.
-        self._level = 1 if self._dtype.itemsize > 1 else 5
+        self._level = 1 if self._dtype.itemsize > 1 else 4
         self._written = 0
         self._open = ExitStack()
         file = self._open.enter_context(_creating(path))
@@ -44,8 +45,9 @@ class Hdf5Writer:
 
     def pack(self, array: Array) -> list[bytes]:
         # A direct chunk is checked by nothing, so the cast here is what keeps it right.
-        words = np.ascontiguousarray(array, self._dtype).reshape(-1, 1).view(np.uint8)
-        return [imagecodecs.deflate_encode(np.ascontiguousarray(words.T).data, self._level)]
+        words = np.ascontiguousarray(array, self._dtype).reshape(1, -1, 1).view(np.uint8)
+        shuffled = np.concatenate(cv2.split(words)) if self._dtype.itemsize > 1 else words
+        return [imagecodecs.deflate_encode(shuffled.data, self._level)]
 
     def append(self, packed: list[bytes]) -> None:
         corner = (self._written,) + (0,) * (self._image.ndim - 1)

@@ -52,7 +52,6 @@ class Journal:
         """Keys whose work began and did not end: their outputs may differ from their entries."""
         for segment in self._segments:
             self._replay(f"{self._folder}/{segment}", wanted)
-        self.had_entries = bool(self.entries)
 
     def __enter__(self) -> Self:
         return self

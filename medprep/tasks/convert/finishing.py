@@ -2,19 +2,32 @@
 
 import logging
 
+import xxhash
+from msgspec import Struct, json
+
 from medprep.errors import UsageError
-from medprep.records import Output, encode
+from medprep.records import Output, decode_output, encode
 from medprep.storage.cells import write_csv
-from medprep.storage.destination import digest_stream
+from medprep.storage.destination import Destination, digest_stream
+from medprep.storage.journal import Journal
 from medprep.summary import Summary
 from medprep.tasks.convert.housekeeping import output_names
 from medprep.tasks.convert.joining import join_stacks
 from medprep.tasks.convert.leftovers import tidy
 from medprep.tasks.convert.manifest import Manifest
 from medprep.tasks.convert.request import PART, Request
-from medprep.tasks.convert.state import MANIFEST, State
+from medprep.tasks.convert.state import CONCLUSION, JOINED_STACKS, MANIFEST, STACK, State
+from medprep.version import __version__
 
 log = logging.getLogger(__name__)
+
+
+class _Conclusion(Struct, array_like=True):
+    """How the last run ended. One with the same records ends the same, and need not work it out."""
+
+    records: str  # digest
+    summary: Summary
+    is_tidy: bool
 
 
 def finish(
@@ -22,29 +35,62 @@ def finish(
 ) -> Summary:
     """`wrote`: some output changed, so the manifest is renewed even if its rows are the same."""
     destination, journal = request.destination, state.journal
-    manifest = Manifest(request, sources, state.get, journal)
-    if journal.had_entries:
-        tidy(request, journal, {name for name, _ in sources}, manifest.stacks, prune)
-    if PART in request.formats:
-        join_stacks(destination, journal)
-    path = destination.path("manifest.csv")
-    with (
-        destination.disk.building(path)
-        if wrote
-        else destination.updating("manifest.csv") as scratch
+    names = {name for name, _ in sources}
+    entry = journal.entries.get(CONCLUSION)
+    last = json.decode(entry, type=_Conclusion) if entry and not wrote else None
+    if not (
+        last
+        and last.is_tidy
+        and last.records == _digest(request, journal, names)
+        and _manifest_holds(destination, journal)
     ):
-        write_csv(scratch, manifest.columns, manifest.rows())
-        with scratch.open("rb") as file:
-            entry = encode(Output("manifest.csv", "csv", 0, "manifest", *digest_stream(file)))
-    if journal.entries.get(MANIFEST) != entry:
-        journal.put(MANIFEST, entry)
-    summary = manifest.tally.summary()
+        manifest = Manifest(request, sources, state.get, journal)
+        is_tidy = not state.had_records or tidy(request, journal, names, manifest.stacks, prune)
+        if PART in request.formats:
+            join_stacks(destination, journal)
+        _write(destination, journal, manifest, renew=wrote)
+        last = _Conclusion(_digest(request, journal, names), manifest.tally.summary(), is_tidy)
+        last.summary.details["stacks"] = len(manifest.stacks)
+        if encode(last) != entry:
+            journal.put(CONCLUSION, encode(last))
+    summary = last.summary
     summary.outputs = [
         destination.locate(n) for n in (*output_names(request.recipe), "manifest.csv")
     ]
-    summary.details["stacks"] = len(manifest.stacks)
     warn_of_burned_in_text(summary)
     return summary
+
+
+def _write(destination: Destination, journal: Journal, manifest: Manifest, renew: bool) -> None:
+    name = "manifest.csv"
+    with (
+        destination.disk.building(destination.path(name))
+        if renew
+        else destination.updating(name) as scratch
+    ):
+        write_csv(scratch, manifest.columns, manifest.rows())
+        with scratch.open("rb") as file:
+            entry = encode(Output(name, "csv", 0, "manifest", *digest_stream(file)))
+    if journal.entries.get(MANIFEST) != entry:
+        journal.put(MANIFEST, entry)
+
+
+def _digest(request: Request, journal: Journal, names: set[str]) -> str:
+    """Of all that the manifest is made from."""
+    hasher = xxhash.xxh3_64(f"{__version__}{request.asked}{request.destination.lead!a}".encode())
+    for key, entry in journal.entries.items():
+        if key in names or key.startswith((STACK, JOINED_STACKS)):
+            hasher.update(entry)
+    return hasher.hexdigest()
+
+
+def _manifest_holds(destination: Destination, journal: Journal) -> bool:
+    try:
+        written = decode_output(journal.entries[MANIFEST])
+        with destination.disk.open(destination.path(written.name)) as file:
+            return digest_stream(file) == (written.size, written.digest)
+    except (KeyError, OSError):
+        return False
 
 
 def warn_of_burned_in_text(summary: Summary) -> None:

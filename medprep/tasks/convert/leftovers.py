@@ -22,8 +22,8 @@ def tidy(
     stacks: set[str],
     prune: bool,
     formats: frozenset[str] | None = None,
-) -> None:
-    """Prune, or else point out, the outputs that the manifest does not list."""
+) -> bool:
+    """Prune, or else point out, the outputs that the manifest does not list. True if none stay."""
     formats = request.formats if formats is None else formats
     destination, left = request.destination, Counter[str]()
     unselected = set()
@@ -70,6 +70,7 @@ def tidy(
     for kind, words in _LEFT_OVER.items():
         if left[kind]:
             log.warning(words, f"{left[kind]:,}")
+    return not any(left[kind] for kind in _LEFT_OVER)
 
 
 _AS_THEN = "They are not in the manifest, and keep the settings and privacy level of their time"

@@ -76,6 +76,8 @@ def match_boxes(session: Session, table: BoxTable, names: Iterable[str]) -> Boxe
     """The box of each frame of each source that the table names: around all of its rows."""
     if table.form == "point":
         raise UsageError(f"--crop {table.table.path} holds points; it needs boxes.")
+    if table.space == "converted":
+        raise UsageError(f"--crop {table.table.path} is in converted pixels; give the source's.")
     if problem := next((row.problem for row in table.rows if row.problem), None):
         raise UsageError(f"--crop {table.table.path}, {problem}.")
     images, frames = [], {}

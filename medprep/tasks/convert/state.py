@@ -22,7 +22,8 @@ from medprep.storage.journal import Journal
 from medprep.storage.sources import Source
 from medprep.tasks.convert.request import DATASET, PART, Request
 
-STACK, RUN, MANIFEST, JOINED, JOINED_STACKS = "/stack/", "/run/", "/manifest", "/joined", "/groups"
+STACK, RUN = "/stack/", "/run/"  # followed by a name, and a shard
+MANIFEST, CONCLUSION, JOINED, JOINED_STACKS = "/manifest", "/conclusion", "/joined", "/groups"
 
 
 def read_records(destination: Destination) -> Iterator[Record]:
@@ -53,6 +54,7 @@ def joined_stacks(journal: Journal) -> dict[str, str]:
 class State:
     def __init__(self, journal: Journal, request: Request, force: bool = False) -> None:
         self.journal, self._request, self._force = journal, request, force
+        self.had_records = any(key[0] != "/" for key in journal.entries)
         self._exists = request.destination.disk.census()
         self._joined = joined_stacks(journal) if self._has(DATASET) else {}
 
