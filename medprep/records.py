@@ -116,6 +116,8 @@ class RunRecord(Struct, array_like=True, gc=False):
     choices: dict[str, Any]  # as the saved recipe records them
     version: str  # of the medprep that began it
     finished: bool = False
+    tree: str = ""  # of a shard that takes stacks: digest of all the sources that it divided
+    boxes: str = ""  # of a shard: digest of its box table
 
 
 encode = msgspec.json.Encoder().encode

@@ -3,12 +3,14 @@
 import shutil
 
 import h5py
+import numpy as np
 import pytest
-from dicoms import anatomy, save, save_series, slice_at
+from dicoms import anatomy, dataset, save, save_series, slice_at
 from support import contents, modified_times, read_rows
 
 import medprep
 from medprep.errors import UsageError
+from medprep.tasks.convert.sourcing import output_of
 
 
 class Project:
@@ -195,3 +197,62 @@ def test_what_verify_finds_is_redone(project, settings, column):
     assert (finding.code, finding.example) == ("changed", victim)
     assert project.convert(**settings) == {victim, "manifest.csv"}
     assert (project.out / victim).read_bytes() == data
+
+
+def test_prune_spares_what_is_behind_a_link_that_leads_nowhere_for_now(project):
+    elsewhere = (project.src / "b").rename(project.folder / "mount")
+    (project.src / "b").symlink_to(elsewhere)
+    settings = {"format": ["jpg", "h5"]}
+    project.convert(**settings)
+    elsewhere.rename(project.folder / "unmounted")
+    project.convert(**settings, prune=True)
+    (project.folder / "unmounted").rename(elsewhere)
+    assert project.convert(**settings) == {"manifest.csv"}
+    project.assert_clean(**settings)
+
+
+def test_a_new_file_named_like_a_frame_takes_no_other_files_output(project):
+    save(project.src / "cine", dataset(np.stack([anatomy(seed=1), anatomy(seed=2)])))
+    project.convert()
+    save(project.src / "cine.0001", slice_at(0, 0, series=3))
+    project.convert()
+    project.assert_clean()
+
+
+def test_a_killed_run_leaves_no_litter_at_the_top(project):
+    project.convert()
+    writer = output_of(project.src, project.out).disk.writer
+    (project.out / f".medprep-{writer}-1-1.tmp").write_text("half a manifest")
+    assert project.convert() == set()
+    project.assert_clean()
+
+
+def test_merge_refuses_stacks_that_have_lost_a_file_and_shards_with_other_boxes(project):
+    table = project.folder / "boxes.csv"
+    for number in range(2):
+        table.write_text(f"id,x,y,width,height\nP2,0,0,{9 + number},9\n")
+        project.convert(format="h5", crop=table, shard=f"{number}/2")
+    with pytest.raises(UsageError, match="other settings"):
+        medprep.merge(project.src, out=project.out)
+    project.convert(format="h5", crop=table, shard="0/2")
+    (project.src / "a/2.dcm").unlink()
+    with pytest.raises(UsageError, match="removed or changed"):
+        medprep.merge(project.src, out=project.out)
+
+
+def test_no_original_joins_a_pseudonymised_output_unnoticed(project, caplog):
+    key = project.folder / "key"
+    medprep.scan(project.src, out=project.out, jobs=1)
+    project.convert(privacy="pseudonymise", key_file=key, where="PatientID=P1")
+    assert ".medprep/scan" in caplog.text
+    with pytest.raises(UsageError, match="are pseudonymised"):
+        medprep.scan(project.src, out=project.out, jobs=1)
+    project.convert(recipe=project.out / "recipe.toml", key_file=key)
+    assert "withholds a --where" in caplog.text
+
+
+def test_scan_forgets_a_tag_that_is_no_longer_asked_for(project):
+    save(project.src / "named.dcm", slice_at(0, 0, series=3, PatientName="Doe^Jane"))
+    for tags in (["PatientName"], []):
+        medprep.scan(project.src, out=project.out, tag=tags, jobs=1)
+    assert not any(b"Jane" in path.read_bytes() for path in modified_times(project.out))

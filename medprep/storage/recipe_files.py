@@ -38,6 +38,8 @@ def resolve_recipe(recipe: RecipeSource, settings: Mapping[str, Any]) -> Recipe:
         stated["crop"] = str(path.parent / stated["crop"])
     if "crop" in run and "crop" not in settings:
         log.warning("%s was used with a box table, which a recipe does not hold: no crop.", path)
+    if "where" in run and "where" not in settings:
+        log.warning("%s withholds a --where that could identify, and selects without it.", path)
     try:
         return Recipe().replace(**{**stated, **settings})
     except UsageError as error:

@@ -24,6 +24,7 @@ from medprep.storage.trees import open_tree
 from medprep.summary import Progress, Summary, Tally
 from medprep.tasks.convert.catalogue import Catalogue, Series
 from medprep.tasks.convert.finishing import refuse_nothing
+from medprep.tasks.convert.housekeeping import refuse_originals
 from medprep.tasks.convert.manifest import identity_cells
 from medprep.tasks.convert.request import Request
 from medprep.tasks.convert.selection import Exclusions
@@ -70,6 +71,8 @@ def scan(
     for typed in tags:
         parse_tag(typed, "--tag")
     tree, destination = open_tree(src), output_of(src, out, "scan")
+    if key_file is None and not dry_run:
+        refuse_originals(destination)
     pseudonyms = open_key(key_file, destination, dry_run)
     with ExitStack() as held:
         if dry_run:
@@ -88,10 +91,10 @@ def scan(
         unread = session.read_headers(session.admit(measured, Exclusions(None, src)))
         if originals:
             originals.save()
-        if gone := journal.entries.keys() - sizes.keys():
-            for name in gone:
-                journal.drop(name)
-            journal.compact()  # so that no name outlives a change to pseudonyms
+        for name in (gone := journal.entries.keys() - sizes.keys()):
+            journal.drop(name)
+        if gone or session.causes:
+            journal.compact()  # so that no name, and no --tag, outlives the tables that showed it
         summary = _Tables(session, sizes).write(destination)
     summary.unchanged = unread
     summary.outputs = (

@@ -41,7 +41,8 @@ def estimate(
             refuse_nothing(summary, choices.src)
             files, pixels = _count(session)
             names = [name for name, _ in session.sources]
-            boxes = match_boxes(session, choices.boxes, names) if choices.boxes else {}
+            table, partial = choices.boxes, bool(choices.limit)
+            boxes = match_boxes(session, table, names, partial) if table else {}
             sample = spread_sample(session, sources, _SAMPLE)
             session.sources = [(source.name, source.path) for source in sample]
             if request.recipe.needs_stacks:
@@ -93,6 +94,5 @@ def _extrapolate(session: Session, files: dict[str, int], weight: int) -> int:
     headers = [output.size for output in outputs if output.format == "json"]
     pixels = sum(output.size for output in outputs if output.format != "json")
     sampled = sum(_weight(session.request, record.image) for record in records if record.image)
-    return pixels * weight // max(sampled, 1) + sum(headers) * files.get("json", 0) // max(
-        len(headers), 1
-    )
+    header_bytes = sum(headers) * files.get("json", 0) // max(len(headers), 1)
+    return pixels * weight // max(sampled, 1) + header_bytes

@@ -13,7 +13,7 @@ from medprep.storage.journal import Journal
 from medprep.summary import Summary
 from medprep.tasks.convert.housekeeping import output_names
 from medprep.tasks.convert.joining import join_stacks
-from medprep.tasks.convert.leftovers import tidy
+from medprep.tasks.convert.leftovers import remove_parts, tidy
 from medprep.tasks.convert.manifest import Manifest
 from medprep.tasks.convert.request import PART, Request
 from medprep.tasks.convert.state import CONCLUSION, JOINED_STACKS, MANIFEST, STACK, State
@@ -36,6 +36,8 @@ def finish(
     """`wrote`: some output changed, so the manifest is renewed even if its rows are the same."""
     destination, journal = request.destination, state.journal
     names = {name for name, _ in sources}
+    wrote = wrote or bool(journal.unfinished)
+    state.salvage_the_rest()
     entry = journal.entries.get(CONCLUSION)
     last = json.decode(entry, type=_Conclusion) if entry and not wrote else None
     if not (
@@ -48,6 +50,7 @@ def finish(
         is_tidy = not state.had_records or tidy(request, journal, names, manifest.stacks, prune)
         if PART in request.formats:
             join_stacks(destination, journal)
+        remove_parts(destination)
         _write(destination, journal, manifest, renew=wrote)
         last = _Conclusion(_digest(request, journal, names), manifest.tally.summary(), is_tidy)
         last.summary.details["stacks"] = len(manifest.stacks)

@@ -7,17 +7,22 @@ from typing import Any
 from medprep.dicom.allowed import TECHNICAL
 from medprep.errors import UsageError
 from medprep.recipe import SETTINGS, Recipe
-from medprep.storage.destination import CLAIMS, Destination
+from medprep.records import RunRecord
+from medprep.storage.destination import CLAIMS, STATE, Destination
 from medprep.storage.journal import Journal
 from medprep.storage.recipe_files import all_settings, parse_recipe, recipe_toml
 from medprep.storage.sources import printable
-from medprep.tasks.convert.leftovers import FOLDERS, sweep, tidy
+from medprep.tasks.convert.leftovers import FOLDERS, remove_parts, sweep, tidy
 from medprep.tasks.convert.request import DATASET, Request
-from medprep.tasks.convert.state import runs_in
+from medprep.tasks.convert.state import State, runs_in
 
 log = logging.getLogger(__name__)
 
 _MARK = "# Written by medprep convert. To convert in the same way: --recipe THIS_FILE\n"
+_OF_OTHER_COMMANDS = (
+    *("index.csv", "stacks.csv", f"{STATE}/scan", "masks", "masks.csv", f"{STATE}/masks"),
+    *("rle.csv", "boxes.csv", "folds.csv", "report.html", "preview.png"),
+)
 
 
 def output_names(recipe: Recipe) -> list[str]:
@@ -27,9 +32,8 @@ def output_names(recipe: Recipe) -> list[str]:
 
 def claim_outputs(destination: Destination, recipe: Recipe) -> None:
     saved = _saved(destination)
-    if saved and not destination.owns(
-        "recipe.toml"
-    ):  # its state was deleted, but the output is ours
+    if saved and not destination.owns("recipe.toml"):
+        # Its state was deleted, but the output is ours.
         for name in ("recipe.toml", "manifest.csv", *output_names(saved[0])):
             destination.disk.write(destination.path(f"{CLAIMS}/{name}"), b"")
     destination.claim("recipe.toml", "manifest.csv", *output_names(recipe))
@@ -68,9 +72,11 @@ def save_recipe(destination: Destination, settings: dict[str, Any], run: dict[st
         destination.disk.write(destination.path("recipe.toml"), text.encode(errors="replace"))
 
 
-def announce_changes(destination: Destination, before: Mapping[str, Any], now: Recipe) -> None:
+def announce_changes(destination: Destination, before: RunRecord, now: Recipe) -> None:
     """Say which settings changed. A manifest must not outlive the images that it describes."""
-    old, new = all_settings(Recipe().replace(**before)), all_settings(now)
+    old, new = all_settings(Recipe().replace(**before.settings)), all_settings(now)
+    old["crop"] = "a box table" if "crop" in before.choices else old["crop"]
+    new["crop"] = "a box table" if now.box_table else new["crop"]
     changed = [name for name in SETTINGS if old[name] != new[name] and name != "where"]
     if changed:
         log.info("Settings changed: %s.", ", ".join(f"{n} {old[n]} -> {new[n]}" for n in changed))
@@ -89,6 +95,8 @@ def guard_pseudonyms(request: Request, journal: Journal, prune: bool) -> None:
             f"{destination.locate('manifest.csv')} and its images were made {made}, and the two "
             "must not mix. Choose another --out, or add --prune to remove them first."
         )
+    State(journal, request).salvage_the_rest()
+    remove_parts(destination)
     tidy(request, journal, set(), set(), prune=True, formats=frozenset())
     for name in ("manifest.csv", "recipe.toml"):
         destination.disk.remove(destination.path(name))
@@ -102,21 +110,31 @@ def guard_pseudonyms(request: Request, journal: Journal, prune: bool) -> None:
 
 def refuse_strangers(destination: Destination) -> None:
     """Before the first pseudonymised run: no file of unknown privacy may lie among its own."""
-    for folder in FOLDERS:
-        if path := next(destination.disk.files_under(destination.path(folder)), None):
-            raise UsageError(
-                f"{destination.disk.locate(path)} is not pseudonymised, and medprep has no record "
-                "of it. Move it and its like, or choose another --out."
-            )
+    disk = destination.disk
+    found = (path for folder in FOLDERS for path in disk.files_under(destination.path(folder)))
+    joined = destination.path(DATASET)
+    if path := joined if disk.exists(joined) else next(found, None):
+        raise UsageError(
+            f"{disk.locate(path)} is not pseudonymised, and medprep has no record of it. "
+            "Move it and its like, or choose another --out."
+        )
 
 
 def warn_of_laxer_tables(destination: Destination) -> None:
-    others = ("index.csv", "stacks.csv", "report.html", "preview.png", "masks.csv", "boxes.csv")
-    if found := [
-        destination.locate(n) for n in others if destination.disk.exists(destination.path(n))
-    ]:
+    exists = destination.disk.exists
+    if found := [destination.locate(n) for n in _OF_OTHER_COMMANDS if exists(destination.path(n))]:
         log.warning(
             "Made before, perhaps without pseudonyms, and left as it is: %s", ", ".join(found)
+        )
+
+
+def refuse_originals(destination: Destination) -> None:
+    """For a command that is about to write original ids and paths."""
+    if (saved := _saved(destination)) and saved[0].privacy == "pseudonymise":
+        raise UsageError(
+            f"{destination.locate('manifest.csv')} and its images are pseudonymised, and original "
+            "ids must not join them. Add --privacy pseudonymise and its --key-file, or choose "
+            "another --out."
         )
 
 

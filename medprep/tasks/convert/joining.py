@@ -8,7 +8,7 @@ from itertools import groupby
 
 from medprep.errors import OutputError
 from medprep.records import Output, encode
-from medprep.storage.destination import STATE, Destination, digest_stream
+from medprep.storage.destination import Destination, digest_stream
 from medprep.storage.journal import Journal
 from medprep.tasks.convert.request import DATASET, PART
 from medprep.tasks.convert.state import JOINED, JOINED_STACKS, joined_stacks, stacks_in
@@ -47,5 +47,3 @@ def join_stacks(destination: Destination, journal: Journal) -> None:
         journal.put(JOINED, encode(Output(DATASET, "h5", 0, "joined", size, digest)))
         journal.put(JOINED_STACKS, encode(keys))
         journal.save()
-    for part in list(disk.files_under(destination.path(f"{STATE}/parts"))):
-        disk.remove(part)

@@ -2,12 +2,13 @@
 
 import logging
 from collections import Counter
+from functools import cache
 
 from medprep.recipe import PIXEL_FORMATS
-from medprep.records import Output, decode_output, encode
-from medprep.storage.destination import STATE, Destination, digest_stream
+from medprep.records import Output, decode_output, decode_record, encode
+from medprep.storage.destination import CLAIMS, STATE, Destination, digest_stream
 from medprep.storage.journal import Journal
-from medprep.tasks.convert.request import PART, Request
+from medprep.tasks.convert.request import PART, PARTS, Request
 from medprep.tasks.convert.state import JOINED, JOINED_STACKS, STACK, records_in, stacks_in
 
 log = logging.getLogger(__name__)
@@ -28,23 +29,30 @@ def tidy(
     destination, left = request.destination, Counter[str]()
     unselected = set()
 
+    @cache
+    def is_out_of_sight(path: str) -> bool:
+        """Under a folder that could not be read, or a link to nowhere: not known to be gone."""
+        if not (folder := path.rpartition("/")[0]):
+            return False
+        if folder in sources:
+            return decode_record(journal.entries[folder]).reason == "unreadable"
+        return is_out_of_sight(folder)
+
     def sort_out(outputs: list[Output], gone: bool) -> list[Output]:
         spare = [output for output in outputs if gone or output.format not in formats]
+        if not spare:
+            return outputs
         left["pruned" if prune else "spare"] += len(spare)
         for output in spare if prune else ():
             remove_own(destination, output)
         return [output for output in outputs if not (prune and output in spare)]
 
     for record in records_in(journal):
-        gone = record.source not in sources
-        if not (
-            gone
-            or record.reason == "excluded"
-            or any(o.format not in formats for o in record.outputs)
-        ):
-            continue
+        is_listed = record.source in sources
+        is_unselected = record.reason == "excluded" if is_listed else is_out_of_sight(record.source)
+        gone = not is_listed and not is_unselected
         kept = sort_out(record.outputs, gone)
-        if record.reason == "excluded" and not gone:
+        if is_unselected:
             unselected.add(record.source)
             left["unselected"] += sum(output.format in formats for output in kept)
         if gone and not kept:
@@ -77,7 +85,7 @@ _AS_THEN = "They are not in the manifest, and keep the settings and privacy leve
 _LEFT_OVER = {
     "spare": f"%s earlier outputs have no source now, or another format. {_AS_THEN}; --prune "
     "removes them.",
-    "unselected": f"%s earlier outputs are of files not selected now. {_AS_THEN}.",
+    "unselected": f"%s earlier outputs are of files now unselected or out of reach. {_AS_THEN}.",
 }
 
 
@@ -95,13 +103,23 @@ def remove_own(destination: Destination, output: Output) -> None:
         log.warning("%s was changed by something else, and is kept.", destination.disk.locate(path))
 
 
-def sweep(destination: Destination, shard: str) -> None:
-    """Remove the temporary files of killed workers: this shard's, or with no shard, everyone's."""
+def remove_parts(destination: Destination) -> None:
+    """The stacks that waited for the single HDF5 file: joined by now, or no longer asked for."""
+    for part in list(destination.disk.files_under(destination.path(PARTS))):
+        destination.disk.remove(part)
+
+
+def sweep(destination: Destination, shard: str, workers: bool = True) -> None:
+    """Remove a killed run's temporary files: this shard's, or with no shard, everyone's.
+
+    Those of `workers` take a walk through all outputs to find; the parent's are at the top.
+    """
     disk = destination.disk
     if not disk.is_local:  # an upload appears whole or not at all
         return
     mark = f".medprep-{disk.writer}{'-' if shard else ''}"
-    folders = (destination.path(name) for name in (*FOLDERS, f"{STATE}/parts", f"{STATE}/convert"))
+    names = (CLAIMS, f"{STATE}/convert", *((*FOLDERS, PARTS) if workers else ()))
+    folders = map(destination.path, names)
     for path in [*disk.names(""), *(p for f in folders for p in disk.files_under(f))]:
         if path.rpartition("/")[2].startswith(mark) and path.endswith(".tmp"):
             disk.remove(path)

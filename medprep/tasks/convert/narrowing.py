@@ -72,8 +72,13 @@ def evenly(items: Sequence[T], count: int) -> list[T]:
     return [items[(2 * n + 1) * len(items) // (2 * count)] for n in range(count)]
 
 
-def match_boxes(session: Session, table: BoxTable, names: Iterable[str]) -> Boxes:
-    """The box of each frame of each source that the table names: around all of its rows."""
+def match_boxes(
+    session: Session, table: BoxTable, names: Iterable[str], partial: bool = False
+) -> Boxes:
+    """The box of each frame of each source that the table names: around all of its rows.
+
+    `partial`: this run has read only some headers, and the table may be about the others.
+    """
     if table.form == "point":
         raise UsageError(f"--crop {table.table.path} holds points; it needs boxes.")
     if table.space == "converted":
@@ -81,14 +86,18 @@ def match_boxes(session: Session, table: BoxTable, names: Iterable[str]) -> Boxe
     if problem := next((row.problem for row in table.rows if row.problem), None):
         raise UsageError(f"--crop {table.table.path}, {problem}.")
     images, frames = [], {}
+    own_names = {name for name, _ in session.sources}
     for name in names:
-        image = image_of(session, name)
+        image = image_of(session, name) if name in own_names else None
         frames[name] = len(image.planes) if image else 0
         ids = (image.patient, image.study, image.series, image.instance) if image else ()
         images.append({"source": name, **dict(zip(IDENTITY_COLUMNS, ids, strict=False))})
     rows = [row for row in table.rows if row.corners]
     ids_given = (row.id for row in rows)
     matching = match_ids(ids_given, images, many=True, pseudonyms=session.request.pseudonyms)
+    if partial and not matching.ambiguous and not matching.found:
+        log.warning("No id in %s names an image of this run: none is cropped.", table.table.path)
+        return {}
     if matching.ambiguous or not matching.found:
         example = next(iter(matching.ambiguous), None)
         trouble = f"the id {example} fits several files" if example else "no id names an image"

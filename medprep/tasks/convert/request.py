@@ -13,6 +13,7 @@ from medprep.storage.destination import STATE, Destination, digest
 from medprep.storage.sources import Source, Tree
 
 DATASET = "dataset.h5"
+PARTS = f"{STATE}/parts"
 PART = "h5-part"
 """The format of a stack that is, or will be, a group in the single HDF5 file."""
 
@@ -46,9 +47,10 @@ class Request:
     @cached_property
     def asked(self) -> str:
         """Equal for requests that give each source the same record."""
-        ids = map(self.pseudonyms.id, self.excluded_ids) if self.pseudonyms else self.excluded_ids
-        parts = self.recipe.fingerprint(), self.key_id, *self.tags, "", *sorted(ids)
-        return digest("\n".join(parts).encode())
+        parts = self.recipe.fingerprint(), self.key_id, *self.tags, "", *sorted(self.excluded_ids)
+        text = "\n".join(parts)
+        # Keyed, or a guess at an id in `--where` or `--exclude` could be tested against it.
+        return digest((self.pseudonyms.id(text) if self.pseudonyms else text).encode())
 
     @cached_property
     def formats(self) -> frozenset[str]:
@@ -76,5 +78,5 @@ def output_name(source: Source, format: str, frame: int = 0, frames: int = 1) ->
 
 def volume_name(stack: str, format: str, key: str) -> str:
     if format == PART:
-        return f"{STATE}/parts/{key}.h5"
+        return f"{PARTS}/{key}.h5"
     return f"{format}/{stack}.{'nii.gz' if format == 'nifti' else format}"

@@ -4,15 +4,16 @@ import time
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 
 from msgspec.structs import replace
 
 from medprep.core.stacks import series_name
-from medprep.records import RunRecord, encode
+from medprep.records import RunRecord, decode_run, encode
 from medprep.runner.job import Engine
 from medprep.storage.box_table import BoxTable
-from medprep.storage.destination import Location
+from medprep.storage.destination import Location, digest
 from medprep.storage.journal import Journal
 from medprep.storage.keys import Originals
 from medprep.storage.lock import lock
@@ -25,7 +26,7 @@ from medprep.tasks.convert.narrowing import first_images, match_boxes, spread_sa
 from medprep.tasks.convert.request import Request
 from medprep.tasks.convert.selection import Exclusions
 from medprep.tasks.convert.session import Session
-from medprep.tasks.convert.shards import Shard, own_series, read_index
+from medprep.tasks.convert.shards import Shard, own_series, read_index, tree_digest
 from medprep.tasks.convert.sourcing import walk
 from medprep.tasks.convert.state import RUN, State, runs_in
 from medprep.tasks.convert.units import convert_stacks
@@ -58,18 +59,22 @@ def run(request: Request, choices: Choices, engine: Engine, progress: Progress |
         held.enter_context(lock(destination, "convert", shared=bool(shard)))
         if shard:
             held.enter_context(lock(destination, f"convert-{shard}"))
-        wanted = None
+        wanted, tree, all_names = None, "", None
+        if choices.shard and (request.recipe.needs_stacks or choices.boxes):
+            sources = list(sources)
+            tree = tree_digest(sources) if request.recipe.needs_stacks else ""
+            all_names = [source.name for source in sources]
         if choices.shard and not request.recipe.needs_stacks:
             sources = list(islice(sources, choices.shard.number, None, choices.shard.total))
             names = {source.name for source in sources}
             wanted = lambda key: key in names or key[0] == "/"  # noqa: E731
         journal = held.enter_context(Journal(destination, "convert", shard, wanted))
-        interrupted = _open(request, choices, journal)
+        interrupted = _open(request, choices, journal, tree)
         originals = Originals(choices.key_file, shard) if choices.key_file else None
-        session = Session(
-            request, State(journal, request, choices.force), engine, originals, progress
-        )
-        _convert(session, choices, sources)
+        state = State(journal, request, choices.force)
+        reopen = partial(_set_finished, journal, shard, False)
+        session = Session(request, state, engine, originals, progress, before_writing=reopen)
+        _convert(session, choices, sources, all_names)
         if originals:
             originals.save()
         if session.lost_workers or choices.on_cluster:
@@ -77,36 +82,42 @@ def run(request: Request, choices: Choices, engine: Engine, progress: Progress |
         if choices.exclusions.lines and not shard:
             records = (session.state.get(name) for name, _ in session.sources)
             choices.exclusions.warn_of_unused(request, (r.image for r in records if r and r.image))
+        wrote = interrupted or session.wrote
         if shard:
             summary = session.sum_up()
-            if session.wrote:  # an earlier merge no longer describes the output
+            if wrote:  # an earlier merge no longer describes the output
                 destination.disk.remove(destination.path("manifest.csv"))
         else:
-            wrote = interrupted or session.wrote
-            summary = finish(request, session.state, session.sources, choices.prune, wrote)
-        this_run = runs_in(journal)[shard]
-        if not this_run.finished:
-            journal.put(RUN + shard, encode(replace(this_run, finished=True)))
+            summary = finish(request, state, session.sources, choices.prune, wrote)
+        _set_finished(journal, shard, True)
     summary.unchanged, summary.details["redone"] = session.unchanged, dict(session.causes)
     if not shard:
         refuse_nothing(summary, choices.src)
     return summary
 
 
-def _open(request: Request, choices: Choices, journal: Journal) -> bool:
+def _set_finished(journal: Journal, shard: str, finished: bool) -> None:
+    this_run = decode_run(journal.entries[RUN + shard])
+    if this_run.finished != finished:
+        journal.put(RUN + shard, encode(replace(this_run, finished=finished)))
+
+
+def _open(request: Request, choices: Choices, journal: Journal, tree: str) -> bool:
     """Make the output ready for this run, and say whether the run before it was interrupted."""
     destination, shard = request.destination, str(choices.shard or "")
     housekeeping.guard_pseudonyms(request, journal, choices.prune)
     runs = runs_in(journal)
     latest = max(runs.values(), key=lambda one: one.started, default=None)
     if latest:
-        housekeeping.announce_changes(destination, latest.settings, request.recipe)
-    elif request.pseudonyms and not shard:
-        housekeeping.refuse_strangers(destination)
+        housekeeping.announce_changes(destination, latest, request.recipe)
+    elif request.pseudonyms:
+        if not shard:  # another shard may be writing already
+            housekeeping.refuse_strangers(destination)
         housekeeping.warn_of_laxer_tables(destination)
     interrupted = bool(journal.unfinished) or not all(one.finished for one in runs.values())
-    if interrupted:
-        sweep(destination, shard)
+    if shard:  # the others may be running just now
+        interrupted = shard in runs and not runs[shard].finished
+    sweep(destination, shard, workers=interrupted)
     own = {"limit": choices.limit, "exclude": choices.exclude, "key_file": choices.key_file}
     settings, recorded = housekeeping.settings_on_record(
         request, own | {"crop": request.recipe.box_table}
@@ -118,12 +129,24 @@ def _open(request: Request, choices: Choices, journal: Journal) -> bool:
         this_run = RunRecord(
             settings, request.asked, request.key_id, time.time(), recorded, __version__
         )
+        if shard:
+            this_run.tree, this_run.boxes = tree, _box_digest(request, choices.boxes)
         journal.put(RUN + shard, encode(this_run))
         journal.save()
     return interrupted
 
 
-def _convert(session: Session, choices: Choices, sources: Iterable[Source]) -> None:
+def _box_digest(request: Request, table: BoxTable | None) -> str:
+    if table is None:
+        return ""
+    text = ascii([(row.id, row.frame, row.corners) for row in table.rows])
+    return digest((request.pseudonyms.id(text) if request.pseudonyms else text).encode())
+
+
+def _convert(
+    session: Session, choices: Choices, sources: Iterable[Source], all_names: list[str] | None
+) -> None:
+    """A shard matches boxes against `all_names`, so an id means what it does without shards."""
     recipe = session.request.recipe
     if choices.shard and recipe.needs_stacks:
         sources = _own_stacks(session, choices.shard, choices.index, list(sources))
@@ -135,8 +158,9 @@ def _convert(session: Session, choices: Choices, sources: Iterable[Source]) -> N
         session.sources = [(source.name, source.path) for source in sources]
     elif not choices.limit and (recipe.needs_stacks or choices.boxes):
         session.read_headers(sources := list(sources))
-    names = (name for name, _ in session.sources)
-    boxes = match_boxes(session, choices.boxes, names) if choices.boxes else {}
+    names = all_names or (name for name, _ in session.sources)
+    in_part = bool(choices.shard or choices.limit or choices.sample)
+    boxes = match_boxes(session, choices.boxes, names, in_part) if choices.boxes else {}
     if recipe.needs_stacks:
         convert_stacks(session, list(sources), boxes)
     else:

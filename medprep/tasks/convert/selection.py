@@ -56,7 +56,9 @@ class Exclusions:
             for line in sorted(self.lines - self.used - seen)
             if not any(form(line) in seen for form in forms)
         ]
-        if unused:
+        if unused and request.pseudonyms:  # a line may be a patient's id
+            log.warning("%d lines of --exclude match nothing.", len(unused))
+        elif unused:
             log.warning("%d lines of --exclude match nothing, such as %s", len(unused), unused[0])
 
 

@@ -29,7 +29,9 @@ class Session:
         engine: Engine,
         originals: Originals | None = None,
         progress: Progress | None = None,
+        before_writing: Callable[[], None] = lambda: None,
     ) -> None:
+        self._before_writing = before_writing
         self.request, self.state, self.engine = request, state, engine
         self._originals, self._progress = originals, progress
         self.sources: list[tuple[str, str]] = []
@@ -47,6 +49,7 @@ class Session:
         """Account for each source, and pass on those that have to be read."""
         for source in sources:
             self.sources.append((source.name, source.path))
+            self.state.take_over(source)
             if self._originals:
                 self._originals.add([("source", source.name, printable(source.path))])
             if exclusions.name(source):
@@ -125,6 +128,7 @@ class Session:
 
     def begin(self, keys: list[str]) -> None:
         """Their outputs are about to be touched."""
+        self._before_writing()
         self.lost_workers |= not self._begun.isdisjoint(keys)
         self._begun.update(keys)
         self.state.journal.begin(keys)

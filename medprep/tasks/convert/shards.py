@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from medprep.errors import UsageError
 from medprep.storage.cells import cell_path
-from medprep.storage.destination import Destination, Location
+from medprep.storage.destination import Destination, Location, digest
 from medprep.storage.sources import Source, printable
 
 
@@ -59,6 +59,11 @@ def _from_environment(environment: Mapping[str, str]) -> str:
     return f"{task * ranks + rank}/{((last - first) // step + 1) * ranks}"
 
 
+def tree_digest(sources: Iterable[Source]) -> str:
+    """Shards that take stacks fit together only if they all divided the same files."""
+    return digest("".join(f"{source.name}\0{source.stamp}\0" for source in sources).encode())
+
+
 def own_series(shard: Shard, series: Mapping[str, tuple[str, int]]) -> set[str]:
     """This shard's sources, given the series (or blank) and the frames of each one.
 
@@ -71,9 +76,8 @@ def own_series(shard: Shard, series: Mapping[str, tuple[str, int]]) -> set[str]:
     groups: dict[str, list[str]] = {}
     for name, (one, _) in series.items():
         # A file without a header goes with its folder's series, which it may leave incomplete.
-        groups.setdefault(one or only_series.get(name.rpartition("/")[0]) or f"/{name}", []).append(
-            name
-        )
+        group = one or only_series.get(name.rpartition("/")[0]) or f"/{name}"
+        groups.setdefault(group, []).append(name)
     weights = {one: sum(max(series[n][1], 1) for n in names) for one, names in groups.items()}
     loads = [(0, number) for number in range(shard.total)]
     own: set[str] = set()

@@ -20,7 +20,8 @@ from medprep.records import (
 from medprep.storage.destination import Destination
 from medprep.storage.journal import Journal
 from medprep.storage.sources import Source
-from medprep.tasks.convert.request import DATASET, PART, Request
+from medprep.tasks.convert.request import DATASET, PART, Request, output_name
+from medprep.tasks.convert.salvage import Salvage
 
 STACK, RUN = "/stack/", "/run/"  # followed by a name, and a shard
 MANIFEST, CONCLUSION, JOINED, JOINED_STACKS = "/manifest", "/conclusion", "/joined", "/groups"
@@ -54,9 +55,25 @@ def joined_stacks(journal: Journal) -> dict[str, str]:
 class State:
     def __init__(self, journal: Journal, request: Request, force: bool = False) -> None:
         self.journal, self._request, self._force = journal, request, force
-        self.had_records = any(key[0] != "/" for key in journal.entries)
+        self.had_records = bool(journal.unfinished) or any(k[0] != "/" for k in journal.entries)
         self._exists = request.destination.disk.census()
         self._joined = joined_stacks(journal) if self._has(DATASET) else {}
+        self._salvage = Salvage(journal, request.destination, self._has)
+
+    def take_over(self, source: Source) -> None:
+        """Before anything else is asked about a source: make its record fit for this run."""
+        if source.name in self.journal.unfinished:
+            self._salvage.source(source)
+        if source.crowded or source.stem != source.name:
+            self._vacate(source)
+
+    def salvage_the_rest(self) -> None:
+        """What a killed run began, and no later one came to. No shard may be running."""
+        for key in sorted(self.journal.unfinished):
+            if key.startswith(STACK):
+                self._salvage.stack(key, key.removeprefix(STACK))
+            else:
+                self._salvage.source(Source(key, key, key))
 
     def get(self, name: str) -> Record | None:
         entry = self.journal.entries.get(name)
@@ -65,14 +82,16 @@ class State:
     def trusted(self, name: str) -> Record | None:
         """The record, with a blank key on each output that may not be as it says."""
         if record := self.get(name):
-            self._doubt(name, record.outputs)
+            self._doubt(record.outputs)
         return record
 
     def trusted_stack(self, name: str) -> StackRecord | None:
+        if STACK + name in self.journal.unfinished:
+            self._salvage.stack(STACK + name, name)
         entry = self.journal.entries.get(STACK + name)
         record = decode_stack(entry) if entry else None
         if record:
-            self._doubt(STACK + name, record.outputs)
+            self._doubt(record.outputs, self._joined.get(name))
         return record
 
     def knows_header(self, source: Source, record: Record | None) -> bool:
@@ -86,6 +105,8 @@ class State:
             return "new"
         if self._force:
             return "of --force"
+        if not record.stamp or source.name in self.journal.unfinished:
+            return "a run was interrupted"
         if record.stamp != source.stamp:
             return "the source changed"
         if record.status == "failed":
@@ -96,8 +117,6 @@ class State:
             return ""
         if record.made != made:
             return "its box changed" if record.made else "new"
-        if source.name in self.journal.unfinished:
-            return "a run was interrupted"
         return "" if self.all_hold(record.outputs) else "an output is missing or failed `verify`"
 
     def all_hold(self, outputs: list[Output]) -> bool:
@@ -120,14 +139,26 @@ class State:
                 destination.disk.remove(destination.path(gone))
         self.journal.put(name, entry)
 
-    def _doubt(self, key: str, outputs: list[Output]) -> None:
-        all_doubtful = self._force or key in self.journal.unfinished
+    def _vacate(self, source: Source) -> None:
+        """A new sibling may have taken the names of its outputs, and is about to write there."""
+        record = self.get(source.name)
+        if record is None:
+            return
+        destination, kept = self._request.destination, []
+        for output in record.outputs:
+            if output.name in (output_name(source, output.format, output.frame, n) for n in (1, 2)):
+                kept.append(output)
+            else:
+                destination.disk.remove(destination.path(output.name))
+        if len(kept) < len(record.outputs):
+            record.outputs, record.asked = kept, ""
+            self.journal.put(source.name, encode(record))
+
+    def _doubt(self, outputs: list[Output], joined_key: str | None = None) -> None:
         for output in outputs:
-            if output.format in self._request.formats or key in self.journal.unfinished:
-                is_joined = (
-                    output.format == PART and self._joined.get(key[len(STACK) :]) == output.key
-                )
-                if all_doubtful or not (is_joined or self._has(output.name)):
+            if output.format in self._request.formats:
+                is_joined = output.format == PART and output.key == joined_key
+                if self._force or not (is_joined or self._has(output.name)):
                     output.key = ""
 
     def _has(self, name: str) -> bool:

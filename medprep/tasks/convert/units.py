@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from medprep.core.placement import union
 from medprep.core.stacks import Stack
 from medprep.errors import UsageError
-from medprep.records import decode_record, decode_stack, encode
+from medprep.records import StackRecord, decode_record, decode_stack, encode
 from medprep.storage.destination import digest
 from medprep.storage.sources import Source
 from medprep.tasks.convert.catalogue import Catalogue, Series
@@ -80,17 +80,22 @@ def _unit_if_due(
         made = digest(f"{request.asked}{inputs}{crop}{series.incomplete}".encode())
         before = state.trusted_stack(stack.name)
         holds = before and before.made == made and state.all_hold(before.outputs)
-        if not is_due and (not holds or STACK + stack.name in state.journal.unfinished):
-            changed = (
-                "its stack changed" if before and before.made != made else "an output is missing"
-            )
-            session.note_cause(sources[0], changed if before else "new")
+        if not is_due and not holds:
+            session.note_cause(sources[0], _why_stack_is_due(before, made))
             is_due = True
         previous = encode(before) if before else None
         works.append(StackWork(stack.name, members, crop, series.incomplete, made, previous))
     if not is_due:
         session.count_unchanged(sources)
     return Unit(files, works) if is_due else None
+
+
+def _why_stack_is_due(before: StackRecord | None, made: str) -> str:
+    if before is None:
+        return "new"
+    if not before.made:
+        return "a run was interrupted"
+    return "an output is missing or failed `verify`" if before.made == made else "its stack changed"
 
 
 def _refuse_nine_channels(session: Session, sources: Sequence[Source]) -> None:
