@@ -20,6 +20,7 @@ from medprep.records import encode
 from medprep.storage.cells import write_csv
 from medprep.storage.destination import Destination
 from medprep.storage.journal import Journal
+from medprep.storage.manifest import read_manifest
 from medprep.tasks.convert.state import read_records
 
 SAMPLE = Path(__file__).resolve().parent.parent / "sample_data" / "train_images"
@@ -66,14 +67,26 @@ def enlarge(out: Path, count: int) -> None:
     write_csv(out / "train.csv", ["PatientID", "StudyInstanceUID", "label"], labels)
 
 
+def add_masks(out: Path) -> None:
+    """Made without the manifest, so that the report has to match every id."""
+    runs = (
+        [row["SOPInstanceUID"], row["Rows"], row["Columns"], "" if n % 100 else "1 50"]
+        for n, row in enumerate(read_manifest(out / "manifest.csv"))
+    )
+    write_csv(out / "rle.csv", ["id", "height", "width", "rle"], runs)
+    medprep.masks(out / "rle.csv", out=out, dialect="kaggle", skip_empty=True)
+
+
 def main(count: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder)
         medprep.convert(SAMPLE, out=out)
         enlarge(out, count)
         medprep.folds(out / "train.csv", label="label")
+        add_masks(out)
+        folds, masks = ["--folds", out / "train_folds.csv"], ["--masks", out / "masks.csv"]
         command = [sys.executable, "-m", "medprep", "report", "--quiet", out / "manifest.csv"]
-        for name, flags in (("alone", []), ("with --folds", ["--folds", out / "train_folds.csv"])):
+        for name, flags in (("alone", []), ("with --folds", folds), ("and --masks", folds + masks)):
             start = time.perf_counter()
             subprocess.run([*command, *flags], check=True)
             seconds, size = time.perf_counter() - start, (out / "report.html").stat().st_size

@@ -58,6 +58,8 @@ class Dialect:
 
     def but(self, order: str | None, base: int | None, relative: bool | None) -> "Dialect":
         """With whatever is given in place of its own."""
+        if order is None and base is None and relative is None:
+            return self
         if order not in (None, "row", "column"):
             raise UsageError(f"--order {order}: give row or column.")
         if base not in (None, 0, 1):

@@ -8,6 +8,8 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
+from operator import itemgetter
 
 from medprep.core.pseudonyms import Pseudonyms
 
@@ -58,17 +60,17 @@ def match_ids(
     distinct = [table_id for table_id in dict.fromkeys(ids) if table_id.strip()]
     best = Matching(pseudonyms=pseudonyms)
     for way in (*_FILE_WAYS, *_GROUP_WAYS) if many else _FILE_WAYS:
+        if len(best.found) == len(distinct):
+            break
         matching = _match(way, distinct, images, pseudonyms)
         if (len(matching.found), len(matching.ambiguous)) > (len(best.found), len(best.ambiguous)):
             best = matching
-        if len(best.found) == len(distinct):
-            break
     return best
 
 
 def without_extension(path: str) -> str:
     """Only an image's extensions go, since a UID ends in what looks like one."""
-    return _EXTENSIONS.sub("", path)
+    return path if path[-1:].isdigit() else _EXTENSIONS.sub("", path)  # a UID's dots are slow
 
 
 def uw_madison_id(source: str) -> str | None:
@@ -80,9 +82,11 @@ def uw_madison_id(source: str) -> str | None:
 @dataclass(frozen=True)
 class _Way:
     name: str
-    keys: Callable[[Image], Iterable[str]]
-    """What an image may be called."""
-    spellings: Callable[[str, Pseudonyms | None], Iterable[str]]
+    text: Callable[[Image], str]
+    """The part of an image's row that names it, which many images may share."""
+    keys: Callable[[str], Iterable[str]]
+    """What an image with that text may be called."""
+    spellings: Callable[[str, Pseudonyms | None], list[str]]
     """The keys that an id may stand for, best first."""
 
 
@@ -90,17 +94,27 @@ def _match(
     way: _Way, ids: list[str], images: Sequence[Image], pseudonyms: Pseudonyms | None
 ) -> Matching:
     matching = Matching(way.name, pseudonyms=pseudonyms)
-    index = defaultdict(list)
-    for place, image in enumerate(images):
-        for key in set(way.keys(image)) - {""}:
-            index[key].append(place)
-    for table_id in ids if index else ():
-        spellings = way.spellings(table_id.strip(), pseudonyms)
-        if places := next((index[key] for key in spellings if key in index), None):
+    texts = list(map(way.text, images))
+    if not any(texts):
+        return matching
+    spellings = [way.spellings(table_id.strip(), pseudonyms) for table_id in ids]
+    index, names_many = _index(way, texts, set(chain(*spellings)) - {""}), way in _GROUP_WAYS
+    for table_id, keys in zip(ids, spellings, strict=True) if index else ():
+        if places := next((index[key] for key in keys if key in index), None):
             source = images[places[0]]["source"]
-            is_clear = way in _GROUP_WAYS or all(images[p]["source"] == source for p in places)
+            is_clear = names_many or all(images[p]["source"] == source for p in places[1:])
             (matching.found if is_clear else matching.ambiguous)[table_id] = places
     return matching
+
+
+def _index(way: _Way, texts: list[str], wanted: set[str]) -> dict[str, list[int]]:
+    """The places under each wanted key. Most ways fit no id, and then nothing is stored."""
+    keys = {text: found for text in set(texts) if (found := wanted.intersection(way.keys(text)))}
+    index = defaultdict(list)
+    for place, text in enumerate(texts):
+        for key in keys.get(text, ()):
+            index[key].append(place)
+    return index
 
 
 def _as_path(table_id: str) -> str:
@@ -115,7 +129,7 @@ def _endings(path: str) -> Iterator[str]:
 
 
 def _path_keys(path: str) -> list[str]:
-    return [_WHOLE + path, *_endings(path)]
+    return [_WHOLE + path, *_endings(path)] if path else []
 
 
 def _path_spellings(table_id: str, pseudonyms: Pseudonyms | None) -> list[str]:
@@ -124,14 +138,16 @@ def _path_spellings(table_id: str, pseudonyms: Pseudonyms | None) -> list[str]:
     return [_WHOLE + path, path, *(_WHOLE + ending for ending in _endings(path))]
 
 
+def _stem_keys(source: str) -> list[str]:
+    return _path_keys(without_extension(source))
+
+
 def _stem_spellings(table_id: str, pseudonyms: Pseudonyms | None) -> list[str]:
     return _path_spellings(without_extension(table_id), pseudonyms)
 
 
-def _frame_keys(image: Image) -> list[str]:
-    if not image.get("frame"):
-        return []
-    return _path_keys(f"{image['source']}.{int(image['frame']):04}")
+def _frame_name(image: Image) -> str:
+    return f"{image['source']}.{int(image['frame']):04}" if image.get("frame") else ""
 
 
 def _frame_spellings(table_id: str, pseudonyms: Pseudonyms | None) -> list[str]:
@@ -140,8 +156,8 @@ def _frame_spellings(table_id: str, pseudonyms: Pseudonyms | None) -> list[str]:
     return [f"{path}.{frame}" for path in _path_spellings(source, pseudonyms)]
 
 
-def _joined_keys(image: Image) -> list[str]:
-    *folders, stem = without_extension(image["source"]).split("/")
+def _joined_keys(source: str) -> list[str]:
+    *folders, stem = without_extension(source).split("/")
     stem = _UW_MADISON_SIZE.sub("", stem)
     return [f"{folder}_{stem}" for folder in folders]
 
@@ -154,10 +170,14 @@ def _joined_spellings(table_id: str, pseudonyms: Pseudonyms | None) -> list[str]
     return [f"{pseudonyms.id(stem[:cut])}_{pseudonyms.id(stem[cut + 1 :])}" for cut in cuts]
 
 
-def _folder_keys(image: Image) -> Iterator[str]:
-    folder = image["source"]
-    while folder := folder.rpartition("/")[0]:
+def _folder(image: Image) -> str:
+    return image["source"].rpartition("/")[0]
+
+
+def _folder_keys(folder: str) -> Iterator[str]:
+    while folder:
         yield from _path_keys(folder)
+        folder = folder.rpartition("/")[0]
 
 
 def _by_column(column: str) -> _Way:
@@ -167,19 +187,18 @@ def _by_column(column: str) -> _Way:
             return list(forms)
         return [disguise(form) for form in forms for disguise in (pseudonyms.uid, pseudonyms.id)]
 
-    return _Way(column, lambda image: [image.get(column, "")], spellings)
+    return _Way(column, lambda image: image.get(column, ""), lambda text: [text], spellings)
 
 
+_source = itemgetter("source")
 _FILE_WAYS = (
-    _Way("file name", lambda image: _path_keys(image["source"]), _path_spellings),
-    _Way(
-        "file stem", lambda image: _path_keys(without_extension(image["source"])), _stem_spellings
-    ),
+    _Way("file name", _source, _path_keys, _path_spellings),
+    _Way("file stem", _source, _stem_keys, _stem_spellings),
     _by_column("SOPInstanceUID"),
-    _Way("folder and file stem", _joined_keys, _joined_spellings),
-    _Way("file name and frame", _frame_keys, _frame_spellings),
+    _Way("folder and file stem", _source, _joined_keys, _joined_spellings),
+    _Way("file name and frame", _frame_name, _path_keys, _frame_spellings),
 )
 _GROUP_WAYS = (
     *map(_by_column, ("SeriesInstanceUID", "StudyInstanceUID", "PatientID")),
-    _Way("folder", _folder_keys, _path_spellings),
+    _Way("folder", _folder, _folder_keys, _path_spellings),
 )

@@ -45,7 +45,7 @@ class Runs(NamedTuple):
     @property
     def rise(self) -> bool:
         """Whether the runs are in order and none overlaps another."""
-        return bool((self.starts[1:] >= self.ends[:-1]).all())
+        return not np.count_nonzero(self.starts[1:] < self.ends[:-1])
 
     def merged(self) -> "Runs":
         """The same pixels, as runs that rise."""
@@ -75,7 +75,7 @@ def decode_rle(
     size = check_size(size)
     if isinstance(text, bytes):  # as pycocotools gives its counts
         text = text.decode("latin-1")
-    elif isinstance(text, Sequence | np.ndarray) and not isinstance(text, str):
+    elif not isinstance(text, str) and isinstance(text, Sequence | np.ndarray):
         text = f"[{' '.join(map(str, text))}]"
     return paint(read_runs(str(text), size, chosen).merged(), size, chosen.order)
 
@@ -139,7 +139,7 @@ def parse_numbers(text: str) -> Numbers:
     if not data.strip():
         return np.empty(0, np.int64)
     numbers: Numbers = np.fromstring(data, np.int64, sep=" ")
-    if numbers.max() > MOST_PIXELS:  # which also keeps their sums from overflowing
+    if _most(numbers) > MOST_PIXELS:  # which also keeps their sums from overflowing
         raise InputError("bad-rle", "it holds a number above the pixels of any mask")
     return numbers
 
@@ -151,7 +151,9 @@ def pair_up(numbers: Numbers, base: int, relative: bool) -> Runs:
     lengths = numbers[1::2]
     ends = (np.cumsum(numbers)[1::2] if relative else numbers[::2] + lengths) - base
     starts = ends - lengths
-    return Runs(starts, ends) if lengths.all() else Runs(starts[lengths > 0], ends[lengths > 0])
+    if np.count_nonzero(lengths) == len(lengths):
+        return Runs(starts, ends)
+    return Runs(starts[lengths > 0], ends[lengths > 0])
 
 
 def read_runs(text: str, size: Size, dialect: Dialect) -> Runs:
@@ -167,10 +169,10 @@ def read_runs(text: str, size: Size, dialect: Dialect) -> Runs:
     else:
         numbers = parse_numbers("" if is_empty(text) else text)
     runs = pair_up(numbers, dialect.base, dialect.relative)
-    if len(runs.starts) and runs.starts.min() < 0:
+    if np.count_nonzero(runs.starts < 0):
         message = "a run starts at 0, where pixels count from 1; if they do not, give --base 0"
         raise InputError("bad-rle", message)
-    if len(runs.ends) and (end := int(runs.ends.max())) > height * width:
+    if len(runs.ends) and (end := _most(runs.ends)) > height * width:
         message = f"a run ends at pixel {end:,}, past the end of {height}x{width}; check the size"
         raise InputError("bad-rle", message)
     return runs
@@ -203,3 +205,8 @@ def write_runs(mask: NDArray[Any], dialect: Dialect) -> str:
     else:
         edges[1::2] -= edges[::2]
     return " ".join(map(str, edges.tolist())) or dialect.empty
+
+
+def _most(numbers: Numbers) -> int:
+    """On a cell's few hundred numbers, `max` costs several times as much to call."""
+    return int(numbers[numbers.argmax()])
