@@ -5,7 +5,7 @@ from pathlib import Path
 from typer.main import get_command
 
 from medprep.cli.app import COMMANDS, build_app
-from medprep.notes import NOTES, REASONS
+from medprep.notes import MASK_NOTES, MASK_REASONS, NOTES, REASONS
 
 REFERENCE = Path(__file__).with_name("reference.md")
 
@@ -21,7 +21,12 @@ def reference() -> str:
         command = group.commands[name]
         context = command.context_class(command, info_name=f"medprep {name}", terminal_width=100)
         lines += ["", f"## {name}", "", "```text", command.get_help(context), "```"]
-    for title, codes in (("Reasons", REASONS), ("Notes", NOTES)):
+    for title, codes in (
+        ("Reasons", REASONS),
+        ("Notes", NOTES),
+        ("Reasons of masks, rle and boxes", MASK_REASONS),
+        ("Notes of masks and boxes", MASK_NOTES),
+    ):
         lines += ["", f"## {title}", "", "| Code | Meaning | What to do |", "|---|---|---|"]
         lines += [
             f"| `{code}` | {meaning} | {remedy} |" for code, (meaning, remedy) in codes.items()

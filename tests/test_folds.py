@@ -243,3 +243,12 @@ def test_real_tables_reach_the_bound(number):
     balance = medprep.folds(table, folds=3 + number, seed=number, dry_run=True, **flags).balance
     assert all(spread.deviation == spread.bound for spread in (balance.rows, *balance.labels))
     assert balance.leaked_groups == 0
+
+
+def test_the_skipped_files_of_a_manifest_do_not_count_as_images(tmp_path):
+    rows = [f"{n}.dcm,0,ok,,,,s,P{n}" for n in range(10)]
+    rows += [f"{n}.txt,,skipped,not-dicom,,,," for n in range(30)]
+    path = tmp_path / "manifest.csv"
+    path.write_text("\n".join(["source,frame,status,reason,message,notes,stack,PatientID", *rows]))
+    [written] = medprep.folds(path).outputs
+    assert sorted(row["fold"] for row in read_rows(written)[:10]) == list("0011223344")

@@ -4,15 +4,17 @@ from urllib.parse import unquote
 
 import numpy as np
 import pytest
-from mask_support import ellipse, listed, plain_runs, read_png, table, write_png
+from mask_support import ellipse, frame, listed, manifest, plain_runs, read_png, table, write_png
 from support import CORPUS, SAMPLE_DATA, needs_corpus, run
 
 import medprep
 from medprep.core.dialects import DIALECTS
 from medprep.errors import UsageError
 from medprep.storage.coco_file import read_coco
+from medprep.storage.manifest import read_manifest
 from medprep.storage.mask_store import MaskStore
 from medprep.storage.rle_table import read_rle_table
+from medprep.tasks.dataset.masks import Masks
 from medprep.tasks.masks.names import file_names
 from medprep.tasks.masks.recognise import Flags, choose_dialect, recognise_data_set
 from medprep.tasks.masks.targets import Target
@@ -199,3 +201,33 @@ def test_real_tables_need_no_flag(tmp_path, name):
         pixels = np.argwhere(read_png(tmp_path / made[case["id"], case["class"] or ""]["mask"]))
         assert len(pixels) == case["pixels"]
         assert np.allclose(pixels.mean(axis=0), case["centroid"], atol=2e-3)
+
+
+def test_a_slice_that_depth_repeats_has_one_mask_there_and_back(tmp_path):
+    converted = manifest(tmp_path / "o", frame("a.dcm"), frame("a.dcm"), frame("b.dcm"))
+    runs = plain_runs(ellipse())
+    assert medprep.masks(table(tmp_path, "id,rle", ["a", runs]), images=converted, jobs=1).ok == 1
+    write_png(tmp_path / "predicted/a.png", read_png(tmp_path / "o/masks/a.dcm.png"))
+    medprep.rle(tmp_path / "predicted", images=converted, jobs=1)
+    assert (tmp_path / "predicted_rle.csv").read_text().splitlines()[1] == f"a,{runs}"
+
+
+def test_sizes_come_from_hubmaps_second_table_and_from_no_other(tmp_path):
+    path = table(tmp_path, "id,encoding", ["aaa6a05cc", plain_runs(ellipse())])
+    table(tmp_path, "id,width,height", ["aaa6a05cc", 99, 99], name="boxes.csv")
+    with pytest.raises(UsageError, match="--source-size"):
+        medprep.masks(path, jobs=1)
+    sizes = ["aaa6a05cc.tiff", 60, 40], ["other.tiff", 1, 1]
+    table(tmp_path, "image_file,width_pixels,height_pixels", *sizes, name="information.csv")
+    medprep.masks(path, jobs=1)
+    assert np.array_equal(read_png(tmp_path / "t_masks/aaa6a05cc.png"), ellipse() * 255)
+
+
+def test_images_of_an_ambiguous_id_never_pass_for_empty(tmp_path):
+    sources = "p/a.dcm", "q/a.dcm", "q/b.dcm", "q/c.dcm"
+    frames = [*map(frame, sources), frame("m.dcm", number=0), frame("m.dcm", number=1)]
+    converted = manifest(tmp_path / "o", *frames)
+    runs = table(tmp_path, "id,rle", *([name, "1 2"] for name in "abm"))
+    medprep.masks(runs, images=converted, jobs=1)
+    masks = Masks(tmp_path / "o/masks.csv", list(read_manifest(converted)))
+    assert masks.failed.tolist() == [True, True, False, False, True, True]

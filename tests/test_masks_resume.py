@@ -1,6 +1,11 @@
+import os
+import signal
+import subprocess
+import time
+
 import pytest
 from mask_support import listed, read_png, table
-from support import contents, modified_times
+from support import MEDPREP, contents, modified_times
 
 import medprep
 from medprep.errors import UsageError
@@ -80,3 +85,22 @@ def test_a_second_run_and_a_users_folder_are_refused(tmp_path):
     (tmp_path / "masks/a.png").write_text("mine")
     with pytest.raises(UsageError, match="in the way"):
         decode(tmp_path, {"a": "1 1"}, out=".")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs process groups")
+@pytest.mark.parametrize(("name", "code"), [("SIGKILL", -9), ("SIGINT", 130)])
+def test_a_killed_run_resumes_to_the_same_files(tmp_path, name, code):
+    cells = {f"i{n}": f"{n % 15 + 1} 1" for n in range(1500)}
+    decode(tmp_path, cells, out="clean")
+    flags = ["--source-size", "4", "--no-images", "--quiet", "-j", "2", "--out", tmp_path / "o"]
+    with subprocess.Popen(
+        [*MEDPREP, "masks", tmp_path / "t.csv", *flags],
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        while process.poll() is None and not (tmp_path / "o/masks/i20.png").exists():
+            time.sleep(0.002)
+        os.killpg(process.pid, getattr(signal, name))
+    assert process.returncode == code
+    decode(tmp_path, cells)
+    assert contents(tmp_path / "o") == contents(tmp_path / "clean")

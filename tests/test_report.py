@@ -194,6 +194,18 @@ def test_mask_areas_are_those_of_the_table_and_a_transposed_mask_is_a_problem(tr
     assert "SECRETID" not in text
 
 
+def test_the_codes_of_masks_are_explained_and_unknown_ones_are_shown(troubled, tmp_path):
+    rows = ([f"{study(1)}.1.{n}", runs] for n, runs in ((1, "5 10"), (2, "1")))
+    manifest = troubled / "out/manifest.csv"
+    table = write_table(tmp_path / "rle.csv", ["id", "rle"], *rows)
+    medprep.masks(table, images=manifest, out=tmp_path, jobs=1)
+    masks = tmp_path / "masks.csv"
+    masks.write_text(masks.read_text().replace("assumed-base", "from-the-future"))
+    codes, text = report_text(manifest, tmp_path, masks=masks)
+    assert {"assumed-order", "from-the-future"} <= codes
+    assert "An odd count" in text
+
+
 def test_a_run_in_which_all_failed_has_a_report(troubled, tmp_path):
     medprep.convert(troubled / "src" / ODD_NAME, out=tmp_path)
     assert report_text(tmp_path / "manifest.csv", tmp_path)[0] == {"damaged"}

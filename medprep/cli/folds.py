@@ -103,7 +103,7 @@ def folds(
     as_json: options.Json = False,
     version: options.Version = False,
 ) -> None:
-    """Split a label table into balanced folds, with no patient in two."""
+    """Split a label table into balanced folds that share no patient."""
     # The search multiplies small matrices, for which threads only wait on each other.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     with open_console(quiet, verbose, as_json) as console:

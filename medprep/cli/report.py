@@ -41,7 +41,7 @@ def report(
     as_json: options.Json = False,
     version: options.Version = False,
 ) -> None:
-    """Write one HTML page on a converted data set, led by what needs attention."""
+    """Write an HTML page on a data set, led by what needs attention."""
     with open_console(quiet, verbose, as_json) as console:
         from medprep.tasks.report import report as make_report
 

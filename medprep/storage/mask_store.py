@@ -35,6 +35,7 @@ class MaskRow:
     class_name: str
     status: str
     reason: str
+    notes: str
     path: str
     """Relative to the table's folder. Blank where no file was written."""
     height: int
@@ -139,6 +140,7 @@ def _parse(row: dict[str, str]) -> MaskRow:
         class_name=cell_text(row["class"]),
         status=row["status"],
         reason=row["reason"],
+        notes=row.get("notes", ""),
         path=cell_path(row["mask"]),
         height=height,
         width=width,

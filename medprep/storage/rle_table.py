@@ -25,6 +25,7 @@ _KEY_NAMES = ("ImageId_ClassId", "image_label", "id_class", "image_class", "id_l
 _HEIGHT_NAMES = ("height", "img_height", "image_height", "height_pixels", "rows", "h")
 _WIDTH_NAMES = ("width", "img_width", "image_width", "width_pixels", "columns", "cols", "w")
 _RUNS = re.compile(r"\s*[0-9]+( +[0-9]+)+\s*")
+_SIZE = re.compile(r"\s*([0-9]{1,18})(?:[.,]0)?\s*x\s*([0-9]{1,18})(?:[.,]0)?\s*")
 _EXTENSION_THEN_CLASS = re.compile(r"(.+\.(?:jpe?g|png|dcm|tiff?))_(.+)", re.IGNORECASE)
 
 
@@ -54,6 +55,12 @@ class Annotated:
                 "bad-size", f"{where} gives the image a second size; keep one"
             )
         self.size = size
+
+    def read_size(self, height: str, width: str, where: str) -> None:
+        if found := _SIZE.fullmatch(f"{height}x{width}"):
+            self.state_size((int(found[1]), int(found[2])), where)
+        elif not (is_empty(height) and is_empty(width)):
+            self.problem = InputError("bad-size", f"{where}: give its size in whole pixels")
 
 
 @dataclass(frozen=True)
@@ -101,7 +108,7 @@ def read_rle_table(
         if not image_id:
             image.problem = InputError("no-id", f"line {line} has no id; fill it in")
         if height is not None and width is not None:
-            _state_size(image, row[height], row[width], line)
+            image.read_size(row[height], row[width], f"line {line}")
         for column, name in zip(rles, names, strict=True):
             text, problem = row[column].strip(), None
             if name := name or class_name:
@@ -192,12 +199,3 @@ def _split_key(key: str) -> tuple[str, str]:
         return found[1], found[2]
     image_id, _, class_name = key.rpartition("_")
     return (image_id, class_name) if image_id else (key, "")
-
-
-def _state_size(image: Annotated, height: str, width: str, line: int) -> None:
-    if found := re.fullmatch(
-        r"\s*([0-9]{1,18})([.,]0)?\s*x\s*([0-9]{1,18})([.,]0)?\s*", f"{height}x{width}"
-    ):
-        image.state_size((int(found[1]), int(found[3])), f"line {line}")
-    elif not (is_empty(height) and is_empty(width)):
-        image.problem = InputError("bad-size", f"line {line}: give its size in whole pixels")

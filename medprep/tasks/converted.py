@@ -17,21 +17,24 @@ _KEPT_COLUMNS = ("source", "frame", "Rows", "Columns", *IDENTITY_COLUMNS, *PLACE
 
 
 def read_images(manifest: Location) -> list[Image]:
-    """The written frames, each with `name`: its path among the images, less the format."""
-    images = []
+    """The written frames, each with `name`: its path among the images, less the format.
+
+    A frame is here once, though `--depth` and a slice spacing may give it several rows.
+    """
+    images: dict[tuple[str, str], dict[str, str]] = {}
     for row in read_manifest(manifest):
         if row["status"] == "ok":
             image = {column: sys.intern(row[column]) for column in _KEPT_COLUMNS if column in row}
             if output := row.get("jpg") or row.get("png") or row.get("npy"):
                 image["name"] = output.partition("/")[2].rpartition(".")[0]
-            images.append(image)
+            images.setdefault((image["source"], image["frame"]), image)
     if not images:
         raise UsageError(f"{manifest} lists no converted image. Run `medprep convert` first.")
-    multiframe = {image["source"] for image in images if image["frame"] not in ("", "0")}
-    for image in images:
+    multiframe = {source for source, frame in images if frame not in ("", "0")}
+    for image in images.values():
         frame = f".{int(image['frame']):04}" if image["source"] in multiframe else ""
         image.setdefault("name", image["source"] + frame)
-    return list(images)
+    return list(images.values())
 
 
 def source_size(image: Image) -> tuple[int, int]:

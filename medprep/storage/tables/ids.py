@@ -11,7 +11,7 @@ log = logging.getLogger(__name__)
 _NAMES = (
     *("SOPInstanceUID", "sop_uid", "ImageId_ClassId", "image_label", "id_class", "image_id"),
     *("image_index", "dicom_id", "img_id", "image_name", "file_name", "image_path", "file_path"),
-    *("id", "image", "img", "file", "path"),
+    *("id", "image_file", "image", "img", "file", "path"),
 )
 
 

@@ -69,16 +69,18 @@ def rows_by_image(rows: Sequence[MaskRow], images: Sequence[Image]) -> dict[int,
     places = defaultdict(list)
     for place, image in enumerate(images):
         places[image["source"], int(image["frame"] or 0)].append(place)
-    named = match_ids((row.id for row in rows if not row.source), images).found
+    named = match_ids((row.id for row in rows if not row.source), images)
     by_image = defaultdict(list)
     for row in rows:
-        found = (
-            places.get((row.source, row.frame or 0), []) if row.source else named.get(row.id, [])
-        )
-        # One mask for a file of many frames says nothing of which frame it is on.
-        if len({images[place]["frame"] for place in found}) == 1:
-            for place in found:
-                by_image[place].append(row)
+        found = named.found.get(row.id, [])
+        if row.source:
+            found = places.get((row.source, row.frame or 0), [])
+        elif row.status == "failed":  # no image that it may be about can pass for an empty one
+            found = found or named.ambiguous.get(row.id, [])
+        elif len({images[place]["frame"] for place in found}) > 1:
+            continue  # one mask for a file of many frames says nothing of which frame it is on
+        for place in found:
+            by_image[place].append(row)
     return dict(by_image)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from medprep.core.folding.groups import Coded
 from medprep.core.folding.labels import Indicator, Kind, Label, as_number, parse_label
 from medprep.errors import UsageError
+from medprep.storage.manifest import HEADER_COLUMNS, OUTCOME_COLUMNS, OUTPUT_COLUMNS, PLACE_COLUMNS
 from medprep.storage.tables import Table
 from medprep.tasks.folds.joining import is_id_name
 from medprep.tasks.folds.sheet import Sheet
@@ -54,6 +55,10 @@ def default_labels(sheet: Sheet) -> list[str]:
         name = sheet.table.columns[1 - sheet.long.column]
         log.info("No --label was given, so the labels are taken from '%s'.", name)
         return [name]
+    if _is_manifest(sheet.table) and len(sheet.column("status", "--label")[1].texts) > 1:
+        # Else the rows of skipped files would make up for a fold's lack of images.
+        log.info("No --label was given, so the manifest's 'status' is balanced.")
+        return ["status"]
     likely = ", ".join(likely_labels(sheet.table))
     hint = f" These columns look like labels: {likely}." if likely else ""
     log.warning("No --label was given, so only the sizes of the folds are balanced.%s", hint)
@@ -83,6 +88,8 @@ def read_labels(sheet: Sheet, name: str, flag: str = "--label") -> list[Label]:
 def likely_labels(table: Table, besides: Sequence[str] = ()) -> list[str]:
     """The columns that look like labels: a few distinct values, or lists, or masks."""
     sample = list(table.rows[:: 1 + len(table.rows) // _SAMPLE_ROWS])
+    if _is_manifest(table):
+        besides = (*besides, *OUTCOME_COLUMNS, *OUTPUT_COLUMNS, *HEADER_COLUMNS, *PLACE_COLUMNS)
     likely = []
     for index, name in enumerate(map(str.strip, table.columns)):
         if not name or is_id_name(name) or name in (*besides, "fold"):
@@ -93,6 +100,10 @@ def likely_labels(table: Table, besides: Sequence[str] = ()) -> list[str]:
         if len(column.texts) > 1 and (is_few or kinds & {"0/1", "list", "masks"}):
             likely.append(name)
     return likely
+
+
+def _is_manifest(table: Table) -> bool:
+    return {*OUTCOME_COLUMNS, "stack"} <= set(table.columns)
 
 
 def _parts(sheet: Sheet, name: str, labels: Sequence[Label]) -> Coded | None:

@@ -12,6 +12,7 @@ from medprep.errors import InputError, UsageError
 from medprep.runner.pool import Pool
 from medprep.storage.destination import Location
 from medprep.storage.rle_table import Annotated, RleTable
+from medprep.storage.size_table import read_sizes_beside
 from medprep.tasks.converted import Finder, source_size
 from medprep.tasks.masks.measure import measure_images
 from medprep.tasks.masks.names import file_names, is_inside
@@ -77,6 +78,9 @@ def aim_at_sources(
     pool: Pool,
 ) -> list[Target]:
     """Masks are named by their ids. `images` is a folder, or whether to look beside the table."""
+    is_unsized = not given and not any(image.size for image in table.images)
+    if images is True and is_unsized:
+        read_sizes_beside(table.path, table.images)
     targets = [_stated(table, image, given) for image in table.images]
     labels = [f"{t.id}.{t.image.frame.zfill(4)}" if t.image.frame else t.id for t in targets]
     names, taken = file_names(labels), set[str]()
@@ -87,11 +91,11 @@ def aim_at_sources(
         target.name = names[label]
 
     usual = dialect.size if dialect else None
-    unsized = any(t.size is None and not t.problem for t in targets)
+    lacking = any(t.size is None and not t.problem for t in targets)
     if not isinstance(images, bool):
         _measure(targets, Path(images), pool, is_named=True, thorough=True)
-    elif images and (unsized or given):
-        _measure(targets, table.path.parent, pool, False, thorough=unsized and not usual)
+    elif images and (is_unsized or lacking or given):
+        _measure(targets, table.path.parent, pool, False, thorough=lacking and not usual)
     if any(t.size_from == "the images" and t.size != usual for t in targets):
         usual = None
     for target in targets:

@@ -159,9 +159,13 @@ class _Sheet:
         tiles = [(label, draw_tile(composite(array, self._recipe), side, overlay, self._colours))]
         if array.ndim == 3 and not (image.get("colour") and array.shape[2] == 3):
             names = channel_names(self._recipe, array.shape[2], bool(image.get("colour")))
+            steps = self._recipe.neighbours
             for channel, window in enumerate(names):
                 grey = to_eight_bits(array[..., channel], not self._recipe.keeps_values)
-                tiles.append((window, draw_tile(grey, side, Overlay(), {})))
+                # A composite of several slices is too blurred to judge an outline on.
+                is_own = len(steps) > 1 and steps[channel * len(steps) // len(names)] == 0
+                shown = overlay if is_own else Overlay()
+                tiles.append((window, draw_tile(grey, side, shown, self._colours)))
         return Card(name, tiles)
 
 

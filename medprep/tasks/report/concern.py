@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 from medprep.core.matching import Image
+from medprep.notes import Code
 from medprep.tasks.report.page.table import Table
 
 Level = Literal["problem", "check", "note"]
 LEVELS: tuple[Level, ...] = ("problem", "check", "note")
+UNKNOWN = Code("This version of medprep does not know the code.")
 
 
 @dataclass(frozen=True)

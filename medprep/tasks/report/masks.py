@@ -6,11 +6,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from medprep.errors import UsageError
+from medprep.notes import MASK_NOTES, MASK_REASONS, REASONS
 from medprep.storage.destination import Location
 from medprep.storage.mask_store import MaskRow
 from medprep.tasks.preview.overlays import MaskLayer
 from medprep.tasks.preview.pictures import spread
-from medprep.tasks.report.concern import Concern, Passed, Verdict, file_table
+from medprep.tasks.report.concern import UNKNOWN, Concern, Passed, Verdict, file_table
 from medprep.tasks.report.inventory import Inventory
 from medprep.tasks.report.page.markup import Html, card, counted, tag
 from medprep.tasks.report.page.plots import histogram
@@ -30,10 +31,14 @@ class MaskReview:
             raise UsageError(f"No mask of {table} belongs to a converted image. {_REMAKE}")
         self._by_class: dict[str, list[tuple[int, MaskRow]]] = defaultdict(list)
         self._faults: dict[int, str] = {}
+        self._noted: dict[str, set[int]] = defaultdict(set)
         for place, rows in sorted(self._layer.rows.items()):
             for row in rows:
+                for note in filter(None, row.notes.split(";")):
+                    self._noted[note].add(place)
                 if not row.is_usable:
-                    self._faults[place] = f"{row.status}: {row.reason}"
+                    code = MASK_REASONS.get(row.reason) or REASONS.get(row.reason, UNKNOWN)
+                    self._faults[place] = f"{row.reason}: {code.meaning}"
                 elif not self._layer.fits(row, place):
                     self._faults[place] = f"{row.height} x {row.width}, for another size or crop"
                 else:
@@ -58,6 +63,15 @@ class MaskReview:
             )
         else:
             yield Passed("Every mask has its image's size.")
+        for note, places in sorted(self._noted.items()):
+            code = MASK_NOTES.get(note, UNKNOWN)
+            yield Concern(
+                "check" if code.remedy else "note",
+                note,
+                f"{counted(len(places), 'image')} with a mask noted: {note}",
+                *code,
+                file_table(images, sorted(places)),
+            )
         if unlisted := [place for place in range(len(images)) if place not in layer.rows]:
             yield Concern(
                 "note",

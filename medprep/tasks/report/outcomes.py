@@ -4,13 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from medprep.core.matching import Image
-from medprep.notes import NOTES, REASONS, Code
+from medprep.notes import NOTES, REASONS
 from medprep.tasks.preview.pictures import spread
-from medprep.tasks.report.concern import Concern, Passed, Verdict, file_table
+from medprep.tasks.report.concern import UNKNOWN, Concern, Passed, Verdict, file_table
 from medprep.tasks.report.inventory import Inventory
 from medprep.tasks.report.page.markup import counted
 
-_UNKNOWN = Code("This version of medprep does not know the code.")
 _EXAMPLES = 6
 
 
@@ -24,7 +23,7 @@ def check_outcomes(inventory: Inventory) -> Iterator[Verdict]:
             for note in row["notes"].split(";"):
                 notes[note].append(place)
     for (status, reason), places in sorted(reasons.items()):
-        code = REASONS.get(reason, _UNKNOWN)
+        code = REASONS.get(reason, UNKNOWN)
         yield Concern(
             "problem" if status == "failed" else "note",
             reason,
@@ -35,7 +34,7 @@ def check_outcomes(inventory: Inventory) -> Iterator[Verdict]:
     if not any(status == "failed" for status, _ in reasons):
         yield Passed("No file failed.")
     for note, places in sorted(notes.items()):
-        code = NOTES.get(note, _UNKNOWN)
+        code = NOTES.get(note, UNKNOWN)
         pictured = [place for place in places if place < len(inventory.images) and code.remedy]
         yield Concern(
             "check" if code.remedy else "note",

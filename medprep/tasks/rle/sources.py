@@ -15,7 +15,7 @@ from medprep.errors import InputError, UsageError, suggest
 from medprep.storage.destination import Location
 from medprep.storage.mask_store import FORMATS, MaskStore
 from medprep.storage.rle_table import natural_order
-from medprep.tasks.converted import read_images, source_size, status_for
+from medprep.tasks.converted import read_images, source_size
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ def list_store(store: MaskStore) -> list[MaskSource]:
                 row.value or row.channel or 0: row.class_name
             }
         if not row.is_usable:
-            source.problem = InputError(row.reason, f"its mask was {status_for(row.reason)}")
+            source.problem = InputError(row.reason, "it has no file; masks.csv says why")
     # The frames of one file share its id.
     counts = Counter((image_id, class_name) for image_id, _, class_name in sources)
     for (image_id, frame, class_name), source in sources.items():
