@@ -1,11 +1,14 @@
 """Boxes, and masks that land on converted images."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from mask_support import ellipse, frame, listed, manifest, plain_runs, read_png, table, write_png
-from support import read_rows, run
+from support import SAMPLE_DATA, read_rows, run
 
 import medprep
 from medprep.core.placement import Box, place
@@ -134,3 +137,19 @@ def test_with_a_key_no_original_id_reaches_the_output(tmp_path):
 def test_a_mark_that_may_group_thousands_is_not_guessed(tmp_path, x, y, read):
     [row] = read_boxes(table(tmp_path, "id,x,y", ["a", x, y])).rows
     assert (row.corners and row.corners.x_min, bool(row.problem)) == (read, read is None)
+
+
+def test_boxes_masks_and_folds_hide_the_ids_of_a_real_conversion_alike(tmp_path):
+    study, key, out = "1.2.826.0.1.3680043.8.498.7.101", tmp_path / "key", tmp_path / "o"
+    source = SAMPLE_DATA / "train_images" / study
+    medprep.convert(source, out=out, privacy="pseudonymise", key_file=key, jobs=1)
+    header = "SOPInstanceUID,subject,accession_number,free_fluid,x,y,rle"
+    rows = ([f"{study}.1.{n}", f"SECRET/{n}", f"SECRET{n}", 1, 5, 5, "1 9"] for n in (1, 99))
+    path, images = table(tmp_path, header, *rows), out / "manifest.csv"
+    medprep.masks(path, images=images, key_file=key, jobs=1)
+    medprep.boxes(path, images, key_file=key)
+    medprep.folds(path, folds=2, join=images, key_file=key, out=out / "folds.csv")
+    for file in filter(Path.is_file, out.rglob("*")):
+        assert not re.search(rb"SECRET|498\.7\.101", bytes(file) + file.read_bytes()), file
+    boxed, folded = (read_rows(out / name)[0] for name in ("boxes.csv", "folds.csv"))
+    assert (boxed["subject"], boxed["free_fluid"]) == (folded["subject"], "1")

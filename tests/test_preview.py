@@ -135,3 +135,13 @@ def test_channels_are_named_slice_by_slice():
         *("brain 40:80, slice -1", "window 0:9, slice -1"),
         *("brain 40:80, slice +0", "window 0:9, slice +0"),
     ]
+
+
+def test_with_neighbours_a_box_is_also_drawn_on_its_own_slice_alone(tmp_path):
+    flags = {"window": "brain", "neighbours": [-1, 0, 1], "format": "png", "size": 96}
+    medprep.convert(SLICE.parent, out=tmp_path, jobs=1, **flags)
+    (tmp_path / "b.csv").write_text("id,x,y,width,height\n3,40,40,60,60\n")
+    medprep.preview(tmp_path / "manifest.csv", boxes=tmp_path / "b.csv", count=1, tile=96)
+    sheet = picture(tmp_path / "preview.png")[-110:]
+    quarters = np.array_split((sheet == FIRST).all(axis=2), 4, axis=1)
+    assert [quarter.any() for quarter in quarters] == [True, False, True, False]

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from medprep.core.placement import Placement
 from medprep.errors import InputError, UsageError
 from medprep.storage.tables import Table, read_table
 from medprep.storage.tables.ids import find_id_column
@@ -40,6 +41,11 @@ class Corners(NamedTuple):
     y_min: float
     x_max: float
     y_max: float
+
+    def moved(self, by: Placement) -> "Corners":
+        x_min, x_max = (x * by.scale_x + by.offset_x for x in self[::2])
+        y_min, y_max = (y * by.scale_y + by.offset_y for y in self[1::2])
+        return Corners(x_min, y_min, x_max, y_max)
 
 
 class BoxRow(NamedTuple):

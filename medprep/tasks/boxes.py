@@ -15,17 +15,13 @@ from medprep.storage.cells import path_cell, write_csv
 from medprep.storage.destination import Destination, Location
 from medprep.storage.keys import read_key
 from medprep.storage.manifest import IDENTITY_COLUMNS
-from medprep.storage.tables import column_key
 from medprep.summary import Summary, Tally
 from medprep.tasks.converted import Finder, source_size, status_for
+from medprep.tasks.identifiers import UID, disguiser, is_identifying
 
 log = logging.getLogger(__name__)
 
 _ADDED_COLUMNS = ("source", "frame", "status", "reason", "message", "notes", SPACE_COLUMN)
-_ID_NAME = re.compile(
-    r".*(patient|subject|study|series|image|case)(id|name)|.*(uid|path)|accession.*|mrn"
-)
-_UID = re.compile(r"[0-9]+(\.[0-9]+){4,}")
 
 
 class _Moved(NamedTuple):
@@ -100,23 +96,17 @@ def _move_row(row: BoxRow, finder: Finder, inverse: bool) -> _Moved:
             raise InputError("ambiguous", "its file's frames differ; add a `frame` column")
         rows, columns = source_size(image)
         back = placement.inverse(rows, columns)
-        corners = _move(row.corners, back) if inverse else row.corners
+        corners = row.corners.moved(back) if inverse else row.corners
         # In source pixels: what the crop keeps, less what the output's edges cut.
         top, left, bottom, right = placement.crop or Box(0, 0, rows, columns)
-        edges = _move(Corners(0, 0, placement.width, placement.height), back)
+        edges = Corners(0, 0, placement.width, placement.height).moved(back)
         seen = _clip(_clip(corners, Corners(left, top, right, bottom)), edges)
         is_clipped = any(abs(a - b) > 1e-3 for a, b in zip(seen, corners, strict=True))
         return result._replace(
-            corners=seen if inverse else _move(seen, placement), is_clipped=is_clipped
+            corners=seen if inverse else seen.moved(placement), is_clipped=is_clipped
         )
     except InputError as error:
         return result._replace(problem=error)
-
-
-def _move(box: Corners, by: Placement) -> Corners:
-    x_min, x_max = (x * by.scale_x + by.offset_x for x in box[::2])
-    y_min, y_max = (y * by.scale_y + by.offset_y for y in box[1::2])
-    return Corners(x_min, y_min, x_max, y_max)
 
 
 def _clip(box: Corners, to: Corners) -> Corners:
@@ -173,14 +163,13 @@ def _find_disguises(
         naming = sum(not ids.isdisjoint(_forms(cell, pseudonyms)) for cell, ids in pairs)
         if [column] == given.id_columns:
             disguises[column] = matching.public
-        elif any(map(_UID.fullmatch, cells)) or column_key(name).endswith("uid"):
-            disguises[column] = pseudonyms.uid
         elif (
             naming * 2 > len(pairs)
-            or _ID_NAME.fullmatch(column_key(name))
+            or is_identifying(name)
+            or any(map(UID.fullmatch, cells))
             or column in given.id_columns
         ):
-            disguises[column] = pseudonyms.path
+            disguises[column] = disguiser(name, pseudonyms)
     hidden = ", ".join(f"'{given.table.columns[column]}'" for column in disguises)
     log.warning("Pseudonyms replace %s. Other columns are copied: check them for names.", hidden)
     return disguises

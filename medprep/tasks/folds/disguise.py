@@ -10,17 +10,15 @@ from medprep.core.folding.labels import is_blank
 from medprep.core.matching import without_extension
 from medprep.core.pseudonyms import Pseudonyms
 from medprep.storage.manifest import IDENTITY_COLUMNS
-from medprep.storage.tables import Table, column_key
+from medprep.storage.tables import Table
 from medprep.storage.tables.table import JOINT, Rows
-from medprep.tasks.folds.grouping import PATIENT_COLUMNS
 from medprep.tasks.folds.joining import Ids, Join, is_id_name
 from medprep.tasks.folds.sheet import Sheet
+from medprep.tasks.identifiers import UID, disguiser, is_identifying
 
 log = logging.getLogger(__name__)
 
-_UID = re.compile(r"[0-9]+(\.[0-9]+){3,}")
 _SHORT_NUMBER = re.compile(r"[0-9]{1,3}")  # an age or a grade, even if a file has that name
-_PATIENT_KEYS = frozenset(map(column_key, PATIENT_COLUMNS))
 
 Original = tuple[str, str, str]
 """A column's name, a pseudonym and what it stands for."""
@@ -45,13 +43,14 @@ def disguise(
         is_id = ids is not None or index in grouped
         ids = ids or Ids.plain(table, index)
         if not is_id and index not in labelled:
-            is_id = is_id_name(name) or _holds_ids(ids.images, pseudonyms, known)
+            is_named_so = is_id_name(name) or is_identifying(name)
+            is_id = is_named_so or _holds_ids(ids.images, pseudonyms, known)
         if not is_id:
             copied += [] if index in labelled else [name]
             columns.append(table.column(index))
             continue
         replaced.append(name)
-        hide = _as_joined(join) if index == join.ids.column else _by_shape(name, pseudonyms)
+        hide = _as_joined(join) if index == join.ids.column else disguiser(name, pseudonyms)
         hidden = {text: text if is_blank(text) else hide(text) for text in ids.images.texts}
         originals += [(name, new, old) for old, new in hidden.items() if new != old]
         cells = ids.images.map(hidden.__getitem__).cells()
@@ -82,18 +81,6 @@ def _as_joined(join: Join) -> Callable[[str], str]:
     return hide
 
 
-def _by_shape(name: str, pseudonyms: Pseudonyms) -> Callable[[str], str]:
-    """The pseudonym that `convert` gives such a value."""
-    key = column_key(name)
-    if key in _PATIENT_KEYS:
-        return pseudonyms.id
-    return lambda text: (
-        pseudonyms.uid(text)
-        if key.endswith("uid") or _UID.fullmatch(text)
-        else pseudonyms.path(text.replace("\\", "/"))
-    )
-
-
 def _pseudonyms_in(join: Join) -> set[str]:
     known = {image.get(name, "") for image in join.images for name in IDENTITY_COLUMNS}
     for image in join.images:
@@ -106,7 +93,7 @@ def _holds_ids(column: Coded, pseudonyms: Pseudonyms, known: set[str]) -> bool:
     words = set(column.texts)
     words.update(word for text in column.texts for word in re.split(r"[\s/\\,;|]+", text))
     return any(
-        _UID.fullmatch(word) or pseudonyms.id(word) in known or pseudonyms.uid(word) in known
+        UID.fullmatch(word) or pseudonyms.id(word) in known or pseudonyms.uid(word) in known
         for word in map(without_extension, words)
         if len(word) > 1 and not _SHORT_NUMBER.fullmatch(word)
     )

@@ -15,10 +15,10 @@ from medprep.errors import UsageError
 from medprep.storage.tables import column_key
 from medprep.tasks.folds.joining import id_columns
 from medprep.tasks.folds.sheet import Sheet
+from medprep.tasks.identifiers import PATIENT_COLUMNS
 
 log = logging.getLogger(__name__)
 
-PATIENT_COLUMNS = ("PatientID", "patient", "subject_id", "subject", "participant_id", "pid", "mrn")
 # Below the patient, and the next best thing to keep together.
 _LESSER_COLUMNS = (
     *("case_id", "StudyInstanceUID", "study_id", "study", "exam_id", "SeriesInstanceUID"),

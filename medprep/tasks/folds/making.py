@@ -19,7 +19,7 @@ from medprep.tasks.folds.disguise import disguise
 from medprep.tasks.folds.files import HELD_OUT, FoldFiles, read_with_holdout, split_off_folds
 from medprep.tasks.folds.grouping import choose_groups, link_rows, warn_of_split_patients
 from medprep.tasks.folds.labelling import default_labels, likely_labels, read_indicators
-from medprep.tasks.folds.sheet import Sheet, open_sheet, read_images
+from medprep.tasks.folds.sheet import Sheet, open_sheet, read_joined
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +70,7 @@ def folds(
     _check_flags(folds, seed, holdout, join, on, key_file)
     files = FoldFiles(table, out)
     pseudonyms = read_key(key_file, Destination.of_table(join)) if key_file and join else None
-    images = read_images(join)
+    images = read_joined(join)
     sheet = open_sheet(_without_folds(table), long, images, on, pseudonyms)
     unmatched = _report_join(sheet)
     groups = choose_groups(sheet, _listed(group))
@@ -128,7 +128,7 @@ def measure_folds(
     rest, fold = split_off_folds(read_table(table))
     if not len(fold):
         raise UsageError(f"{table} has no rows.")
-    sheet = open_sheet(rest, long, read_images(join))
+    sheet = open_sheet(rest, long, read_joined(join))
     groups = choose_groups(sheet, _listed(group))
     indicators = read_indicators(sheet, _listed(label) or likely_labels(rest, besides=groups))
     row_group = bind(list(link_rows(sheet, groups, report=False).values()), len(sheet))

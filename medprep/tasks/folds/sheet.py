@@ -45,7 +45,7 @@ class Sheet:
         )
 
 
-def read_images(manifest: Location | None) -> list[Image]:
+def read_joined(manifest: Location | None) -> list[Image]:
     images: list[Image] = [] if manifest is None else list(read_manifest(manifest))
     if manifest is not None and not images:
         raise UsageError(f"--join {manifest} has no rows. Convert the images first.")

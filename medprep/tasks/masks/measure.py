@@ -1,23 +1,22 @@
 """Finds the sizes of the images that a table's ids name, reading as few headers as it can."""
 
 import logging
-import re
 from collections.abc import Callable, Iterator
 from functools import cache
 from itertools import islice
 from pathlib import Path
 
-from medprep.core.matching import match_ids
+from medprep.core.matching import match_ids, without_extension
 from medprep.core.rle import Size
 from medprep.runner.pool import Pool
 from medprep.storage.destination import Destination
+from medprep.tasks.identifiers import UID
 from medprep.tasks.sizes import image_sizes, list_files
 
 log = logging.getLogger(__name__)
 
 _MOST_FILES_BESIDE = 1_000_000
 _OUTPUT_FOLDERS = ("masks", "png", "jpg", "npy", "json")
-_UID = re.compile(r"[0-9]+(\.[0-9]+){3,}(\.dcm)?")
 
 
 def measure_images(
@@ -30,7 +29,7 @@ def measure_images(
     paths = list(list_files(folder) if is_named else _files_beside(folder))
     matching = match_ids(ids, [{"source": path} for path in paths])
     unnamed = (i for i in ids if i not in matching.found and i not in matching.ambiguous)
-    if thorough and any(map(_UID.fullmatch, unnamed)):
+    if thorough and any(UID.fullmatch(without_extension(i)) for i in unnamed):
         images = image_sizes(folder, pool, wanted=set(paths).__contains__)
         paths = [image.source for image in images]
         matching = match_ids(

@@ -72,16 +72,10 @@ class BoxLayer:
             frame = row.frame.strip().removesuffix(".0")
             for place in found.get(table_id, ()):
                 if row.corners and frame in ("", images[place]["frame"]):
-                    mark = Mark(f"{name} box".strip(), *row.corners)
-                    moved = _move(mark, Placement.from_row(images[place]))
-                    self.marks[place].append(mark if self.is_moved else moved)
+                    placement = Placement.from_row(images[place])
+                    corners = row.corners if self.is_moved else row.corners.moved(placement)
+                    self.marks[place].append(Mark(f"{name} box".strip(), *corners))
         if problems := [row.problem for row in boxes.rows if row.problem]:
             log.warning("Boxes that cannot be drawn: %d. %s, %s.", len(problems), path, problems[0])
         self.names = sorted({mark.name for marks in self.marks.values() for mark in marks})
         self.marked = sorted(self.marks)
-
-
-def _move(mark: Mark, to: Placement) -> Mark:
-    left, right = (x * to.scale_x + to.offset_x for x in (mark.left, mark.right))
-    top, bottom = (y * to.scale_y + to.offset_y for y in (mark.top, mark.bottom))
-    return Mark(mark.name, left, top, right, bottom)
