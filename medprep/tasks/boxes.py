@@ -17,7 +17,7 @@ from medprep.storage.keys import read_key
 from medprep.storage.manifest import IDENTITY_COLUMNS
 from medprep.summary import Summary, Tally
 from medprep.tasks.converted import Finder, source_size, status_for
-from medprep.tasks.identifiers import UID, disguiser, is_identifying
+from medprep.tasks.identifiers import SHORT_NUMBER, UID, disguiser, is_identifying
 
 log = logging.getLogger(__name__)
 
@@ -161,10 +161,11 @@ def _find_disguises(
         cells = [cell.strip() for cell in given.table.column(column)]
         pairs = [(cell, ids) for cell, ids in zip(cells, known, strict=True) if cell and ids]
         naming = sum(not ids.isdisjoint(_forms(cell, pseudonyms)) for cell, ids in pairs)
+        are_labels = all(SHORT_NUMBER.fullmatch(cell) for cell in cells if cell)
         if [column] == given.id_columns:
             disguises[column] = matching.public
         elif (
-            naming * 2 > len(pairs)
+            (naming * 2 > len(pairs) and not are_labels)
             or is_identifying(name)
             or any(map(UID.fullmatch, cells))
             or column in given.id_columns

@@ -7,6 +7,7 @@ from medprep.core.pseudonyms import Pseudonyms
 from medprep.storage.tables import column_key
 
 UID = re.compile(r"[0-9]+(\.[0-9]+){3,}")
+SHORT_NUMBER = re.compile(r"[0-9]{1,3}")  # an age or a grade, even if a file has that name
 PATIENT_COLUMNS = ("PatientID", "patient", "subject_id", "subject", "participant_id", "pid", "mrn")
 
 _PATIENT_KEYS = frozenset(map(column_key, PATIENT_COLUMNS))

@@ -14,11 +14,10 @@ from medprep.storage.tables import Table
 from medprep.storage.tables.table import JOINT, Rows
 from medprep.tasks.folds.joining import Ids, Join, is_id_name
 from medprep.tasks.folds.sheet import Sheet
-from medprep.tasks.identifiers import UID, disguiser, is_identifying
+from medprep.tasks.identifiers import SHORT_NUMBER, UID, disguiser, is_identifying
 
 log = logging.getLogger(__name__)
 
-_SHORT_NUMBER = re.compile(r"[0-9]{1,3}")  # an age or a grade, even if a file has that name
 
 Original = tuple[str, str, str]
 """A column's name, a pseudonym and what it stands for."""
@@ -95,5 +94,5 @@ def _holds_ids(column: Coded, pseudonyms: Pseudonyms, known: set[str]) -> bool:
     return any(
         UID.fullmatch(word) or pseudonyms.id(word) in known or pseudonyms.uid(word) in known
         for word in map(without_extension, words)
-        if len(word) > 1 and not _SHORT_NUMBER.fullmatch(word)
+        if len(word) > 1 and not SHORT_NUMBER.fullmatch(word)
     )
