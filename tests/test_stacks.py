@@ -22,7 +22,9 @@ from pydicom import uid
 from support import read_rows
 
 import medprep
+from medprep.core.stacks import measure_spacing
 from medprep.errors import UsageError
+from medprep.records import Plane
 
 
 def convert(tmp_path, **settings):
@@ -106,6 +108,30 @@ def test_scan_finds_what_is_odd(tmp_path):
     assert len(echoes) == 2
     assert (summary.details["patients"], summary.details["stacks"]) == (8, 10)
     assert medprep.scan(src, tag=["EchoNumbers"]).unchanged == summary.ok
+
+
+@pytest.mark.parametrize(("gap", "digits"), [(0.625, 1), (1.25, 1), (0.125, 2), (3.333, 1)])
+def test_rounded_positions_are_even_and_a_missing_slice_still_shows(gap, digits):
+    planes = [Plane((0, 0, round(n * gap - 100.03, digits)), tuple(AXIAL)) for n in range(41)]
+    assert measure_spacing(planes).between == pytest.approx(gap, rel=0.01)
+    for lost in range(1, 40):
+        found = measure_spacing(planes[:lost] + planes[lost + 1 :])
+        assert found == (None, {"uneven-spacing", "missing-slices"})
+
+
+def test_passes_that_round_a_position_differently_are_not_interleaved():
+    echoes = [slice_at(n // 2 * 5 + n % 2 / 50, n, EchoNumbers=n % 2) for n in range(6)]
+    with pytest.raises(UsageError, match=r"2 stacks \(of 3, 3 slices\)"):
+        stack_of(echoes)
+    assert len(stack_of([slice_at(n / 50, n) for n in range(6)])) == 6
+
+
+@pytest.mark.parametrize("photometric", ["MONOCHROME1", "MONOCHROME2"])
+def test_air_beyond_an_end_is_as_grey_as_air_in_that_slice(photometric):
+    same = {"pixels": flat(-1000), "WindowWidth": 2000, "PhotometricInterpretation": photometric}
+    slices = [slice_at(n, n, WindowCenter=-300 * (n + 1), **same) for n in range(2)]
+    first, last = stack_of(slices, window="file", neighbours=[-1, 0, 1], edge="air")[:, 0, 0]
+    assert first[0] == first[1] != last[1] == last[2]
 
 
 @pytest.mark.parametrize("layout", ["stacks", "single"])

@@ -79,10 +79,13 @@ def greys_of_value(value: float, frame: Frame, recipe: Recipe) -> list[int]:
     """The grey of a modality value in each channel; black where the window depends on the image."""
     depth = Depth(recipe.bits, recipe.rounding)
     calibration = frame.calibration or Calibration()
+
+    def grey(curve: Curve) -> int:
+        unit = _unit_grey(np.array([value], float), curve)
+        return int(depth.quantise(1 - unit if calibration.inverted else unit)[0])
+
     return [
-        int(depth.quantise(_unit_grey(np.array([value], float), window))[0])
-        if isinstance(window, Fixed | FileWindow | Lut) and not recipe.stretch
-        else 0
+        grey(window) if isinstance(window, Fixed | FileWindow | Lut) and not recipe.stretch else 0
         for window in _chosen_windows(calibration, recipe, set())
     ]
 

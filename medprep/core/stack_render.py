@@ -45,7 +45,7 @@ class StackRenderer:
         self._crop = crop
         self._histogram: Histogram | None = None
         self._kept: dict[int, Frame] = {}
-        self._air: list[int] = []
+        self._air: dict[int, list[int]] = {}  # by member, since each has its own window
         self._is_measured = not recipe.measures_stack
 
     def slices(self, samples: Sequence[Sample]) -> Iterator[Rendered]:
@@ -64,7 +64,11 @@ class StackRenderer:
                     odd = "it gives other channels than its stack's first slice; name the --window"
                     raise MemberError(member, InputError("unsupported", odd))
             centre = held[sample.centre.nearest]
-            channels = [self._channel(blend, held, centre.array) for blend in sample.channels]
+            air = self._air.get(sample.centre.nearest, [0])
+            channels = [
+                _blended(blend, held) if blend else _filled(centre.array, air)
+                for blend in sample.channels
+            ]
             yield centre._replace(array=join_channels(channels))
             for member in sample.members:
                 if last_use[member] == n:
@@ -107,18 +111,22 @@ class StackRenderer:
         if recipe.edge == "air" and len(recipe.neighbours) > 1:
             is_hu = frame.calibration is not None and frame.calibration.is_hu
             if is_hu:
-                self._air = [AIR] if recipe.keeps_values else greys_of_value(AIR, frame, recipe)
+                air = [AIR] if recipe.keeps_values else greys_of_value(AIR, frame, recipe)
+                self._air[member] = air
             else:
                 rendered = rendered._replace(notes=rendered.notes | {"not-hu"})
         return member, rendered
 
-    def _channel(self, blend: Blend | None, held: dict[int, Rendered], like: Array) -> Array:
-        if blend is None:
-            is_negative = self._air == [AIR] and like.dtype.kind == "u"
-            return np.full_like(like, self._air or 0, np.int32 if is_negative else like.dtype)
-        lower, upper = held[blend.lower].array, held[blend.upper].array
-        if not blend.weight:
-            return lower
-        dtype = np.result_type(lower, upper)
-        mixed: Array = lower * np.float64(1 - blend.weight) + upper * np.float64(blend.weight)
-        return (mixed if dtype.kind == "f" else np.rint(mixed)).astype(dtype)
+
+def _filled(like: Array, values: list[int]) -> Array:
+    widen = min(values) < 0 and like.dtype.kind == "u"
+    return np.full_like(like, values, np.int32 if widen else like.dtype)
+
+
+def _blended(blend: Blend, held: dict[int, Rendered]) -> Array:
+    lower, upper = held[blend.lower].array, held[blend.upper].array
+    if not blend.weight:
+        return lower
+    dtype = np.result_type(lower, upper)
+    mixed: Array = lower * np.float64(1 - blend.weight) + upper * np.float64(blend.weight)
+    return (mixed if dtype.kind == "f" else np.rint(mixed)).astype(dtype)

@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import NamedTuple, TypeVar
 
 import xxhash
@@ -14,7 +14,6 @@ from medprep.records import Image, Plane, Vector
 
 T = TypeVar("T")
 
-_SAME_POSITION = 0.005  # mm
 _SAME_COSINE = 0.002  # about a tenth of a degree; scanners round each slice's cosines differently
 _SAME_SPACING = 0.001  # relative
 _TILT = math.tan(math.radians(0.5))
@@ -100,19 +99,29 @@ def measure_spacing(planes: Sequence[Plane]) -> Spacing:
     gaps = [b - a for a, b in pairwise(along)]
     mean = (along[-1] - along[0]) / len(gaps)
     # Positions are rounded decimals, so allow for that; but no slice may stray from the grid.
-    slack = min(max(0.011, 0.02 * mean), 0.25 * mean)
+    slack = max(0.04 * mean, min(0.101, 0.21 * mean), min(0.022, 0.5 * mean))
     stray = max(abs(height - along[0] - n * mean) for n, height in enumerate(along))
-    if not mean or max(gaps) - min(gaps) > 2 * slack or stray > 2 * slack:
+    if not mean or max(gaps) - min(gaps) > slack or stray > slack:
         notes.add("uneven-spacing")
-        usual = sorted(gaps)[(len(gaps) - 1) // 2]
-        multiples = [gap / usual for gap in gaps] if usual else [0]
-        if max(multiples) > 1.5 and all(m > 0.5 and abs(m - round(m)) < 0.1 for m in multiples):
+        if _skips_slices(gaps):
             notes.add("missing-slices")
     length = math.dist(planes[0].position or (), planes[-1].position or ())
     rise = along[-1] - along[0]
     if math.sqrt(max(length**2 - rise**2, 0)) > max(_TILT * rise, 0.05):
         notes.add("tilted")
     return Spacing(None if "uneven-spacing" in notes else mean, frozenset(notes))
+
+
+def _skips_slices(gaps: list[float]) -> bool:
+    """Whether the wider gaps are multiples of the usual one."""
+    median = sorted(gaps)[(len(gaps) - 1) // 2]
+    if median <= 0:
+        return False
+    single = [gap for gap in gaps if 0 < gap < 1.5 * median]
+    usual = sum(single) / len(single)  # any one of them is rounded
+    slack = min(max(0.1, 0.1 / usual), 0.2)
+    multiples = [gap / usual for gap in gaps]
+    return max(multiples) > 1.5 and all(m > 0.5 and abs(m - round(m)) < slack for m in multiples)
 
 
 def group_by(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
@@ -152,9 +161,9 @@ def _without_repeats(members: list[Member], attribute: int = 0) -> Iterator[list
         yield sorted(members, key=_fallback_order)
         return
     levels: list[list[Member]] = []
-    last = -math.inf
+    last, slack = -math.inf, _position_slack(along)
     for height, place in sorted(zip(along, range(len(members)), strict=True)):
-        if height - last > _SAME_POSITION:
+        if height - last > slack:
             levels.append([])
         levels[-1].append(members[place])
         last = height
@@ -170,6 +179,17 @@ def _without_repeats(members: list[Member], attribute: int = 0) -> Iterator[list
         levels = [sorted(level, key=_fallback_order) for level in levels]
     for turn in range(most):
         yield [level[turn] for level in levels if turn < len(level)]
+
+
+def _position_slack(along: list[float]) -> float:
+    """Millimetres within which frames share a position. Each pass may round it differently."""
+    gaps = sorted(b - a for a, b in pairwise(sorted(along)))
+    half = sum(gaps) / 2
+    # The gap that most of the length is made of, however many passes there are.
+    usual = next(
+        (gap for gap, sofar in zip(gaps, accumulate(gaps), strict=True) if sofar > half), 0
+    )
+    return min(max(0.01 * usual, 0.005), 0.05)
 
 
 def _separates(levels: list[list[Member]], attribute: int) -> bool:
