@@ -7,7 +7,7 @@ import imagecodecs
 import numpy as np
 import pytest
 from dicoms import anatomy, dataset, in_syntax, item, jpeg2000, lossless_jpeg, to_bytes, with_frames
-from pydicom import uid
+from pydicom import encaps, uid
 
 import medprep
 from medprep.dicom.file import DicomFile
@@ -168,6 +168,15 @@ def test_a_narrow_codestream_of_positive_values_is_not_taken_for_negative():
     )
 
 
+@pytest.mark.parametrize(("speck", "rest"), [(3000, 1000), (-5, 20)])
+def test_a_speck_settles_the_sign_of_a_narrow_codestream(speck, rest):
+    pixels = np.full((512, 16), rest, np.int16)
+    pixels[101:104, 5:8] = speck
+    frame = jpeg2000(pixels.view("u2") & 0xFFF, bitspersample=12)
+    ds = with_frames(dataset(pixels), uid.JPEG2000Lossless, [frame])
+    assert np.array_equal(values(ds), pixels)
+
+
 def test_lossy_overshoot_is_clamped_and_not_wrapped():
     pixels = np.full((8, 8), 4170, np.uint16)
     ds = with_frames(dataset(pixels, BitsStored=12), uid.JPEG2000, [jpeg2000(pixels)])
@@ -221,6 +230,77 @@ def test_lossless_colour_jpeg_follows_the_header(header, samples):
     assert (
         np.abs(values(with_frames(ds, uid.JPEGLosslessSV1, [frame])) - RGB.astype(int)).max() <= 1
     )
+
+
+def subsampled_jpeg2000(samples, across, down):
+    """16 x 16 and flat. With one resolution, three grey streams join into one of three packets."""
+    shapes = [(16, 16), *[(16 // down, 16 // across)] * 2]
+    planes = (np.full(shape, value, "u1") for shape, value in zip(shapes, samples, strict=True))
+    greys = [bytes(jpeg2000(plane, resolutions=1)) for plane in planes]
+    size = struct.pack(">HH8LH", 47, 0, *[16, 16, 0, 0] * 2, 3)
+    size += bytes([7, 1, 1, *[7, across, down] * 2])
+    coding = greys[0][45 : greys[0].index(b"\xff\x90")]
+    packets = b"".join(grey[grey.index(b"\xff\x93") + 2 : -2] for grey in greys)
+    tile = struct.pack(">HHHLBBH", 0xFF90, 10, 0, 14 + len(packets), 0, 1, 0xFF93)
+    return greys[0][:4] + size + coding + tile + packets + b"\xff\xd9"
+
+
+@pytest.mark.parametrize("steps", [(1, 1), (2, 1), (2, 2), (1, 2), (4, 1)])
+def test_subsampled_jpeg_2000_is_converted_once(steps):
+    ds = dataset(RGB, colour=True, PhotometricInterpretation="YBR_FULL_422")
+    with_frames(ds, uid.JPEG2000Lossless, [subsampled_jpeg2000([116, 79, 188], *steps)])
+    assert np.abs(values(ds) - RGB.astype(int)).max() <= 1
+
+
+@pytest.mark.parametrize("header", ["RGB", "YBR_FULL"])
+def test_a_jp2_box_that_names_ycc_is_followed(header):
+    ybr = np.full_like(RGB, [116, 79, 188])
+    frame = imagecodecs.jpeg2k_encode(
+        ybr, codecformat="jp2", colorspace="SYCC", mct=False, reversible=True
+    )
+    ds = dataset(RGB, colour=True, PhotometricInterpretation=header)
+    with_frames(ds, uid.JPEG2000Lossless, [frame])
+    assert np.abs(values(ds) - RGB.astype(int)).max() <= 1
+    assert ("colour-mismatch" in notes(ds)) == (header == "RGB")
+
+
+@pytest.mark.parametrize("header", ["YBR_RCT", "YBR_ICT"])
+def test_decompressed_colour_under_its_old_name_is_rgb(header):
+    assert np.array_equal(values(dataset(RGB, colour=True, PhotometricInterpretation=header)), RGB)
+
+
+@pytest.mark.parametrize("wrap", [bytes, lambda frame: encaps.encapsulate([bytes(frame)])])
+@pytest.mark.parametrize("spread", [10, 65535], ids=["shorter", "longer"])
+def test_a_codestream_under_an_uncompressed_syntax_is_not_taken_for_pixels(wrap, spread):
+    pixels = np.random.default_rng(0).integers(0, spread, (32, 24), np.uint16)
+    ds = dataset(pixels)
+    ds.PixelData = wrap(jpeg2000(pixels))
+    assert np.array_equal(values(ds), pixels)
+    assert "syntax-mismatch" in notes(ds)
+
+
+def test_the_private_syntax_of_ge_has_big_endian_pixels():
+    whole = to_bytes(LOSSLESS["implicit"](HU.byteswap()))
+    private = whole.replace(b"1.2.840.10008.1.2\0", b"1.2.840.113619.5.2")
+    assert np.array_equal(values(private), HU)
+    assert not notes(private)
+
+
+def test_implicit_big_endian_as_in_acr_nema():
+    numbers = {0x10: 32, 0x11: 24, 0x100: 16, 0x101: 16, 0x102: 15, 0x103: 1}
+    elements = [(0x00080060, b"CT"), (0x00100020, b"P1")]
+    elements += [(0x00280000 + tag, number.to_bytes(2)) for tag, number in numbers.items()]
+    elements += [(0x7FE00010, HU.byteswap().tobytes())]
+    whole = b"".join(struct.pack(">LL", tag, len(value)) + value for tag, value in elements)
+    assert np.array_equal(values(whole), HU)
+
+
+@pytest.mark.parametrize("syntax", ["explicit", "implicit", "big-endian"])
+def test_a_command_set_before_the_data_set_is_passed_over(syntax):
+    whole = to_bytes(LOSSLESS[syntax](HU))
+    meta_end = 144 + struct.unpack_from("<L", whole, 140)[0]
+    command = struct.pack("<HHLLHHLH", 0, 0, 4, 10, 0, 0x100, 2, 1)
+    assert np.array_equal(values(whole[:meta_end] + command + whole[meta_end:]), HU)
 
 
 @pytest.mark.parametrize("segmented", [False, True])

@@ -112,11 +112,11 @@ def _jpeg2000(data: bytes, layout: Layout, may_lose: bool, notes: set[str]) -> W
 
         return np.asarray(openjpeg.decode(data))
 
-    # DICOM's header describes the colours, so JP2 boxes are left out.
+    # JP2 boxes are left out, so that the codec converts no colours by them.
     array, _ = _decode_either(data[stream.start :], first, second, notes)
-    is_rgb = stream.transformed or layout.photometric in ("YBR_RCT", "YBR_ICT")
-    lossy = may_lose or stream.lossy
-    return Words(_shaped(array, layout), stream.bits, lossy, "RGB" if is_rgb else "")
+    if stream.photometric == "YBR_FULL" and layout.photometric == "RGB":
+        notes.add("colour-mismatch")
+    return Words(_shaped(array, layout), stream.bits, may_lose or stream.lossy, stream.photometric)
 
 
 def _rle(data: bytes, layout: Layout) -> Words:

@@ -10,6 +10,9 @@ _FRAME_MARKERS = {*range(0xC0, 0xD0), _JPEG_LS} - {0xC4, 0xC8, 0xCC}
 _LOSSLESS_MARKERS = (0xC3, 0xC7, 0xCB, 0xCF)
 J2K_OPENING = b"\xff\x4f\xff\x51"
 END = b"\xff\xd9"
+_YCC_BOX = b"colr\1\0\0\0\0\0\x12"
+# OpenJPEG takes components that are sampled 4:2:2 or 4:2:0 for YCbCr, and converts them.
+_HALVED_CHROMA = ((b"\1\2\2", b"\1\1\1"), (b"\1\2\2", b"\1\2\2"))
 
 
 class Jpeg(NamedTuple):
@@ -28,7 +31,7 @@ class Jpeg2000(NamedTuple):
     shape: tuple[int, int, int]
     bits: int
     start: int  # of the codestream, inside any JP2 boxes
-    transformed: bool  # the codec turns its components back into RGB
+    photometric: str  # of what the codec returns, where the stream gives evidence
     lossy: bool
     whole: bool
 
@@ -88,7 +91,12 @@ def read_jpeg2000(data: bytes) -> Jpeg2000:
     if start < 0 or not (tile_x and tile_y):
         raise InputError("damaged", "its JPEG 2000 data has no sound header")
     shape = bottom - top, right - left, samples
-    return Jpeg2000(shape, (depth & 0x7F) + 1, start, transformed, lossy, whole)
+    components = data[start + 42 : start + 42 + 3 * samples]
+    if transformed or (components[1::3], components[2::3]) in _HALVED_CHROMA:
+        photometric = "RGB"
+    else:
+        photometric = "YBR_FULL" if _YCC_BOX in data[:start] else ""
+    return Jpeg2000(shape, (depth & 0x7F) + 1, start, photometric, lossy, whole)
 
 
 def _tiles_are_whole(data: bytes, position: int) -> bool:

@@ -5,6 +5,8 @@ import numpy as np
 from medprep.core.frame import Array, Frame, Lut
 from medprep.errors import InputError
 
+# Only JPEG 2000 holds the last two, and undoes them. Tools that decompress leave the name behind.
+_RGB = ("RGB", "YBR_RCT", "YBR_ICT")
 _FROM_YBR = np.array([[1, 1, 1], [0, -0.344136, 1.772], [1.402, -0.714136, 0]], np.float32)
 
 
@@ -17,7 +19,7 @@ def colour_frame(samples: Array, photometric: str, bits: int, notes: set[str]) -
         # Not `@`: its result depends on the BLAS library, and outputs must not.
         rgb = sum(ybr[..., n, None] * _FROM_YBR[n] for n in range(3))
         samples = np.rint(rgb).clip(0, top).astype(samples.dtype)
-    elif photometric != "RGB":
+    elif photometric not in _RGB:
         raise InputError("unsupported", "its colour space is not RGB, YBR or a palette")
     return Frame(samples, None, bits, frozenset(notes))
 

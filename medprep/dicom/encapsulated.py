@@ -70,6 +70,8 @@ def _read_items(reader: Reader, pixels: Stop, notes: set[str]) -> tuple[list[Fra
         if len(head) < 8:
             notes.add("no-end-marker")  # whether a frame is cut short shows in its codestream
             break
+        if not items and pixels.length != UNDEFINED and head.startswith(codecs.OPENINGS):
+            return [Fragment(position, pixels.length, True)], position + pixels.length  # no items
         group, number, length = _ITEM_HEADER.unpack_from(head)
         position += 8
         if group << 16 | number == SEQUENCE_END:

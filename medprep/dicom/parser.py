@@ -28,7 +28,10 @@ _AFTER_FILE_META, _FIRST_PIXEL_TAG = 0x00030000, min(PIXEL_TAGS)
 
 IMPLICIT, EXPLICIT, BIG_ENDIAN = "1.2.840.10008.1.2", "1.2.840.10008.1.2.1", "1.2.840.10008.1.2.2"
 _DEFLATED = ("1.2.840.10008.1.2.1.99", "1.2.840.10008.1.2.4.95", "1.2.840.10008.1.2.4.205")
-NATIVE_SYNTAXES = (IMPLICIT, EXPLICIT, BIG_ENDIAN, *_DEFLATED)
+GE_PRIVATE = "1.2.840.113619.5.2"  # implicit and little-endian, but with big-endian pixels
+NATIVE_SYNTAXES = (IMPLICIT, EXPLICIT, BIG_ENDIAN, GE_PRIVATE, *_DEFLATED)
+_WRITTEN_AS = {IMPLICIT: IMPLICIT, GE_PRIVATE: IMPLICIT, BIG_ENDIAN: BIG_ENDIAN}  # else explicit
+_COMMAND_SET = b"\0\0\0\0\4\0\0\0"
 
 
 @dataclass
@@ -51,12 +54,14 @@ def parse(reader: Reader) -> Parsed:
     if syntax in _DEFLATED:
         reader = InflatingReader(_inflater(reader, start), reader.size or 0)
         data, start = reader.read(0, _FIRST_READ), 0
+    if data.startswith(_COMMAND_SET, start):  # some receivers store the network message whole
+        start = split(data, start, Encoding(explicit=False, little=True), {}, 0x00010000).start
     first = data[start : start + 8] if start + 8 <= len(data) else reader.read(start, 8)
     encoding = _encoding_of(first)
-    plain = IMPLICIT if not encoding.explicit else EXPLICIT if encoding.little else BIG_ENDIAN
+    plain = BIG_ENDIAN if not encoding.little else EXPLICIT if encoding.explicit else IMPLICIT
     if not syntax:
         notes.add("no-file-meta")
-    elif first and plain != (syntax if syntax in (IMPLICIT, BIG_ENDIAN) else EXPLICIT):
+    elif first and plain != _WRITTEN_AS.get(syntax, EXPLICIT):
         notes.add("syntax-mismatch")
     pixels = _read_elements(reader, data, start, encoding, found)
     return Parsed(Attributes(found, encoding, notes), syntax or plain, reader, pixels)
@@ -95,8 +100,7 @@ def _looks_like_elements(data: bytes) -> bool:
 
 def _encoding_of(first: bytes) -> Encoding:
     """From a data set's first element, since files do not always keep to their transfer syntax."""
-    explicit = first[4:6] in VRS
-    return Encoding(explicit, little=not (explicit and first[0] == 0 and first[1] != 0))
+    return Encoding(first[4:6] in VRS, little=not 0 < int.from_bytes(first[:2]) < 0x100)
 
 
 def _read_meta(

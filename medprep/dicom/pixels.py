@@ -2,6 +2,7 @@
 
 from medprep.core.frame import Calibration, Frame
 from medprep.dicom.calibration import read_calibration
+from medprep.dicom.codecs import OPENINGS
 from medprep.dicom.colour import colour_frame, palette_frame
 from medprep.dicom.elements import UNDEFINED, Stop, starts_like_sequence
 from medprep.dicom.encapsulated import EncapsulatedFrames
@@ -9,7 +10,7 @@ from medprep.dicom.groups import FunctionalGroups
 from medprep.dicom.layout import Layout
 from medprep.dicom.luts import read_palette
 from medprep.dicom.native import NativeFrames
-from medprep.dicom.parser import NATIVE_SYNTAXES, Parsed
+from medprep.dicom.parser import GE_PRIVATE, NATIVE_SYNTAXES, Parsed
 from medprep.dicom.words import stored_values
 
 
@@ -19,15 +20,13 @@ class Pixels:
     def __init__(self, parsed: Parsed, at: Stop, layout: Layout, groups: FunctionalGroups) -> None:
         self._layout, self._groups = layout, groups
         top, reader = parsed.attributes, parsed.reader
-        named_native = parsed.syntax in NATIVE_SYNTAXES
         self._frames: NativeFrames | EncapsulatedFrames
-        if at.length == UNDEFINED or (
-            not named_native and starts_like_sequence(reader.read(at.value_start, 4))
-        ):
+        if _is_compressed(parsed, at, layout):
             self._frames = EncapsulatedFrames(reader, at, layout, parsed.syntax, top.notes)
         else:
-            self._frames = NativeFrames(reader, at, layout, top.encoding.little, top.notes)
-            if not named_native:
+            little = top.encoding.little and parsed.syntax != GE_PRIVATE
+            self._frames = NativeFrames(reader, at, layout, little, top.notes)
+            if parsed.syntax not in NATIVE_SYNTAXES:
                 top.notes.add("syntax-mismatch")
         self.end = self._frames.end
         is_palette = layout.photometric == "PALETTE COLOR"
@@ -48,3 +47,14 @@ class Pixels:
             return colour_frame(stored, words.photometric or layout.photometric, bits, notes)
         calibration = self._calibrations[index if self._groups.vary else 0]
         return Frame(stored, calibration, layout.stored, frozenset(notes))
+
+
+def _is_compressed(parsed: Parsed, at: Stop, layout: Layout) -> bool:
+    """By the data: a tool that rewrites a header can leave it under the wrong transfer syntax."""
+    if at.length == UNDEFINED:
+        return True
+    fits = 0 <= 8 * at.length - layout.frame_bits * layout.frames < 16
+    if fits and parsed.syntax in NATIVE_SYNTAXES:
+        return False
+    head = parsed.reader.read(at.value_start, 8)
+    return starts_like_sequence(head) or (not fits and head.startswith(OPENINGS))

@@ -96,9 +96,14 @@ def _low_bits(array: Array, bits: int, signed: bool) -> Array:
 
 def _smoother(first: Array, second: Array) -> Array:
     """Of two readings of the same bits, the wrong one jumps wherever values wrap around."""
+    # They may differ in a speck alone, which rows picked at even steps would miss.
+    rows = np.flatnonzero((first != second).reshape(len(first), -1).any(axis=1))
+    rows = rows[:: max(1, len(rows) // 64)]
 
     def roughness(array: Array) -> int:
-        sample = array[:: max(1, len(array) // 64)].astype(np.int64)
-        return int(np.abs(np.diff(sample, axis=1)).sum() + np.abs(np.diff(sample, axis=0)).sum())
+        above, sample, below = (array.take(rows + step, 0, mode="clip") for step in (-1, 0, 1))
+        sample = sample.astype(np.int64)
+        jumps = np.diff(sample, axis=1), sample - above, sample - below
+        return sum(int(np.abs(jump).sum()) for jump in jumps)
 
     return first if roughness(first) <= roughness(second) else second
