@@ -251,6 +251,18 @@ def test_no_original_joins_a_pseudonymised_output_unnoticed(project, caplog):
     assert "withholds a --where" in caplog.text
 
 
+def test_a_change_to_pseudonyms_leaves_no_empty_folder_and_is_foreseen_by_a_dry_run(project):
+    project.convert()
+    (project.out / "jpg/SECRET/series").mkdir(parents=True)
+    settings = {"privacy": "pseudonymise", "key_file": project.folder / "key"}
+    with pytest.raises(UsageError, match="must not mix"):
+        project.convert(**settings, dry_run=True)
+    assert project.convert(**settings, dry_run=True, prune=True) == set()
+    assert (project.out / "jpg/a/0.dcm.jpg").exists()
+    project.convert(**settings, prune=True)
+    assert not (project.out / "jpg/SECRET").exists()
+
+
 def test_scan_forgets_a_tag_that_is_no_longer_asked_for(project):
     save(project.src / "named.dcm", slice_at(0, 0, series=3, PatientName="Doe^Jane"))
     for tags in (["PatientName"], []):

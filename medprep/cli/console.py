@@ -80,7 +80,8 @@ class Console(logging.Handler):
             if finding.kind == "failed" or not self._quiet:
                 heading = f"{finding.kind} {finding.code} ({finding.count:,})"
                 message = f": {finding.message}" if finding.message else ""
-                self._print(f"  {heading}, e.g. {finding.example}{message}")
+                example = finding.example.replace("\n", "\\x0a")
+                self._print(f"  {heading}, e.g. {example}{message}")
         for line in lines:
             self.say(line)
         if summary.outputs:

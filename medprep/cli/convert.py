@@ -103,7 +103,9 @@ def convert(
             **settings,
         )
         lines = [_estimate(summary)] if dry_run else []
-        if shard and not dry_run:
+        if shard and dry_run:
+            lines.append("That is for all shards together.")
+        elif shard:
             lines.append("When all shards are done, `medprep merge` writes the manifest.")
         console.conclude(summary, *lines)
 
@@ -116,4 +118,5 @@ def _estimate(summary: Summary) -> str:
 
 
 def _size(count: int) -> str:
-    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.1f} MB"
+    unit, name = (1e9, "GB") if count >= 1e9 else (1e6, "MB") if count >= 1e6 else (1e3, "kB")
+    return f"{count / unit:,.1f} {name}"

@@ -109,11 +109,11 @@ class WorkerProcess:
 
 @contextmanager
 def _interrupts_held() -> Iterator[None]:
-    """A child inherits this mask, so Ctrl-C during its start-up prints no traceback."""
+    """A child inherits this mask, so a stop during its start-up prints no traceback."""
     if sys.platform == "win32":
         yield
         return
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
     try:
         yield
     finally:

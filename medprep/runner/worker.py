@@ -34,6 +34,8 @@ _PR_SET_PDEATHSIG = 1
 def serve(connection: Connection, pulse_path: str, parent: int, verbose: bool) -> None:
     """Answer each batch with its results and seconds, or with the error that ends the run."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides when to stop
+    if sys.platform != "win32":
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})  # held during start-up
     words = pulse.attach(pulse_path)
     _die_with(parent)
     if not verbose:  # codecs print their own complaints, which reach the user as rows instead

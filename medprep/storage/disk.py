@@ -13,6 +13,7 @@ from typing import IO
 from medprep.errors import InputError, OutputError
 
 _WRITE_FLAGS = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | getattr(os, "O_BINARY", 0)
+_MOST_TRIES = 5
 _serial = count()
 
 
@@ -48,11 +49,7 @@ class Disk:
         target = self.locate(path)
         temporary = self._temporary(target)
         try:
-            try:
-                descriptor = os.open(temporary, _WRITE_FLAGS, 0o666)
-            except FileNotFoundError:
-                os.makedirs(os.path.dirname(target), exist_ok=True)
-                descriptor = os.open(temporary, _WRITE_FLAGS, 0o666)
+            descriptor = _create(temporary)
             try:
                 rest = memoryview(data)
                 while rest:
@@ -71,7 +68,7 @@ class Disk:
         target = self.locate(path)
         temporary = Path(self._temporary(target))
         try:
-            temporary.parent.mkdir(parents=True, exist_ok=True)
+            os.close(_create(str(temporary)))
             yield temporary
             if temporary.exists():
                 os.replace(temporary, target)
@@ -99,6 +96,12 @@ class Disk:
         with suppress(OSError):
             while path := path.rpartition("/")[0]:
                 os.rmdir(self.locate(path))
+
+    def remove_empty_folders(self, folder: str) -> None:
+        for inner, _, names in os.walk(self.locate(folder), topdown=False):
+            if not names:
+                with suppress(OSError):
+                    os.rmdir(inner)
 
     def sweep(self, folder: str) -> None:
         """Remove the temporary files that a killed writer left in a folder."""
@@ -140,6 +143,17 @@ class Disk:
     def _temporary(self, target: str) -> str:
         name = f".medprep-{self.writer}-{os.getpid()}-{next(_serial)}.tmp"
         return os.path.join(os.path.dirname(target), name)
+
+
+def _create(path: str) -> int:
+    """Open a new file. Its folder may be removed by another worker for as long as it is empty."""
+    for _ in range(_MOST_TRIES):
+        try:
+            return os.open(path, _WRITE_FLAGS, 0o666)
+        except FileNotFoundError:
+            with suppress(FileNotFoundError, FileExistsError):
+                os.makedirs(os.path.dirname(path))
+    return os.open(path, _WRITE_FLAGS, 0o666)
 
 
 def explain(error: OSError, target: str) -> OutputError | InputError:

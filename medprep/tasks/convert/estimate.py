@@ -14,6 +14,7 @@ from medprep.storage.journal import Journal
 from medprep.summary import Progress, Summary
 from medprep.tasks.convert.catalogue import Catalogue
 from medprep.tasks.convert.finishing import refuse_nothing
+from medprep.tasks.convert.housekeeping import guard_pseudonyms
 from medprep.tasks.convert.narrowing import first_images, match_boxes, spread_sample
 from medprep.tasks.convert.request import PART, Request
 from medprep.tasks.convert.run import Choices
@@ -29,6 +30,7 @@ def estimate(
     request: Request, choices: Choices, engine: Engine, progress: Progress | None
 ) -> Summary:
     real = State(Journal(request.destination, "convert"), request, choices.force)
+    guard_pseudonyms(request, real.journal, choices.prune, dry_run=True)
     with tempfile.TemporaryDirectory(prefix="medprep-") as scratch:
         trial = dataclasses.replace(request, destination=Destination(Disk(scratch)))
         with Journal(trial.destination, "convert") as journal:

@@ -84,7 +84,9 @@ def announce_changes(destination: Destination, before: RunRecord, now: Recipe) -
         destination.disk.remove(destination.path("manifest.csv"))
 
 
-def guard_pseudonyms(request: Request, journal: Journal, prune: bool) -> None:
+def guard_pseudonyms(
+    request: Request, journal: Journal, prune: bool, dry_run: bool = False
+) -> None:
     """Outputs under other names must not stay beside pseudonymised ones, nor join them."""
     destination = request.destination
     if all(run.key == request.key_id for run in runs_in(journal).values()):
@@ -95,6 +97,9 @@ def guard_pseudonyms(request: Request, journal: Journal, prune: bool) -> None:
             f"{destination.locate('manifest.csv')} and its images were made {made}, and the two "
             "must not mix. Choose another --out, or add --prune to remove them first."
         )
+    if dry_run:
+        log.warning("--prune would first remove all earlier outputs, as their names differ.")
+        return
     State(journal, request).salvage_the_rest()
     remove_parts(destination)
     tidy(request, journal, set(), set(), prune=True, formats=frozenset())

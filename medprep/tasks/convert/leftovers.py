@@ -123,3 +123,5 @@ def sweep(destination: Destination, shard: str, workers: bool = True) -> None:
     for path in [*disk.names(""), *(p for f in folders for p in disk.files_under(f))]:
         if path.rpartition("/")[2].startswith(mark) and path.endswith(".tmp"):
             disk.remove(path)
+    for name in FOLDERS if workers and not shard else ():  # even empty, they are named by ids
+        disk.remove_empty_folders(destination.path(name))

@@ -56,10 +56,9 @@ class Exclusions:
             for line in sorted(self.lines - self.used - seen)
             if not any(form(line) in seen for form in forms)
         ]
-        if unused and request.pseudonyms:  # a line may be a patient's id
-            log.warning("%d lines of --exclude match nothing.", len(unused))
-        elif unused:
-            log.warning("%d lines of --exclude match nothing, such as %s", len(unused), unused[0])
+        if unused:
+            example = "" if request.pseudonyms else f", such as {unused[0]}"  # it may be an id
+            log.warning("%d of the lines of --exclude match nothing%s", len(unused), example)
 
 
 def ids_of(image: Image) -> tuple[str, ...]:
