@@ -16,6 +16,7 @@ from medprep.storage.readers import BytesReader
 
 HU = anatomy()
 UNSIGNED = (HU + 1024).astype(np.uint16)
+RAMP = np.arange(0, 3840, 15, dtype=np.int16).reshape(16, 16)
 RGB = np.dstack([np.full((16, 16), level, np.uint8) for level in (200, 90, 30)])
 
 
@@ -85,8 +86,9 @@ def test_a_short_codestream_in_a_whole_file_is_damaged(codec, ending):
     )
 
 
-def test_a_jpeg_that_lacks_only_its_end_marker_is_read():
-    ds = with_frames(dataset(UNSIGNED), uid.JPEGLossless, [lossless_jpeg(UNSIGNED)[:-2]])
+@pytest.mark.parametrize("codec", [lossless_jpeg, jpeg2000])
+def test_a_codestream_that_lacks_only_its_end_marker_is_read(codec):
+    ds = with_frames(dataset(UNSIGNED), uid.JPEGLossless, [codec(UNSIGNED)[:-2]])
     assert np.array_equal(values(ds), UNSIGNED)
     assert "no-end-marker" in notes(ds)
 
@@ -175,6 +177,39 @@ def test_a_speck_settles_the_sign_of_a_narrow_codestream(speck, rest):
     frame = jpeg2000(pixels.view("u2") & 0xFFF, bitspersample=12)
     ds = with_frames(dataset(pixels), uid.JPEG2000Lossless, [frame])
     assert np.array_equal(values(ds), pixels)
+
+
+def test_jpeg_2000_cut_between_two_tiles_is_damaged():
+    frame = bytes(imagecodecs.htj2k_encode(UNSIGNED, reversible=True, tile=(16, 16)))
+    cut = frame[: frame.rindex(b"\xff\x90")]
+    assert reason(with_frames(dataset(UNSIGNED), uid.HTJ2KLossless, [cut])) == "damaged"
+
+
+@pytest.mark.parametrize("syntax", [uid.JPEG2000Lossless, uid.JPEG2000])
+@pytest.mark.parametrize("pixels", [RAMP - 2000, RAMP.view("u2")], ids=["signed", "unsigned"])
+def test_jpeg_2000_that_is_deeper_than_bits_stored_keeps_its_values(syntax, pixels):
+    ds = with_frames(dataset(pixels, BitsStored=10), syntax, [jpeg2000(pixels)])
+    assert np.array_equal(values(ds), pixels)
+    assert "assumed-attribute" in notes(ds)
+
+
+@pytest.mark.parametrize("pixels", [RAMP - 2000, RAMP.view("u2")], ids=["signed", "unsigned"])
+def test_junk_above_bits_stored_is_cleared_in_jpeg_2000_too(pixels):
+    for junk in (
+        5,
+        np.eye(16, dtype=int),
+        np.random.default_rng(0).integers(0, 8, (16, 16)),
+    ):
+        frame = jpeg2000((pixels & 0xFFF | junk << 12).astype(pixels.dtype))
+        ds = with_frames(dataset(pixels, BitsStored=12), uid.JPEG2000Lossless, [frame])
+        assert np.array_equal(values(ds), pixels)
+
+
+def test_an_rle_segment_that_is_too_long_is_noted():
+    ds = rle(dataset(HU))
+    assert not notes(ds)
+    ds.Rows -= 1
+    assert notes(ds) == {"extra-pixel-data"}
 
 
 def test_lossy_overshoot_is_clamped_and_not_wrapped():

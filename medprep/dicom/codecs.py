@@ -44,7 +44,7 @@ def decode(data: bytes, layout: Layout, syntax: str, notes: set[str]) -> Words:
             return _jpeg(data, layout, notes)
         return _jpeg2000(data, layout, syntax in _LOSSY_JPEG_2000, notes)
     if syntax == _RLE:
-        return _rle(data, layout)
+        return _rle(data, layout, notes)
     if syntax.startswith(_JPEG_FAMILY):
         raise InputError("damaged", "a frame does not begin as its compression should")
     raise InputError("unsupported", "its transfer syntax is unknown; export it uncompressed")
@@ -100,8 +100,9 @@ def _may_be_cut_short(array: Array, stream: Jpeg, ended: bool) -> bool:
 def _jpeg2000(data: bytes, layout: Layout, may_lose: bool, notes: set[str]) -> Words:
     stream = read_jpeg2000(data)
     _check_shape(stream.shape, layout)
-    if not stream.whole:
-        raise InputError("damaged", "its JPEG 2000 data ends before the image does")
+    if stream.cut is not None:
+        notes.add("no-end-marker")
+        data = data[: stream.cut] + END
 
     def first(data: bytes) -> Array:
         # This reads HTJ2K too, and unlike `htj2k_decode` gets saturated lossy pixels right.
@@ -116,10 +117,11 @@ def _jpeg2000(data: bytes, layout: Layout, may_lose: bool, notes: set[str]) -> W
     array, _ = _decode_either(data[stream.start :], first, second, notes)
     if stream.photometric == "YBR_FULL" and layout.photometric == "RGB":
         notes.add("colour-mismatch")
-    return Words(_shaped(array, layout), stream.bits, may_lose or stream.lossy, stream.photometric)
+    lossy = may_lose or stream.lossy
+    return Words(_shaped(array, layout), stream.bits, lossy, stream.photometric, binding=True)
 
 
-def _rle(data: bytes, layout: Layout) -> Words:
+def _rle(data: bytes, layout: Layout, notes: set[str]) -> Words:
     """PS3.5 annex G: a PackBits segment for each byte of each sample, most significant first."""
     count, *offsets = struct.unpack_from("<16L", data.ljust(64, b"\0"))
     width, pixels = -(-layout.allocated // 8), layout.rows * layout.columns
@@ -135,6 +137,8 @@ def _rle(data: bytes, layout: Layout) -> Words:
             segment = np.unpackbits(segment, bitorder="little")
         if len(segment) < pixels:
             raise InputError("damaged", "its RLE data ends before the image does")
+        if len(segment) > pixels + 16:  # more than padding: a corrupt run has shifted the rest
+            notes.add("extra-pixel-data")
         planes[:, number // width, width - 1 - number % width] = segment[:pixels]
     words = planes.view(f"<{'f' if layout.is_float else 'u'}{size}")
     return Words(words.reshape(layout.shape), layout.allocated)

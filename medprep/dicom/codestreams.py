@@ -33,7 +33,7 @@ class Jpeg2000(NamedTuple):
     start: int  # of the codestream, inside any JP2 boxes
     photometric: str  # of what the codec returns, where the stream gives evidence
     lossy: bool
-    whole: bool
+    cut: int | None  # where its tiles end, if it lacks its end marker
 
 
 def read_jpeg(data: bytes) -> Jpeg:
@@ -85,10 +85,11 @@ def read_jpeg2000(data: bytes) -> Jpeg2000:
             if marker[0] == 0xFF52:
                 transformed, lossy = bool(data[position + 8]), data[position + 13] == 0
             position += 2 + marker[1]
-        whole = data.rfind(END) > position or _tiles_are_whole(data, position)
-    except (struct.error, IndexError):
+        tiles = -(-right // tile_x) * -(-bottom // tile_y)
+        cut = None if data.rfind(END) > position else _end_of_tiles(data, position, tiles)
+    except (struct.error, IndexError, ZeroDivisionError):
         start = -1
-    if start < 0 or not (tile_x and tile_y):
+    if start < 0:
         raise InputError("damaged", "its JPEG 2000 data has no sound header")
     shape = bottom - top, right - left, samples
     components = data[start + 42 : start + 42 + 3 * samples]
@@ -96,13 +97,18 @@ def read_jpeg2000(data: bytes) -> Jpeg2000:
         photometric = "RGB"
     else:
         photometric = "YBR_FULL" if _YCC_BOX in data[:start] else ""
-    return Jpeg2000(shape, (depth & 0x7F) + 1, start, photometric, lossy, whole)
+    return Jpeg2000(shape, (depth & 0x7F) + 1, start, photometric, lossy, cut)
 
 
-def _tiles_are_whole(data: bytes, position: int) -> bool:
-    while data[position : position + 2] == b"\xff\x90":
-        length = int.from_bytes(data[position + 6 : position + 10])
+def _end_of_tiles(data: bytes, position: int, tiles: int) -> int:
+    """Without an end marker, only the parts' own lengths and counts show that none is missing."""
+    lacking: dict[int, int] = {}
+    while data.startswith(b"\xff\x90", position):
+        tile, length, part, parts = struct.unpack_from(">HLBB", data, position + 4)
         if not length:
-            return False
+            break
+        lacking[tile] = parts - part - 1
         position += length
-    return position <= len(data)
+    if position > len(data) or len(lacking) < tiles or any(lacking.values()):
+        raise InputError("damaged", "its JPEG 2000 data ends before the image does")
+    return position

@@ -13,13 +13,14 @@ class Words(NamedTuple):
     bits: int  # the precision of the codestream, or else Bits Allocated
     lossy: bool = False
     photometric: str = ""  # where decoding has changed it
+    binding: bool = False  # its precision overrules Bits Stored (PS3.5 8.2.4)
 
 
 def stored_values(words: Words, layout: Layout, notes: set[str]) -> Array:
     array, bits = words.array, layout.stored
     if layout.is_float:
         return array
-    if words.bits > layout.allocated > 1:
+    if words.bits > layout.allocated > 1 or (words.binding and _outgrows(words, layout)):
         notes.add("assumed-attribute")
         bits = words.bits
     if array.itemsize * 8 < bits:
@@ -50,6 +51,26 @@ def word_value(word: int, layout: Layout) -> int:
     """A stored value from the header, such as padding, under the same mask and sign as pixels."""
     word &= (1 << layout.stored) - 1
     return word - (1 << layout.stored) if layout.signed and word >> layout.stored - 1 else word
+
+
+def _outgrows(words: Words, layout: Layout) -> bool:
+    """Whether what lies above Bits Stored belongs to the values, and is no junk or overshoot."""
+    array, bits = words.array, layout.stored
+    if layout.samples > 1 or layout.shift or not 1 < bits < words.bits:
+        return False
+    if _fits(array.view(f"u{array.itemsize}"), bits):
+        return False
+    whole = _low_bits(array, words.bits, signed=layout.signed or array.dtype.kind == "i")
+    if _fits(whole, bits):
+        return False
+    if words.lossy:
+        low, high = _limits(whole, bits)
+        return max(low - int(whole.min()), int(whole.max()) - high) > (high - low) // 4
+    # Junk changes while the value under it hardly does. A true top bit changes as the rest wraps.
+    cut = _low_bits(array, bits, layout.signed)
+    steps, cut_steps = (np.diff(one.ravel().astype(np.int64)) for one in (whole, cut))
+    jumps = np.abs(cut_steps[steps != cut_steps])
+    return bool(jumps.sum() > len(jumps) * 2**bits / 8)
 
 
 def _shift_down(array: Array, bits: int, shift: int, notes: set[str]) -> Array:
