@@ -249,6 +249,9 @@ def test_no_original_joins_a_pseudonymised_output_unnoticed(project, caplog):
         medprep.scan(project.src, out=project.out, jobs=1)
     project.convert(recipe=project.out / "recipe.toml", key_file=key)
     assert "withholds a --where" in caplog.text
+    shutil.rmtree(project.out / ".medprep")
+    with pytest.raises(UsageError, match="are pseudonymised"):
+        project.convert(format="png")
 
 
 def test_a_change_to_pseudonyms_leaves_no_empty_folder_and_is_foreseen_by_a_dry_run(project):

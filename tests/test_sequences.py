@@ -1,4 +1,7 @@
-"""Whatever was done to a tree and its output before, a run ends where a clean one would."""
+"""Whatever was done to a tree and its output before, a run ends where a clean one would.
+
+MEDPREP_SEQUENCES=500 tries more histories.
+"""
 
 import itertools
 import os
@@ -8,7 +11,7 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
-from dicoms import anatomy, dataset, save, save_series, slice_at
+from dicoms import ROOT_UID, anatomy, dataset, save, save_series, slice_at
 from support import contents, modified_times, read_rows
 
 import medprep
@@ -53,7 +56,7 @@ class History:
         self.random, self.clock = random.Random(seed), itertools.count(1)
         save_series(self.src / "a", range(5))
         save_series(self.src / "b", range(2), series=2)
-        self.settings = RECIPES[0]
+        self.settings, self.key = RECIPES[0], None
 
     def change_a_source(self):
         number = self.random.randrange(5)
@@ -90,16 +93,22 @@ class History:
             [{}] * 4
             + [{"limit": 3}, {"exclude": self.folder / "exclude"}]
             + [{"crop": self.folder / "boxes.csv"}]
+            + [{"privacy": "pseudonymise", "key_file": self.folder / "key"}] * 2
         )
 
     def convert(self, prune=False):
         shards = 0 if "limit" in self.settings else self.random.choice([0, 0, 0, 2, 3])
         print("convert", self.settings, shards, prune)
+        key = self.settings.get("key_file")
+        if key != self.key:  # such outputs cannot share a folder
+            summary = medprep.convert(self.src, out=self.out, prune=True, **self.settings)
+            self.key = key
+            return summary
         if not shards:
             return medprep.convert(self.src, out=self.out, prune=prune, **self.settings)
         for number in range(shards):
             medprep.convert(self.src, out=self.out, shard=f"{number}/{shards}", **self.settings)
-        return medprep.merge(self.src, out=self.out, prune=prune)
+        return medprep.merge(self.src, out=self.out, prune=prune, key_file=key)
 
     def interrupt_a_run(self):
         left, replace = itertools.count(self.random.randrange(20), -1), os.replace
@@ -113,6 +122,8 @@ class History:
         with pytest.MonkeyPatch.context() as patch, suppress(Interrupt, UsageError):
             patch.setattr(os, "replace", replace_and_stop)
             self.convert()
+        if self.key != self.settings.get("key_file"):
+            self.key = "unknown"
 
     def check(self):
         clean, prune = self.folder / "clean", self.random.random() < 0.5
@@ -135,6 +146,9 @@ class History:
         assert {row.get(column) for row in rows for column in OUTPUT_COLUMNS} <= {*made, "", None}
         assert medprep.verify(self.out / "manifest.csv").findings == []
         before = modified_times(self.out)
+        if self.key:
+            assert [path for path in before if ROOT_UID.encode() in path.read_bytes()] == []
+            assert [path for path in self.out.rglob("*") if ROOT_UID in path.name] == []
         self.convert()
         changed = modified_times(self.out).items() - before.items()
         assert [path for path, _ in changed if ".medprep" not in path.parts] == []

@@ -44,6 +44,7 @@ class Journal:
         self._segments = sorted(n for n in self._disk.names(self._folder) if n[:8].isdecimal())
         self._generation = int(self._segments[-1][:8]) + 1 if self._segments else 0
         self._saves = self._lines = 0
+        self._has_forgotten = False  # a compaction was killed before it removed the old segments
         self._unsaved: list[bytes] = []
         self._saved_at = time.monotonic()
         self._file: IO[bytes] | None = None
@@ -67,7 +68,7 @@ class Journal:
             if self._file:
                 self._file.close()
         superseded = self._lines > 1.5 * len(self.entries) + 100
-        crowded = len(self._segments) > _MOST_SEGMENTS
+        crowded = len(self._segments) > _MOST_SEGMENTS or self._has_forgotten
         if error is None and self._saves and not self._shard and (superseded or crowded):
             self.compact()
 
@@ -120,7 +121,13 @@ class Journal:
         for segment in old:
             self._disk.remove(f"{self._folder}/{segment}")
         self._disk.sweep(self._folder)
-        self._lines = len(self.entries)
+        self._lines, self._has_forgotten = len(self.entries), False
+
+    def clear(self) -> None:
+        """Forget everything in one step, and leave no trace of it."""
+        self.entries.clear()
+        self.unfinished.clear()
+        self.compact()
 
     def _next_segment(self) -> str:
         self._saves += 1
@@ -154,6 +161,7 @@ class Journal:
         key = json.decode(encoded_key)
         self._lines += 1
         if operation == b"reset":
+            self._has_forgotten |= self._lines > 1
             self.entries.clear()
             self.unfinished.clear()
         elif operation == b"begin":

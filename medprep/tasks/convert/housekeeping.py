@@ -106,9 +106,7 @@ def guard_pseudonyms(
     for name in ("manifest.csv", "recipe.toml"):
         destination.disk.remove(destination.path(name))
     sweep(destination, "")
-    for key in [*journal.entries, *journal.unfinished]:
-        journal.drop(key)
-    journal.compact()
+    journal.clear()
     if request.key_id:
         refuse_strangers(destination)
 

@@ -114,6 +114,8 @@ def _open(request: Request, choices: Choices, journal: Journal, tree: str) -> bo
         if not shard:  # another shard may be writing already
             housekeeping.refuse_strangers(destination)
         housekeeping.warn_of_laxer_tables(destination)
+    else:  # without its state, only the saved recipe tells what an output is
+        housekeeping.refuse_originals(destination)
     interrupted = bool(journal.unfinished) or not all(one.finished for one in runs.values())
     if shard:  # the others may be running just now
         interrupted = shard in runs and not runs[shard].finished
@@ -122,7 +124,6 @@ def _open(request: Request, choices: Choices, journal: Journal, tree: str) -> bo
     settings, recorded = housekeeping.settings_on_record(
         request, own | {"crop": request.recipe.box_table}
     )
-    housekeeping.save_recipe(destination, settings, recorded)
     for other in [] if shard else runs.keys() - {""}:
         journal.drop(RUN + other)
     if shard or interrupted or runs.keys() != {""} or runs[""].asked != request.asked:
@@ -133,6 +134,7 @@ def _open(request: Request, choices: Choices, journal: Journal, tree: str) -> bo
             this_run.tree, this_run.boxes = tree, _box_digest(request, choices.boxes)
         journal.put(RUN + shard, encode(this_run))
         journal.save()
+    housekeeping.save_recipe(destination, settings, recorded)
     return interrupted
 
 
