@@ -1,4 +1,4 @@
-"""Times whole processes in turn, so that a slow minute falls on all of them alike."""
+"""Times whole processes in turn, so that a slow minute falls on runs of them alike."""
 
 import os
 import shutil
@@ -20,7 +20,7 @@ class Timing(NamedTuple):
 
 class Result(NamedTuple):
     seconds: float  # the best round
-    spread: float  # how much slower the worst round was
+    spread: float | None  # how much slower the worst round was
     megabytes: float
     written: float  # megabytes
 
@@ -46,6 +46,9 @@ def race(commands: dict[str, list], out: Path, rounds: int) -> dict[str, Result]
     written = {}
     for _ in range(rounds):
         for name in list(timings):
+            firsts = [done[0].seconds for done in timings.values() if done]
+            if timings[name] and timings[name][0].seconds > 3 * firsts[0]:
+                continue  # far behind the first: more rounds would tell nothing new
             shutil.rmtree(out, ignore_errors=True)
             out.mkdir()
             os.sync()
@@ -58,12 +61,12 @@ def race(commands: dict[str, list], out: Path, rounds: int) -> dict[str, Result]
     shutil.rmtree(out, ignore_errors=True)
     return {
         name: Result(
-            min(all).seconds,
-            max(all).seconds / min(all).seconds - 1,
-            max(t.megabytes for t in all),
+            min(runs).seconds,
+            max(runs).seconds / min(runs).seconds - 1 if len(runs) > 1 else None,
+            max(t.megabytes for t in runs),
             written[name],
         )
-        for name, all in timings.items()
+        for name, runs in timings.items()
     }
 
 
@@ -77,6 +80,7 @@ def print_rows(case: str, results: dict[str, Result]) -> None:
     first = next(iter(results.values()))
     for name, one in results.items():
         ratio = "" if one is first else f"{first.seconds / one.seconds:.2f}"
-        times = f"{one.seconds:.2f} | {one.spread:.0%} | {ratio}"
+        spread = "" if one.spread is None else f"{one.spread:.0%}"
+        times = f"{one.seconds:.2f} | {spread} | {ratio}"
         cells = f"{times} | {one.megabytes:.0f} | {one.written:.0f}"
         print(f"| {case if one is first else ''} | {name} | {cells} |", flush=True)

@@ -355,6 +355,14 @@ def test_a_large_value_before_the_pixels_is_passed_over():
     assert np.array_equal(values(ds), HU)
 
 
+def test_junk_after_whole_rle_data_is_passed_over():
+    segment = b"\xfd\x07" + b"\x03\x01\x02\x03\x04" + b"\x7f\x09\x09"
+    frame = struct.pack("<16L", 1, 64, *[0] * 14) + segment
+    ds = with_frames(dataset(np.zeros((2, 4), np.uint8)), uid.RLELossless, [frame])
+    assert values(ds).tolist() == [[7, 7, 7, 7], [1, 2, 3, 4]]
+    assert "extra-pixel-data" in notes(ds)
+
+
 def test_video_is_unsupported():
     assert reason(with_frames(dataset(), uid.MPEG4HP41, [b"\0\0\0\1"])) == "unsupported"
 

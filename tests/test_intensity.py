@@ -128,9 +128,11 @@ def test_each_frame_of_an_enhanced_file_has_its_own_rescale_and_window():
     )
     assert load(ds, window="none").ravel().tolist() == [-90, 10.5]
     assert load(ds, window="file").ravel().tolist() == [0, 255]
-    ds.PerFrameFunctionalGroupsSequence.pop()
+    ds.PerFrameFunctionalGroupsSequence.pop(0)
     with pytest.raises(InputError, match="1 of its 2 frames"):
         load(ds)
+    ds.PerFrameFunctionalGroupsSequence = [item()]
+    assert load(ds, window="none").ravel().tolist() == [-90, -90]
 
 
 def test_padding_is_black_and_counts_in_no_percentile():

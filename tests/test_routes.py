@@ -46,7 +46,7 @@ def local(src):
 
 @pytest.mark.parametrize(
     ("method", "settings"),
-    [(zipfile.ZIP_DEFLATED, STACKS), (zipfile.ZIP_STORED, PLAIN), (zipfile.ZIP_LZMA, PLAIN)],
+    [(zipfile.ZIP_DEFLATED, STACKS), (zipfile.ZIP_STORED, SINGLE), (zipfile.ZIP_LZMA, PLAIN)],
 )
 def test_zip(src, local, tmp_path, method, settings):
     with zipfile.ZipFile(tmp_path / "src.zip", "w", method) as archive:

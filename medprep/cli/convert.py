@@ -76,7 +76,7 @@ def convert(
     version: options.Version = False,
     **settings: Any,
 ) -> None:
-    """Convert DICOM files to images or volumes, with header JSON and a manifest.
+    """Convert DICOM to images or volumes, headers and a manifest.
 
     A second run does only what is left.
     """

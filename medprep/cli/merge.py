@@ -21,7 +21,7 @@ def merge(
     verbose: options.Verbose = False,
     version: options.Version = False,
 ) -> None:
-    """Write the one manifest of a sharded run, or name the shards that it is waiting for."""
+    """Write a sharded run's manifest, or name the shards it lacks."""
     with open_console(quiet, verbose, as_json, max_failures) as console:
         from medprep.tasks.merge import merge as task
 

@@ -20,7 +20,7 @@ def recipes(
     verbose: options.Verbose = False,
     version: options.Version = False,
 ) -> None:
-    """List the recipes and window presets, or print one recipe with its how-to."""
+    """List the recipes and window presets, or print one recipe."""
     with open_console(quiet, verbose, as_json) as console:
         from medprep.tasks.recipes import recipes as task
 

@@ -20,7 +20,7 @@ def verify(
     verbose: options.Verbose = False,
     version: options.Version = False,
 ) -> None:
-    """Check every output against the size and hash recorded when it was written."""
+    """Check every output against its recorded size and hash."""
     with open_console(quiet, verbose, as_json, unit="output") as console:
         from medprep.tasks.verify import verify as task
 

@@ -3,6 +3,7 @@
 import struct
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import pairwise
 
 import imagecodecs
@@ -132,7 +133,7 @@ def _rle(data: bytes, layout: Layout, notes: set[str]) -> Words:
     size = 4 if width == 3 else width
     planes = np.zeros((pixels, layout.samples, size), np.uint8)
     for number, (start, end) in enumerate(pairwise([*offsets[:count], len(data)])):
-        segment = _unpack_bits(data[start:end], pixels)
+        segment = _unpack_bits(data[start:end], pixels, notes)
         if layout.allocated == 1 and pixels > len(segment) >= pixels / 8:
             segment = np.unpackbits(segment, bitorder="little")
         if len(segment) < pixels:
@@ -144,14 +145,20 @@ def _rle(data: bytes, layout: Layout, notes: set[str]) -> Words:
     return Words(words.reshape(layout.shape), layout.allocated)
 
 
-def _unpack_bits(segment: bytes, pixels: int) -> Array:
+def _unpack_bits(segment: bytes, pixels: int, notes: set[str]) -> Array:
     for padding in (0, 1):  # a segment of odd length is padded by a byte that is no run
-        try:
+        with suppress(imagecodecs.PackbitsError):
             data = imagecodecs.packbits_decode(segment[: len(segment) - padding], out=pixels + 4096)
             return np.frombuffer(data, np.uint8)
-        except imagecodecs.PackbitsError:
-            pass
-    raise InputError("damaged", "its RLE data is corrupt")
+    # Junk may follow whole data, so go run by run, only as far as the image does.
+    notes.add("extra-pixel-data")
+    data, position = bytearray(), 0
+    while len(data) < pixels and position < len(segment):
+        code = segment[position]
+        length, repeats = (code + 1, 1) if code < 128 else (int(code > 128), 257 - code)
+        data += segment[position + 1 : position + 1 + length] * repeats
+        position += 1 + length
+    return np.frombuffer(data, np.uint8)
 
 
 def _plain(data: bytes, layout: Layout, deflated: bool) -> Words:

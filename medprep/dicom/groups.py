@@ -12,11 +12,12 @@ class FunctionalGroups:
         self._shared = attributes.item("SharedFunctionalGroupsSequence")
         self._per_frame = attributes.items("PerFrameFunctionalGroupsSequence")
         stated = attributes.raw("PerFrameFunctionalGroupsSequence")
-        # A frame without its own rescale or position would be converted wrongly, and silently.
-        if stated and len(self._per_frame) < frames and not self._tiled():
-            raise InputError(
-                "damaged", f"it describes {len(self._per_frame)} of its {frames} frames"
-            )
+        if stated and (described := len(self._per_frame)) < frames and not self._tiled():
+            # If frames have rescales of their own, the values of the others are unknown.
+            rescaled = (group.raw("PixelValueTransformationSequence") for group in self._per_frame)
+            if not described or any(rescaled):
+                raise InputError("damaged", f"it describes {described} of its {frames} frames")
+            attributes.notes.add("assumed-attribute")
 
     @property
     def vary(self) -> bool:

@@ -30,8 +30,8 @@ def connect(url: str) -> tuple[Any, str]:
 
 def cause(error: Exception) -> str:
     """An error's words, without any secret that it quotes."""
-    text = re.sub(r"(?<=://)[^/\s]*@|\?\S+", "", str(error) or type(error).__name__)
+    text = re.sub(r"(?<=://)[^/\s]*@|\?[^\s\"]+", "", str(error) or type(error).__name__)
     for name, value in os.environ.items():
         if len(value) >= 8 and _SECRET_NAME.search(name):
             text = text.replace(value, "(withheld)")
-    return text
+    return text.rstrip(".")

@@ -2,7 +2,7 @@
 
 import errno
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -78,13 +78,13 @@ class Joiner:
     def __init__(self, root: Any) -> None:
         self._root = root
 
-    def add(self, file: IO[bytes], stacks: Mapping[str, str]) -> list[str]:
-        """Copy each stack that a file holds under the given key, and name the others."""
+    def add(self, file: IO[bytes], stacks: Iterable[str]) -> list[str]:
+        """Copy these stacks from a file of one or of many, and name those that it lacks."""
         absent = []
         with h5py.File(file) as source:
-            for name, key in stacks.items():
+            for name in stacks:
                 group = source if "orientation" in source.attrs else source.get(name)
-                if group is None or group.attrs.get("key") != key:
+                if group is None:
                     absent.append(name)
                     continue
                 target = self._root.require_group(name)

@@ -46,7 +46,7 @@ def verify(
     if os.fspath(manifest).endswith("masks.csv"):
         from medprep.tasks.masks import verify_masks
 
-        return verify_masks(manifest, jobs=jobs, progress=progress)
+        return verify_masks(manifest, dry_run=dry_run, jobs=jobs, progress=progress)
     destination = Destination.of_table(manifest)
     listed = {row.get(column) for row in read_manifest(manifest) for column in OUTPUT_COLUMNS}
     due = {path for path in listed if path} | {destination.path("manifest.csv")}

@@ -38,7 +38,7 @@ def join_stacks(destination: Destination, journal: Journal) -> None:
             with joining(scratch) as joiner:
                 for home, names in groupby(homes, homes.__getitem__):
                     with disk.open(home) as file:
-                        absent = joiner.add(file, {name: keys[name] for name in names})
+                        absent = joiner.add(file, names)
                     if absent:
                         journal.drop(JOINED_STACKS)
                         raise OutputError(f"{disk.locate(home)} lacks {absent[0]}: run again.")

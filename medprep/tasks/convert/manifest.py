@@ -60,7 +60,7 @@ class Manifest:
                 yield from self._slice_rows(record, notes)
             else:
                 yield self._bare_row(record, notes)
-            for code in sorted(notes):
+            for code in sorted(notes) if record.reason != "excluded" else ():
                 self.tally.note(name, code, NOTES[code].meaning)
 
     def _facts(self, name: str, notes: set[str], journal: Journal) -> StackFacts:

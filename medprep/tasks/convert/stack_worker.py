@@ -197,7 +197,6 @@ class _Conversion:
             {
                 "recipe": recipe_toml({"format": ["h5"], **settings}),
                 "incomplete": self._incomplete,
-                **({"key": key} if format == PART else {}),
             },
         )
         name = volume_name(self._work.name, format, key)

@@ -18,7 +18,11 @@ _REDO = "the next `medprep masks` redoes it"
 
 
 def verify_masks(
-    table: Location, *, jobs: int | None = None, progress: Progress | None = None
+    table: Location,
+    *,
+    dry_run: bool = False,
+    jobs: int | None = None,
+    progress: Progress | None = None,
 ) -> Summary:
     """Check each file that a `masks.csv` lists, and mark the bad ones for the next run."""
     paths = sorted({row.path for row in MaskStore(table).rows if row.path})
@@ -46,7 +50,7 @@ def verify_masks(
                 progress(done, len(expected))
         for path, reason in sorted(bad):
             tally.count(path, "failed", reason, f"it is not as it was written; {_REDO}")
-        if bad:
+        if bad and not dry_run:
             journal.begin(path.removeprefix(lead) for path, _ in bad)
     return tally.summary()
 
