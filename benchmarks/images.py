@@ -40,6 +40,7 @@ ON_CT = {  # medprep's flags, and the rivals
     ),
     "scan": ("scan", {"dcmread": "dcmread_headers"}),
 }
+COUNTS = {"HDF5, HU": 3000, "scan": 10_000}  # enough that start-up does not decide
 RESIZED = {"dicomsdl": "dicomsdl_resized", "pydicom": "pydicom_resized"}
 
 
@@ -75,7 +76,7 @@ def main() -> None:
         for syntax, count in ({"as given": 0} if given.tree else SLICES).items():
             case(f"CT {syntax}", "convert", IMAGES, syntax, count)
         for name, (flags, rivals) in ON_CT.items():
-            case(name, flags, rivals, "uncompressed", 10_000 if name == "scan" else 1500)
+            case(name, flags, rivals, "uncompressed", COUNTS.get(name, 1500))
         if not given.tree:
             case(
                 "3000 x 4000 to 768 x 1024", "convert --size 768x1024", RESIZED, "radiographs", 100
