@@ -1,4 +1,4 @@
-"""Times whole processes in turn, so that a slow minute falls on runs of them alike."""
+"""Times whole processes in turn, so that a slow minute falls on all of them alike."""
 
 import os
 import shutil
