@@ -74,7 +74,9 @@ def main() -> None:
             print_rows(f"{name}, {files:,} files", race(commands, out, given.rounds))
 
         for syntax, count in ({"as given": 0} if given.tree else SLICES).items():
-            case(f"CT {syntax}", "convert", IMAGES, syntax, count)
+            # The floor reads pixels at a known offset, and a deflated file has none.
+            rivals = {k: v for k, v in IMAGES.items() if (k, syntax) != ("floor", "deflated")}
+            case(f"CT {syntax}", "convert", rivals, syntax, count)
         for name, (flags, rivals) in ON_CT.items():
             case(name, flags, rivals, "uncompressed", COUNTS.get(name, 1500))
         if not given.tree:
