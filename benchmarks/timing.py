@@ -34,14 +34,13 @@ def measure(command: list) -> Timing:
         process.returncode = os.waitstatus_to_exitcode(status)
         if process.returncode:
             log.seek(0)
-            raise RuntimeError(
-                f"exit {process.returncode}: {log.read()[-300:].decode(errors='replace')}"
-            )
+            last_line = log.read().decode(errors="replace").strip().rpartition("\n")[2]
+            raise RuntimeError(f"exit {process.returncode}: {last_line}")
     return Timing(seconds, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 1024))
 
 
 def race(commands: dict[str, list], out: Path, rounds: int) -> dict[str, Result]:
-    """Each command writes into `out`. One that fails is named, and left out."""
+    """Each command writes into `out`. A rival that fails is named, and left out."""
     timings: dict[str, list[Timing]] = {name: [] for name in commands}
     written = {}
     for _ in range(rounds):
@@ -55,6 +54,8 @@ def race(commands: dict[str, list], out: Path, rounds: int) -> dict[str, Result]
             try:
                 timings[name].append(measure(commands[name]))
             except (RuntimeError, OSError) as error:
+                if name == next(iter(commands)):  # every ratio is to this one
+                    sys.exit(f"{name} did not run: {error}")
                 print(f"{name} did not run: {error}", file=sys.stderr)
                 del timings[name]
             written[name] = sum(p.stat().st_size for p in out.rglob("*") if p.is_file()) / 1e6
