@@ -46,9 +46,9 @@ def main() -> None:
             print(f"| {count:,} | {seconds:.1f} | {parent} | {again:.1f} |", flush=True)
 
         convert = [*MEDPREP, "convert", src, "--out", out, "--jobs", JOBS]
-        fresh_tree("uncompressed", 10_000)
+        fresh_tree("uncompressed", 4000)
         first, second = measure(convert).seconds, measure(convert).seconds
-        print(f"\n10,000 CT slices: {first:.1f} s, and with nothing to do {second:.2f} s.")
+        print(f"\n4,000 CT slices: {first:.1f} s, and with nothing to do {second:.2f} s.")
         for slices in (200, 2000):
             fresh_tree("uncompressed", slices, slices)
             seconds, megabytes = measure([*convert, "-f", "h5", "-w", "none"])
