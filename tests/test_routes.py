@@ -1,6 +1,7 @@
 """Zip, shards, object storage and Dask all give the outputs and manifest of a local run."""
 
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -8,6 +9,7 @@ import sys
 import time
 import zipfile
 from contextlib import ExitStack, chdir, contextmanager
+from pathlib import Path
 
 import pytest
 from dicoms import save, save_series
@@ -173,7 +175,7 @@ def test_s3(src, local, tmp_path):
     }
     with (
         log.open("w") as requests,
-        serving("moto.server", "-H", "127.0.0.1", "-p", port, port=port, stderr=requests),
+        serving("busy_s3", port, "/4/0.dcm", port=port, stderr=requests, cwd=Path(__file__).parent),
     ):
         s3 = s3fs.S3FileSystem(
             key="dummy", secret=secret, endpoint_url=endpoint, use_listings_cache=False
@@ -185,6 +187,8 @@ def test_s3(src, local, tmp_path):
         assert run(*command, env=environment).returncode == 1
         s3.get("data/out", str(tmp_path / "out"), recursive=True)
         assert contents(tmp_path / "out") == local(STACKS)
+        for retried in ("GET /data/src/4/0.dcm", "PUT /data/out/png/4/0.dcm.png"):
+            assert re.search(f"{retried} .* 503 ", log.read_text())
 
         seen = len(log.read_text())
         assert "19 already done" in run(*command, env=environment).stderr
