@@ -42,11 +42,10 @@ def measure(command: list) -> Timing:
 def race(commands: dict[str, list], out: Path, rounds: int) -> dict[str, Result]:
     """Each command writes into `out`. A rival that fails is named, and left out."""
     timings: dict[str, list[Timing]] = {name: [] for name in commands}
-    written = {}
+    written, first = {}, next(iter(commands))  # every ratio is to the first
     for _ in range(rounds):
         for name in list(timings):
-            firsts = [done[0].seconds for done in timings.values() if done]
-            if timings[name] and timings[name][0].seconds > 3 * firsts[0]:
+            if timings[name] and timings[name][0].seconds > 3 * timings[first][0].seconds:
                 continue  # far behind the first: more rounds would tell nothing new
             shutil.rmtree(out, ignore_errors=True)
             out.mkdir()
@@ -54,7 +53,7 @@ def race(commands: dict[str, list], out: Path, rounds: int) -> dict[str, Result]
             try:
                 timings[name].append(measure(commands[name]))
             except (RuntimeError, OSError) as error:
-                if name == next(iter(commands)):  # every ratio is to this one
+                if name == first:
                     sys.exit(f"{name} did not run: {error}")
                 print(f"{name} did not run: {error}", file=sys.stderr)
                 del timings[name]

@@ -172,4 +172,4 @@ def test_going_from_keep_to_scrub_rewrites_or_names_every_header(tmp_path, caplo
     medprep.convert(tmp_path / "src", privacy="keep", jobs=1)
     medprep.convert(tmp_path / "src", privacy="scrub", limit=1, jobs=1)
     assert "ZQ" not in (tmp_path / "src_json/0.dcm.json").read_text()
-    assert "2 earlier outputs are of files" in caplog.text
+    assert "2 earlier outputs are of files now unselected" in caplog.text

@@ -36,6 +36,7 @@ def build_app(commands: tuple[str, ...] = COMMANDS) -> typer.Typer:
 
 
 def main() -> None:
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin as numpy loads
+    # Its idle threads spin as numpy loads, and on the small matrices of `folds` they only wait.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     named = tuple(name for name in COMMANDS if sys.argv[1:2] == [name])
     build_app(named or COMMANDS)(prog_name="medprep")  # building one command starts sooner

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -104,8 +103,6 @@ def folds(
     version: options.Version = False,
 ) -> None:
     """Split a label table into balanced folds that share no patient."""
-    # The search multiplies small matrices, for which threads only wait on each other.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     with open_console(quiet, verbose, as_json) as console:
         from medprep.tasks.folds import folds as make_folds
 

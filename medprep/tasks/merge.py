@@ -37,18 +37,18 @@ def merge(
     with lock(destination, "convert"), Journal(destination, "convert") as journal:
         runs = runs_in(journal)
         shards = _agreed_runs(runs)
-        run = shards[0]
+        run = max(shards.values(), key=lambda one: one.started)
         pseudonyms = read_key(key_file) if key_file else None
         request = Request(tree, destination, Recipe().replace(**run.settings), pseudonyms)
         if request.key_id != run.key:
             raise UsageError("Give `merge` the --key-file that the shards had, or none if none.")
         state = State(journal, request)
-        sources = _finished_sources(state, walk(request, src), shards)
+        sources = _finished_sources(state, walk(request, src), list(shards.values()))
         if dry_run:
             return Summary(ok=len(sources))
         sweep(destination, "")
         save_recipe(destination, run.settings, run.choices)
-        earlier = [name for name, one in runs.items() if not any(one is s for s in shards)]
+        earlier = [name for name in runs if name not in shards]
         interrupted = not all(runs[name].finished for name in earlier)
         summary = finish(request, state, sources, prune, wrote=interrupted)
         for name in earlier:  # other divisions, whose work these shards have taken over
@@ -81,8 +81,8 @@ def _finished_sources(
     return sources
 
 
-def _agreed_runs(runs: dict[str, RunRecord]) -> list[RunRecord]:
-    """Of the latest division into shards, the latest first; raises with all that is wrong."""
+def _agreed_runs(runs: dict[str, RunRecord]) -> dict[str, RunRecord]:
+    """Of the latest division into shards; raises with all that is wrong."""
     latest = max(runs, key=lambda shard: runs[shard].started, default=None)
     if latest is None:
         raise UsageError("No shard has recorded anything here. Run `convert --shard` first.")
@@ -103,4 +103,4 @@ def _agreed_runs(runs: dict[str, RunRecord]) -> list[RunRecord]:
         raise UsageError(
             f"Not merged. {listed[0].upper()}{listed[1:]}. Run these, then merge again."
         )
-    return present
+    return {name: runs[name] for name in names}

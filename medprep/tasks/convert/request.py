@@ -48,8 +48,10 @@ class Request:
     def asked(self) -> str:
         """Equal for requests that give each source the same record."""
         parts = self.recipe.fingerprint(), self.key_id, *self.tags, "", *sorted(self.excluded_ids)
-        text = "\n".join(parts)
-        # Keyed, or a guess at an id in `--where` or `--exclude` could be tested against it.
+        return self.keyed_digest("\n".join(parts))
+
+    def keyed_digest(self, text: str) -> str:
+        """For text that may hold ids: without the key, a guess could be tested against it."""
         return digest((self.pseudonyms.id(text) if self.pseudonyms else text).encode())
 
     @cached_property

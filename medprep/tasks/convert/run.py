@@ -13,7 +13,7 @@ from medprep.core.stacks import series_name
 from medprep.records import RunRecord, decode_run, encode
 from medprep.runner.job import Engine
 from medprep.storage.box_table import BoxTable
-from medprep.storage.destination import Location, digest
+from medprep.storage.destination import Location
 from medprep.storage.journal import Journal
 from medprep.storage.keys import Originals
 from medprep.storage.lock import lock
@@ -141,8 +141,7 @@ def _open(request: Request, choices: Choices, journal: Journal, tree: str) -> bo
 def _box_digest(request: Request, table: BoxTable | None) -> str:
     if table is None:
         return ""
-    text = ascii([(row.id, row.frame, row.corners) for row in table.rows])
-    return digest((request.pseudonyms.id(text) if request.pseudonyms else text).encode())
+    return request.keyed_digest(ascii([(row.id, row.frame, row.corners) for row in table.rows]))
 
 
 def _convert(

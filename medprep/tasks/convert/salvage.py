@@ -30,7 +30,8 @@ class Salvage:
     def source(self, source: Source) -> None:
         entry = self._journal.entries.get(source.name)
         record = decode_record(entry) if entry else Record(source.name, "", "")
-        record.stamp, record.outputs = "", self._doubted(record.outputs, self._files_of(source))
+        found = self._files_of(source, frames=len(record.image.planes) if record.image else 0)
+        record.stamp, record.outputs = "", self._doubted(record.outputs, found)
         self._store(source.name, record)
 
     def stack(self, key: str, name: str) -> None:
@@ -50,12 +51,10 @@ class Salvage:
     def _claimed(self) -> list[str]:
         return [f for f in (*FRAME_FORMATS, *STACK_FORMATS, "json") if self._destination.owns(f)]
 
-    def _files_of(self, source: Source) -> Iterator[Found]:
-        entry = self._journal.entries.get(source.name)
-        image = decode_record(entry).image if entry else None
+    def _files_of(self, source: Source, frames: int) -> Iterator[Found]:
         for format in (f for f in self._claimed if f not in STACK_FORMATS):
             yield output_name(source, format), format, 0
-            frame, end = 0, max(len(image.planes) if image else 0, _LONGEST_GAP)
+            frame, end = 0, max(frames, _LONGEST_GAP)
             while format != "json" and frame < end:
                 name = output_name(source, format, frame, frames=2)
                 is_siblings = f"{source.name}.{frame:04}" in self._journal.entries
