@@ -1,5 +1,7 @@
 """The `medprep` command."""
 
+import atexit
+import gc
 import os
 import sys
 from importlib import import_module
@@ -38,5 +40,9 @@ def build_app(commands: tuple[str, ...] = COMMANDS) -> typer.Typer:
 def main() -> None:
     # Its idle threads spin as numpy loads, and on the small matrices of `folds` they only wait.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Imports make many objects and no garbage. Searching them, as they load and again at exit,
+    # takes the collector 0.2 s, during which no worker runs.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     named = tuple(name for name in COMMANDS if sys.argv[1:2] == [name])
     build_app(named or COMMANDS)(prog_name="medprep")  # building one command starts sooner
