@@ -38,9 +38,10 @@ class Backlog(Generic[Item]):
         self.drawn_all = True
 
     def take(self, everything: bool = False) -> list[Item]:
-        # Batches shrink toward the end, so that all workers finish together.
-        fair_share = len(self._waiting) // (2 * self._workers()) or 1
-        size = len(self._waiting) if everything else min(self._size, fair_share)
+        size = len(self._waiting) if everything else self._size
+        if size > 1 and not everything:
+            # Batches shrink toward the end, so that all workers finish together.
+            size = min(size, len(self._waiting) // (2 * self._workers()) or 1)
         return [self._waiting.popleft() for _ in range(size)]
 
     def put_back(self, items: list[Item]) -> None:

@@ -64,7 +64,8 @@ class Pool:
         suspects: list[Item] = []
         finished: list[tuple[Item, Result]] = []
         while True:
-            while (suspects or backlog) and len(self._busy) < self.jobs:
+            # Counting cores imports joblib, which the first worker need not wait for.
+            while (suspects or backlog) and (not self._busy or len(self._busy) < self.jobs):
                 alone = bool(suspects)
                 batch = [suspects.pop()] if alone else backlog.take(everything=at_once)
                 if starting:

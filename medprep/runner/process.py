@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from medprep.errors import MedprepError
-from medprep.runner import pulse, worker
+from medprep.runner import pulse
 from medprep.runner.job import Job, Loss
+from medprep.runner.launch import launch
 
 STALL_SECONDS = 300
 """Without `--timeout`, the longest that one frame may take."""
@@ -24,22 +25,11 @@ MEMORY_VARIABLE = "MEDPREP_WORKER_MEMORY_MB"
 
 class WorkerProcess:
     def __init__(self, timeout: float | None) -> None:
-        from joblib.externals.loky.backend import get_context
-
-        context = get_context("loky")
         self._pulse_path, self.words = pulse.create()
         self.words[pulse.ITEM] = -1
-        self.connection, theirs = context.Pipe()
         verbose = logging.getLogger("medprep").isEnabledFor(logging.DEBUG)
-        self._process = context.Process(
-            target=worker.serve,
-            args=(theirs, self._pulse_path, os.getpid(), verbose),
-            env=worker.ENVIRONMENT,
-            daemon=True,
-        )
         with _interrupts_held():
-            self._process.start()
-        theirs.close()
+            self.connection, self._process = launch(self._pulse_path, verbose)
         self._timeout = timeout
         self._job: Job[Any, Any] | None = None
         self._verdict: tuple[str, str] | None = None
@@ -102,7 +92,7 @@ class WorkerProcess:
             os.unlink(self._pulse_path)
 
     def _kill(self) -> None:
-        if self._process.is_alive():
+        if self._process.exitcode is None:
             with suppress(OSError):
                 os.kill(self._process.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
 
