@@ -1,0 +1,70 @@
+"""What users stored with each release opens whole, and resumes without redoing anything."""
+
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from released.jobs import JOBS
+from support import modified_times, read_rows, run
+
+import medprep
+
+RELEASES = sorted(Path(__file__).parent.glob("*.tar.gz"))
+PIXEL_FILES = (".jpg", ".png", ".npy", ".h5", ".gz")
+
+
+@pytest.fixture(autouse=True, params=RELEASES, ids=lambda path: path.name[:7])
+def stored(request, tmp_path, monkeypatch):
+    with tarfile.open(request.param) as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+
+
+def pixel_times():
+    return {path: t for path, t in modified_times(".").items() if path.suffix in PIXEL_FILES}
+
+
+@pytest.mark.parametrize("job", JOBS.values(), ids=list(JOBS))
+def test_a_finished_job_is_not_redone(job):
+    before = pixel_times()
+    done = run(*job.split())
+    assert done.returncode == 0, done.stderr
+    assert pixel_times() == before
+
+
+@pytest.mark.parametrize(
+    "table", ["single/manifest.csv", "secret/manifest.csv", "stacks/masks.csv"]
+)
+def test_outputs_verify_until_one_is_damaged(table):
+    sound = medprep.verify(table)
+    assert sound.ok > 0
+    assert sound.failed == 0
+    row = read_rows(table)[0]
+    Path(table).parent.joinpath(row.get("mask") or row["json"]).write_bytes(b"damaged")
+    assert medprep.verify(table).failed == 1
+
+
+def test_a_half_finished_job_is_finished():
+    assert medprep.convert("src", out="half", shard="1/2").ok == 3
+    medprep.merge("src", out="half")
+    rows = zip(read_rows("half/manifest.csv"), read_rows("plain/manifest.csv"), strict=True)
+    assert all(merged.items() >= whole.items() for merged, whole in rows)
+
+
+def test_a_stored_recipe_gives_the_stored_volume():
+    data = medprep.Dataset("stacks/manifest.csv", unit="stack", format="h5")
+    assert np.array_equal(data[0]["image"], medprep.load_stack("src/p1", "stacks/recipe.toml"))
+
+
+def test_stored_masks_and_folds_reach_their_images():
+    data = medprep.Dataset(
+        "stacks/manifest.csv", "folds.csv", labels="ill", masks="stacks/masks.csv"
+    )
+    found = [(item["source"], item["label"].tolist(), item["mask"].any()) for item in data]
+    assert found == [("p1/1.dcm", [1], True), ("p2/0.dcm", [0], False)]
+
+
+def test_a_stored_key_gives_the_stored_pseudonyms():
+    header = medprep.header("src/p1/0.dcm", privacy="pseudonymise", key_file="keys/site.key")
+    assert header["PatientID"] in {row["PatientID"] for row in read_rows("secret/manifest.csv")}
