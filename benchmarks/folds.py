@@ -21,14 +21,14 @@ import psutil
 from iterstrat.ml_stratifiers import MultilabelStratifiedKFold
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold
 
-from medprep.core.folding.balance import count_by_group, measure
-from medprep.core.folding.groups import bind
-from medprep.core.folding.split import split
-from medprep.storage.cells import write_csv
-from medprep.storage.tables import read_table
-from medprep.tasks.folds.grouping import link_rows
-from medprep.tasks.folds.labelling import read_indicators
-from medprep.tasks.folds.sheet import open_sheet
+from medprep.splitting.balance import count_by_group, measure
+from medprep.splitting.grouping import link_rows
+from medprep.splitting.groups import bind
+from medprep.splitting.labelling import read_indicators
+from medprep.splitting.search import split
+from medprep.splitting.sheet import open_sheet
+from medprep.store.cells import write_csv
+from medprep.tables import read_table
 
 FOLDS = 5
 

@@ -18,7 +18,7 @@ import psutil
 from pycocotools import mask as coco
 
 from medprep import decode_rle, encode_rle
-from medprep.storage.images import encode_png
+from medprep.formats.images import encode_png
 
 CLASSES = ("large_bowel", "small_bowel", "stomach")
 SIDE, SLICES, SHAPES = 266, 144, 64

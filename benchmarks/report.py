@@ -16,12 +16,12 @@ from pathlib import Path
 from msgspec.structs import replace
 
 import medprep
+from medprep.conversion.state import read_records
 from medprep.records import encode
-from medprep.storage.cells import write_csv
-from medprep.storage.destination import Destination
-from medprep.storage.journal import Journal
-from medprep.storage.manifest import read_manifest
-from medprep.tasks.convert.state import read_records
+from medprep.store.cells import write_csv
+from medprep.store.destination import Destination
+from medprep.store.journal import Journal
+from medprep.tables.manifest import read_manifest
 
 SAMPLE = Path(__file__).resolve().parent.parent / "sample_data" / "train_images"
 SLICES = 40

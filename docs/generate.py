@@ -5,7 +5,8 @@ from pathlib import Path
 from typer.main import get_command
 
 from medprep.cli.app import COMMANDS, build_app
-from medprep.notes import MASK_NOTES, MASK_REASONS, NOTES, REASONS
+from medprep.labels import MASK_NOTES, MASK_REASONS
+from medprep.notes import NOTES, REASONS
 
 REFERENCE = Path(__file__).with_name("reference.md")
 

@@ -4,23 +4,28 @@ import atexit
 import gc
 import os
 import sys
+from collections.abc import Iterable
 from importlib import import_module
 
 import typer
 
-from medprep.cli.help import GroupedCommand
+from medprep.cli.help import GroupedCommands, GroupedFlags
 from medprep.cli.options import Version
 
 # Each is a module of this package, with a function of its name and its `EXAMPLES`.
-COMMANDS = (
-    *("convert", "scan", "header", "masks", "rle", "boxes", "folds"),
-    *("preview", "report", "verify", "merge", "recipes"),
-)
+COMMANDS = {
+    **dict.fromkeys(("convert", "scan", "header", "recipes", "merge"), "Images"),
+    **dict.fromkeys(("masks", "boxes"), "Labels"),
+    **dict.fromkeys(("folds",), "Training"),
+    **dict.fromkeys(("rle",), "Predictions"),
+    **dict.fromkeys(("preview", "report", "verify"), "Checking"),
+}
 
 
-def build_app(commands: tuple[str, ...] = COMMANDS) -> typer.Typer:
+def build_app(commands: Iterable[str] = COMMANDS) -> typer.Typer:
     app = typer.Typer(
         name="medprep",
+        cls=GroupedCommands,
         no_args_is_help=True,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
@@ -33,7 +38,10 @@ def build_app(commands: tuple[str, ...] = COMMANDS) -> typer.Typer:
 
     for name in commands:
         module = import_module(f"medprep.cli.{name}")
-        app.command(name, cls=GroupedCommand, epilog=module.EXAMPLES)(getattr(module, name))
+        add = app.command(
+            name, cls=GroupedFlags, epilog=module.EXAMPLES, rich_help_panel=COMMANDS[name]
+        )
+        add(getattr(module, name))
     return app
 
 

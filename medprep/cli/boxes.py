@@ -5,8 +5,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+import medprep
 from medprep.cli import options
-from medprep.cli.console import open_console
+from medprep.cli.command import command
+from medprep.cli.console import Console
 
 EXAMPLES = """
 medprep boxes train_labels.csv --images train_manifest.csv
@@ -15,7 +17,9 @@ medprep boxes points.csv --images manifest.csv --id-column series_id --id-column
 """
 
 
+@command(unit="row")
 def boxes(
+    console: Console,
     table: Annotated[Path, Argument(metavar="TABLE", help="Boxes or points, in source pixels.")],
     images: Annotated[str, Option(metavar="MANIFEST", help="The converted images.")],
     inverse: Annotated[
@@ -27,25 +31,6 @@ def boxes(
     ] = None,
     key_file: options.KeyFile = None,
     out: options.Out = None,
-    max_failures: options.MaxFailures = "0",
-    jobs: options.Jobs = None,
-    dry_run: options.DryRun = False,
-    quiet: options.Quiet = False,
-    verbose: options.Verbose = False,
-    as_json: options.Json = False,
-    version: options.Version = False,
 ) -> None:
     """Move boxes and points onto converted images, or back."""
-    with open_console(quiet, verbose, as_json, max_failures, unit="row") as console:
-        from medprep.tasks.boxes import boxes as move_boxes
-
-        summary = move_boxes(
-            table,
-            images,
-            inverse=inverse,
-            id_column=id_column or (),
-            key_file=key_file,
-            out=out,
-            dry_run=dry_run,
-        )
-        console.conclude(summary, *(["Dry run: nothing written."] if dry_run else []))
+    console.conclude(medprep.boxes(**console.arguments))

@@ -31,10 +31,15 @@ class Console(logging.Handler):
 
     def __init__(self, quiet: bool, as_json: bool, allowance: Allowance, unit: str) -> None:
         super().__init__()
-        self._quiet, self._as_json, self._allowance, self._unit = quiet, as_json, allowance, unit
+        self._quiet, self.as_json, self._allowance, self._unit = quiet, as_json, allowance, unit
+        self.arguments: dict[str, Any] = {}  # the flags given, as keywords of the Python function
         self._on_terminal = sys.stderr.isatty()
         self._bar: Any = None
         self._shown_at = time.monotonic()
+
+    @property
+    def is_dry_run(self) -> bool:
+        return bool(self.arguments.get("dry_run"))
 
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
@@ -66,8 +71,14 @@ class Console(logging.Handler):
 
     def print_json(self, result: Any) -> None:
         """With `--json`, print a command's result: a dataclass."""
-        if self._as_json:
+        if self.as_json:
             print(json.dumps(dataclasses.asdict(result), indent=2, default=str))
+
+    def name_outputs(self, outputs: list[str]) -> None:
+        if self.is_dry_run:
+            self.say("Dry run: nothing written.")
+        elif outputs:
+            self.say("Output: " + ", ".join(outputs))
 
     def conclude(self, summary: Summary, *lines: str) -> None:
         """Print the summary, with the command's own `lines`, and exit with its code."""
@@ -84,8 +95,7 @@ class Console(logging.Handler):
                 self._print(f"  {heading}, e.g. {example}{message}")
         for line in lines:
             self.say(line)
-        if summary.outputs:
-            self.say("Output: " + ", ".join(summary.outputs))
+        self.name_outputs(summary.outputs)
         self.print_json(summary)
         if not self._allowance.covers(summary):
             raise typer.Exit(1)

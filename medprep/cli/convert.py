@@ -1,11 +1,14 @@
-from pathlib import Path
+"""`medprep convert`."""
+
 from typing import Annotated, Any
 
 from typer import Option
 
+import medprep
 from medprep.cli import options
-from medprep.cli.console import open_console
-from medprep.cli.settings import RecipeName, with_settings
+from medprep.cli.command import command
+from medprep.cli.console import Console
+from medprep.recipe import SETTINGS
 from medprep.summary import Summary
 
 EXAMPLES = """
@@ -16,14 +19,6 @@ EXAMPLES = """
 """
 _SCALE = "Scale"
 
-Exclude = Annotated[
-    Path | None,
-    Option(
-        metavar="FILE",
-        help="Leave out what FILE lists: a path, glob, patient id or UID a line.",
-        rich_help_panel="Selection",
-    ),
-]
 Limit = Annotated[
     int | None,
     Option(metavar="N", help="Take only the first N image files.", rich_help_panel="Selection"),
@@ -48,66 +43,38 @@ Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster.", rich_help_panel=_SCALE)
 ]
 Device = Annotated[
-    str, Option(metavar="cpu", help="Where frames are decoded.", rich_help_panel=_SCALE)
+    str, Option(hidden=True)  # only `cpu`, for scripts that give it
 ]
 
 
-@with_settings
+@command(unit="file", settings=SETTINGS)
 def convert(
+    console: Console,
     src: options.Source,
-    recipe: RecipeName = None,
+    recipe: options.RecipeName = None,
     key_file: options.KeyFile = None,
-    exclude: Exclude = None,
+    exclude: options.Exclude = None,
     limit: Limit = None,
     shard: Shard = None,
     index: Index = None,
     scheduler: Scheduler = None,
     device: Device = "cpu",
     out: options.Out = None,
-    jobs: options.Jobs = None,
     force: options.Force = False,
     prune: options.Prune = False,
     timeout: options.Timeout = None,
-    max_failures: options.MaxFailures = "0",
-    dry_run: options.DryRun = False,
-    as_json: options.Json = False,
-    quiet: options.Quiet = False,
-    verbose: options.Verbose = False,
-    version: options.Version = False,
-    **settings: Any,
 ) -> None:
     """Convert DICOM to images or volumes, headers and a manifest.
 
     A second run does only what is left.
     """
-    with open_console(quiet, verbose, as_json, max_failures) as console:
-        from medprep.tasks.convert import convert as task
-
-        summary = task(
-            src,
-            recipe,
-            out=out,
-            key_file=key_file,
-            exclude=exclude,
-            limit=limit,
-            force=force,
-            prune=prune,
-            dry_run=dry_run,
-            jobs=jobs,
-            timeout=timeout,
-            shard=shard,
-            index=index,
-            scheduler=scheduler,
-            device=device,
-            progress=console.progress,
-            **settings,
-        )
-        lines = [_estimate(summary)] if dry_run else []
-        if shard and dry_run:
-            lines.append("That is for all shards together.")
-        elif shard:
-            lines.append("When all shards are done, `medprep merge` writes the manifest.")
-        console.conclude(summary, *lines)
+    summary = medprep.convert(**console.arguments, progress=console.progress)
+    lines = [_estimate(summary)] if console.is_dry_run else []
+    if shard and console.is_dry_run:
+        lines.append("That is for all shards together.")
+    elif shard:
+        lines.append("When all shards are done, `medprep merge` writes the manifest.")
+    console.conclude(summary, *lines)
 
 
 def _estimate(summary: Summary) -> str:

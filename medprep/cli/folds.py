@@ -1,18 +1,17 @@
 """`medprep folds`."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+import medprep
 from medprep.cli import options
-from medprep.cli.console import open_console
+from medprep.cli.command import command
+from medprep.cli.console import Console
 
 if TYPE_CHECKING:
-    from medprep.core.folding.balance import Spread
-    from medprep.tasks.folds import Folds
+    from medprep.splitting import Folds, Spread
 
 EXAMPLES = r"""
 medprep folds train.csv --group patient_id --label cancer --label density
@@ -24,7 +23,9 @@ medprep folds more.csv --label cancer --extend train_folds.csv
 _JOINING = "Joining a manifest"
 
 
+@command()
 def folds(
+    console: Console,
     table: Annotated[Path, Argument(metavar="TABLE", help="Labels: CSV, .xlsx or .parquet.")],
     group: Annotated[
         list[str] | None,
@@ -95,40 +96,15 @@ def folds(
             rich_help_panel=options.RUNNING,
         ),
     ] = None,
-    jobs: options.Jobs = None,
-    dry_run: options.DryRun = False,
-    quiet: options.Quiet = False,
-    verbose: options.Verbose = False,
-    as_json: options.Json = False,
-    version: options.Version = False,
 ) -> None:
     """Split a label table into balanced folds that share no patient."""
-    with open_console(quiet, verbose, as_json) as console:
-        from medprep.tasks.folds import folds as make_folds
-
-        result = make_folds(
-            table,
-            group=group or (),
-            label=label or (),
-            folds=folds,
-            seed=seed,
-            long=long,
-            join=join,
-            on=on,
-            key_file=key_file,
-            holdout=holdout,
-            extend=extend,
-            out=out,
-            dry_run=dry_run,
-        )
-        console.say(_balance_table(result))
-        console.say(
-            "Dry run: nothing written." if dry_run else f"Output: {', '.join(result.outputs)}"
-        )
-        console.print_json(result)
+    result = medprep.folds(**console.arguments)
+    console.say(_balance_table(result))
+    console.name_outputs(result.outputs)
+    console.print_json(result)
 
 
-def _balance_table(result: Folds) -> str:
+def _balance_table(result: "Folds") -> str:
     balance, held = result.balance, result.holdout
     lines = [
         ["", *(f"fold {fold}" for fold in range(result.folds)), "deviation", "bound"],
@@ -154,6 +130,6 @@ def _balance_table(result: Folds) -> str:
     return "\n".join(text)
 
 
-def _line(spread: Spread) -> list[str]:
+def _line(spread: "Spread") -> list[str]:
     counts = (f"{count:,}" for count in spread.counts)
     return [spread.name, *counts, f"{spread.deviation:.2%}", f"{spread.bound:.2%}"]

@@ -1,14 +1,22 @@
-"""Plain `--help` with flags in groups. Typer's own grouping loads Rich, which triples its time."""
+"""Plain `--help` in groups. Typer's own grouping loads Rich, which triples its time."""
 
 from itertools import groupby
 from typing import Any
 
-from typer.core import TyperCommand, TyperOption
+from typer.core import TyperCommand, TyperGroup, TyperOption
 
 from medprep.cli.options import RUNNING
 
 
-class GroupedCommand(TyperCommand):
+class GroupedCommands(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        commands: list[Any] = list(self.commands.values())
+        for purpose, members in groupby(commands, lambda command: command.rich_help_panel):
+            with formatter.section(f"Commands for {purpose.lower()}"):
+                formatter.write_dl([(f"{c.name:8}", c.get_short_help_str(80)) for c in members])
+
+
+class GroupedFlags(TyperCommand):
     def format_options(self, ctx: Any, formatter: Any) -> None:
         parameters = self.get_params(ctx)
         titles = list(dict.fromkeys(map(_title, parameters)))

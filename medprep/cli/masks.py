@@ -5,8 +5,10 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+import medprep
 from medprep.cli import options, rle_options
-from medprep.cli.console import open_console, plural
+from medprep.cli.command import command
+from medprep.cli.console import Console, plural
 from medprep.errors import UsageError
 
 EXAMPLES = """
@@ -23,7 +25,9 @@ def _flag(metavar: str, help: str, panel: str) -> Any:
     return Option(metavar=metavar, help=help, rich_help_panel=panel)
 
 
+@command(unit="mask")
 def masks(
+    console: Console,
     table: Annotated[Path, Argument(metavar="TABLE", help="Runs: CSV, .xlsx, .parquet or COCO.")],
     images: Annotated[
         str | None,
@@ -77,45 +81,13 @@ def masks(
     out: options.Out = None,
     force: options.Force = False,
     prune: options.Prune = False,
-    max_failures: options.MaxFailures = "0",
-    jobs: options.Jobs = None,
-    dry_run: options.DryRun = False,
-    quiet: options.Quiet = False,
-    verbose: options.Verbose = False,
-    as_json: options.Json = False,
-    version: options.Version = False,
 ) -> None:
     """Decode a table of run-length encodings into mask files."""
-    with open_console(quiet, verbose, as_json, max_failures, unit="mask") as console:
-        from medprep.tasks.masks import masks as make_masks
-
-        if images and no_images:
-            raise UsageError("Give --images or --no-images, not both.")
-        summary = make_masks(
-            table,
-            out=out,
-            images=images or not no_images,
-            source_size=source_size,
-            dialect=dialect,
-            order=order,
-            base=base,
-            relative=relative,
-            layout=layout,
-            format=format,
-            size=size,
-            fit=fit,
-            skip_empty=skip_empty,
-            id_column=id_column,
-            class_column=class_column,
-            rle_column=rle_column or (),
-            key_file=key_file,
-            force=force,
-            prune=prune,
-            dry_run=dry_run,
-            jobs=jobs,
-            progress=console.progress,
-        )
-        console.conclude(summary, *_remarks(summary.details, dry_run))
+    if console.arguments.pop("no_images") and images:
+        raise UsageError("Give --images or --no-images, not both.")
+    console.arguments["images"] = images or not no_images
+    summary = medprep.masks(**console.arguments, progress=console.progress)
+    console.conclude(summary, *_remarks(summary.details, console.is_dry_run))
 
 
 def _remarks(details: dict[str, Any], dry_run: bool) -> list[str]:
@@ -126,5 +98,5 @@ def _remarks(details: dict[str, Any], dry_run: bool) -> list[str]:
         lines.append(f"Lost to overlap: {plural(lost, 'pixel')}. --layout binary keeps them.")
     if dry_run:
         to_make, to_remove = plural(details["files_to_make"], "file"), details["files_to_remove"]
-        lines.append(f"Dry run: {to_make} to make, {to_remove:,} to remove; nothing written.")
+        lines.append(f"{to_make} to make, {to_remove:,} to remove.")
     return lines

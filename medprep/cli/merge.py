@@ -1,5 +1,9 @@
+"""`medprep merge`."""
+
+import medprep
 from medprep.cli import options
-from medprep.cli.console import open_console
+from medprep.cli.command import command
+from medprep.cli.console import Console
 
 EXAMPLES = """
     medprep convert train_images --out prepared --shard 0/2
@@ -8,21 +12,13 @@ EXAMPLES = """
 """
 
 
+@command(unit="file")
 def merge(
+    console: Console,
     src: options.Source,
     key_file: options.KeyFile = None,
     out: options.Out = None,
     prune: options.Prune = False,
-    max_failures: options.MaxFailures = "0",
-    jobs: options.Jobs = None,
-    dry_run: options.DryRun = False,
-    as_json: options.Json = False,
-    quiet: options.Quiet = False,
-    verbose: options.Verbose = False,
-    version: options.Version = False,
 ) -> None:
     """Write a sharded run's manifest, or name the shards it lacks."""
-    with open_console(quiet, verbose, as_json, max_failures) as console:
-        from medprep.tasks.merge import merge as task
-
-        console.conclude(task(src, out=out, key_file=key_file, prune=prune, dry_run=dry_run))
+    console.conclude(medprep.merge(**console.arguments))

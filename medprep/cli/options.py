@@ -98,3 +98,30 @@ Verbose = Annotated[
 Json = Annotated[
     bool, Option("--json", help="Print the summary to stdout as JSON.", rich_help_panel=RUNNING)
 ]
+Exclude = Annotated[
+    Path | None,
+    Option(
+        metavar="FILE",
+        help="Leave out what FILE lists: a path, glob, patient id or UID a line.",
+        rich_help_panel="Selection",
+    ),
+]
+RecipeName = Annotated[
+    str | None,
+    Option(
+        "--recipe",
+        "-r",
+        metavar="NAME|FILE.toml",
+        help="Settings from a recipe; flags override it. `medprep recipes` lists them.",
+        rich_help_panel="Output",
+    ),
+]
+IdColumn = Annotated[
+    list[str] | None,
+    Option(
+        "--id-column",
+        metavar="NAME",
+        help="The column that says which image a row is about. Repeat it for a key of several.",
+        rich_help_panel="Columns",
+    ),
+]

@@ -1,14 +1,15 @@
 """`medprep preview`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
+import medprep
 from medprep.cli import options
-from medprep.cli.console import open_console
-from medprep.cli.convert import Exclude
-from medprep.cli.settings import RecipeName, with_settings
+from medprep.cli.command import command
+from medprep.cli.console import Console
+from medprep.recipe import SETTINGS
 
 EXAMPLES = """
 medprep preview datamount/train_images -w brain -w subdural -w bone
@@ -18,8 +19,9 @@ medprep preview train_images_manifest.csv --masks rle_masks.csv --boxes boxes.cs
 _SHEET = "Sheet"
 
 
-@with_settings
+@command(unit="image", settings=SETTINGS)
 def preview(
+    console: Console,
     src: Annotated[
         str,
         Argument(metavar="SRC|MANIFEST", help="What `convert` takes, or the manifest it wrote."),
@@ -40,39 +42,13 @@ def preview(
     tile: Annotated[
         int, Option(metavar="PIXELS", help="The longer side of each.", rich_help_panel=_SHEET)
     ] = 224,
-    recipe: RecipeName = None,
+    recipe: options.RecipeName = None,
     key_file: options.KeyFile = None,
-    exclude: Exclude = None,
+    exclude: options.Exclude = None,
     out: options.Out = None,
-    jobs: options.Jobs = None,
-    max_failures: options.MaxFailures = "0",
-    dry_run: options.DryRun = False,
-    quiet: options.Quiet = False,
-    verbose: options.Verbose = False,
-    as_json: options.Json = False,
-    version: options.Version = False,
-    **settings: Any,
 ) -> None:
     """Draw a contact sheet, with each window beside the composite.
 
     On DICOM it takes the flags of `convert`, and converts only a sample, which is not kept.
     """
-    with open_console(quiet, verbose, as_json, max_failures, unit="image") as console:
-        from medprep.tasks.preview import preview as draw
-
-        summary = draw(
-            src,
-            recipe,
-            masks=masks,
-            boxes=boxes,
-            count=count,
-            tile=tile,
-            key_file=key_file,
-            exclude=exclude,
-            out=out,
-            jobs=jobs,
-            dry_run=dry_run,
-            progress=console.progress,
-            **settings,
-        )
-        console.conclude(summary, *(["Dry run: nothing written."] if dry_run else []))
+    console.conclude(medprep.preview(**console.arguments, progress=console.progress))

@@ -4,8 +4,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+import medprep
 from medprep.cli import options, rle_options
-from medprep.cli.console import open_console
+from medprep.cli.command import command
+from medprep.cli.console import Console
 
 EXAMPLES = """
 medprep rle predictions --dialect uwmgi --out submission.csv
@@ -17,7 +19,9 @@ medprep rle train_masks.csv --dialect coco
 _FILES, _BACK = "A folder's files", "Back to source pixels"
 
 
+@command(unit="file")
 def rle(
+    console: Console,
     masks: Annotated[str, Argument(metavar="MASKS", help="A folder of masks, or a masks.csv.")],
     dialect: rle_options.Dialect = None,
     order: rle_options.Order = None,
@@ -82,34 +86,6 @@ def rle(
             rich_help_panel=options.RUNNING,
         ),
     ] = None,
-    max_failures: options.MaxFailures = "0",
-    jobs: options.Jobs = None,
-    dry_run: options.DryRun = False,
-    quiet: options.Quiet = False,
-    verbose: options.Verbose = False,
-    as_json: options.Json = False,
-    version: options.Version = False,
 ) -> None:
     """Encode masks or predictions as a table of runs."""
-    with open_console(quiet, verbose, as_json, max_failures) as console:
-        from medprep.tasks.rle import rle as encode
-
-        summary = encode(
-            masks,
-            out=out,
-            dialect=dialect,
-            order=order,
-            base=base,
-            relative=relative,
-            layout=layout,
-            classes=classes or (),
-            threshold=threshold,
-            images=images,
-            id_column=id_column,
-            source_size=source_size,
-            fit=fit,
-            dry_run=dry_run,
-            jobs=jobs,
-            progress=console.progress,
-        )
-        console.conclude(summary, *(["Dry run: nothing written."] if dry_run else []))
+    console.conclude(medprep.rle(**console.arguments, progress=console.progress))

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
-from medprep.core.dialects import DIALECTS
+from medprep.labels import DIALECTS
 
 _PANEL = "Dialect"
 

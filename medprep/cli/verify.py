@@ -1,9 +1,12 @@
+"""`medprep verify`."""
+
 from typing import Annotated
 
 from typer import Argument
 
-from medprep.cli import options
-from medprep.cli.console import open_console
+import medprep
+from medprep.cli.command import command
+from medprep.cli.console import Console
 
 EXAMPLES = """
     medprep verify datamount/train_images_manifest.csv
@@ -11,19 +14,12 @@ EXAMPLES = """
 """
 
 
+@command(unit="output", max_failures=False)
 def verify(
+    console: Console,
     manifest: Annotated[str, Argument(metavar="MANIFEST", help="A manifest.csv or a masks.csv.")],
-    jobs: options.Jobs = None,
-    dry_run: options.DryRun = False,
-    as_json: options.Json = False,
-    quiet: options.Quiet = False,
-    verbose: options.Verbose = False,
-    version: options.Version = False,
 ) -> None:
     """Check every output against its recorded size and hash."""
-    with open_console(quiet, verbose, as_json, unit="output") as console:
-        from medprep.tasks.verify import verify as task
-
-        summary = task(manifest, dry_run=dry_run, jobs=jobs, progress=console.progress)
-        advice = ["Run the command that made them again: it redoes only these."]
-        console.conclude(summary, *(advice if summary.failed and not dry_run else []))
+    summary = medprep.verify(**console.arguments, progress=console.progress)
+    advice = ["Run the command that made them again: it redoes only these."]
+    console.conclude(summary, *(advice if summary.failed and not console.is_dry_run else []))

@@ -1,12 +1,12 @@
 """Settles, once, what a header says about the meaning and display of grey values (PS3.3 C.11)."""
 
-from medprep.core.frame import Calibration, FileWindow, Lut
 from medprep.dicom.attributes import Attributes
 from medprep.dicom.groups import FunctionalGroups
 from medprep.dicom.layout import Layout
 from medprep.dicom.luts import read_lut
 from medprep.dicom.words import word_value
 from medprep.errors import InputError
+from medprep.imaging.frame import Calibration, FileWindow, Lut
 
 _RESCALE = ("RescaleSlope", "RescaleIntercept")
 _CT_CLASSES = tuple(f"1.2.840.10008.5.1.4.1.1.2{end}" for end in ("", ".1", ".2"))

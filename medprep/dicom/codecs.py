@@ -9,12 +9,12 @@ from itertools import pairwise
 import imagecodecs
 import numpy as np
 
-from medprep.core.frame import Array
 from medprep.dicom.codestreams import END, J2K_OPENING, Jpeg, read_jpeg, read_jpeg2000
 from medprep.dicom.layout import Layout
 from medprep.dicom.native import arrange, unpack
 from medprep.dicom.words import Words
 from medprep.errors import InputError
+from medprep.imaging.frame import Array
 
 _JPEG_OPENING, _JP2_OPENING = b"\xff\xd8\xff", b"\0\0\0\x0cjP  "
 OPENINGS = (_JPEG_OPENING, J2K_OPENING, _JP2_OPENING)

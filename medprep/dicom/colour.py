@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from medprep.core.frame import Array, Frame, Lut
 from medprep.errors import InputError
+from medprep.imaging.frame import Array, Frame, Lut
 
 # Only JPEG 2000 holds the last two, and undoes them. Tools that decompress leave the name behind.
 _RGB = ("RGB", "YBR_RCT", "YBR_ICT")

@@ -4,10 +4,10 @@ import math
 
 from msgspec.structs import replace
 
-from medprep.core.stacks import normal_of
 from medprep.dicom.attributes import Attributes
 from medprep.dicom.groups import FunctionalGroups
 from medprep.dicom.layout import Layout
+from medprep.imaging.stacks import normal_of
 from medprep.records import Image, Plane, Vector
 
 _SECONDARY_CAPTURE = "1.2.840.10008.5.1.4.1.1.7"

@@ -9,7 +9,7 @@ from medprep.dicom.elements import ITEM, SEQUENCE_END, UNDEFINED, Stop
 from medprep.dicom.layout import Layout
 from medprep.dicom.words import Words
 from medprep.errors import InputError
-from medprep.storage.readers import Reader, holds
+from medprep.sources.readers import Reader, holds
 
 _MAX_FRAGMENTS = 4_000_000
 _ITEM_HEADER = struct.Struct("<HHL")

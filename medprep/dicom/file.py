@@ -14,11 +14,11 @@ from medprep.dicom.parser import parse, read_trailer
 from medprep.dicom.values import Values
 from medprep.errors import InputError
 from medprep.records import Image
-from medprep.storage.readers import Reader
+from medprep.sources.readers import Reader
 
 if TYPE_CHECKING:
-    from medprep.core.frame import Frame
     from medprep.dicom.pixels import Pixels
+    from medprep.imaging.frame import Frame
 
 _DICOMDIR = "1.2.840.10008.1.3.10"
 

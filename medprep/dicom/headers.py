@@ -2,16 +2,18 @@
 
 import re
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from medprep.core.pseudonyms import Pseudonyms
 from medprep.dicom.allowed import DESCRIPTIVE, LINKING, TECHNICAL
 from medprep.dicom.attributes import Attributes
 from medprep.dicom.dictionary import TAGS, keyword_of, parse_tag, vr_of
 from medprep.dicom.elements import PIXEL_TAGS, Element
 from medprep.dicom.values import BINARY_VRS, Value, Values
+
+if TYPE_CHECKING:
+    from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.records import Image
 
 Header = dict[str, Any]
@@ -30,7 +32,7 @@ class HeaderPolicy:
     """What may be shown of a header, and in what form."""
 
     def __init__(
-        self, privacy: str, keep: Iterable[str] = (), pseudonyms: Pseudonyms | None = None
+        self, privacy: str, keep: Iterable[str] = (), pseudonyms: "Pseudonyms | None" = None
     ) -> None:
         self._keeps_all = privacy == "keep"
         self._kept = {parse_tag(typed, "--keep-tag") for typed in keep}

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from medprep.core.frame import Array, Lut
 from medprep.dicom.attributes import Attributes
 from medprep.errors import InputError
+from medprep.imaging.frame import Array, Lut
 
 
 def read_lut(item: Attributes, signed_input: bool, prefix: str = "LUT") -> Lut | None:

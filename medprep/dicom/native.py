@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from medprep.core.frame import Array
 from medprep.dicom.elements import Stop
 from medprep.dicom.layout import Layout
 from medprep.dicom.words import Words
 from medprep.errors import InputError
-from medprep.storage.readers import Reader, holds
+from medprep.imaging.frame import Array
+from medprep.sources.readers import Reader, holds
 
 
 class NativeFrames:

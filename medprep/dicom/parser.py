@@ -18,7 +18,7 @@ from medprep.dicom.elements import (
     split,
 )
 from medprep.errors import InputError
-from medprep.storage.readers import InflatingReader, Reader, holds
+from medprep.sources.readers import InflatingReader, Reader, holds
 
 MAX_HEADER = 64 << 20
 _FIRST_READ = 16 << 10

@@ -1,6 +1,5 @@
 """A parsed file's frames, decoded one at a time."""
 
-from medprep.core.frame import Calibration, Frame
 from medprep.dicom.calibration import read_calibration
 from medprep.dicom.codecs import OPENINGS
 from medprep.dicom.colour import colour_frame, palette_frame
@@ -12,6 +11,7 @@ from medprep.dicom.luts import read_palette
 from medprep.dicom.native import NativeFrames
 from medprep.dicom.parser import GE_PRIVATE, NATIVE_SYNTAXES, Parsed
 from medprep.dicom.words import stored_values
+from medprep.imaging.frame import Calibration, Frame
 
 
 class Pixels:

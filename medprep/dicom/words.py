@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from medprep.core.frame import Array
 from medprep.dicom.layout import Layout
+from medprep.imaging.frame import Array
 
 
 class Words(NamedTuple):

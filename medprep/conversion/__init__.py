@@ -1,0 +1,5 @@
+"""From DICOM files to images and volumes: `convert`, `scan`, `merge` and `load`."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

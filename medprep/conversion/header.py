@@ -1,0 +1,46 @@
+"""`medprep header`: one file's header, as `convert` writes it."""
+
+import os
+from collections.abc import Iterable
+from contextlib import closing
+
+import msgspec
+
+from medprep.conversion.opening import as_failure, open_image
+from medprep.dicom.headers import Header, HeaderPolicy
+from medprep.errors import InputError, UsageError
+from medprep.privacy.keys import read_key
+from medprep.recipe import Recipe
+from medprep.sources.kinds import open_tree
+from medprep.store.destination import Location
+
+
+def header(
+    file: Location,
+    *,
+    privacy: str = "scrub",
+    keep_tag: Iterable[str] = (),
+    key_file: Location | None = None,
+    dry_run: bool = False,
+    jobs: int | None = None,
+) -> Header:
+    """A file's header as plain values, keyed by DICOM keyword.
+
+    >>> header("1.dcm")["Modality"]  # doctest: +SKIP
+    'CT'
+    """
+    recipe = Recipe().replace(privacy=privacy, keep_tag=keep_tag)
+    recipe.check_key(key_file is not None)
+    policy = HeaderPolicy(recipe.privacy, recipe.keep_tag, read_key(key_file) if key_file else None)
+    tree = open_tree(file)
+    if os.path.isdir(file) or len(sources := list(tree.walk())) != 1:
+        raise UsageError(f"{file} is not one file. `medprep scan` reads many.")
+    try:
+        if problem := sources[0].problem:
+            raise InputError(*problem[1:])
+        with closing(open_image(tree.open(sources[0], whole=False), recipe)) as opened:
+            values, _ = opened.header(policy)
+    except (InputError, OSError) as error:
+        failure = as_failure(error)
+        raise InputError(failure.reason, f"{file}: {failure.message}") from None
+    return dict(msgspec.json.decode(msgspec.json.encode(values)))  # a copy that shares no list

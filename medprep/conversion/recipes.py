@@ -1,0 +1,46 @@
+"""`medprep recipes`: the recipes and window presets that come with medprep."""
+
+import tomllib
+from dataclasses import dataclass
+
+from medprep.errors import UsageError
+from medprep.recipe import Recipe
+from medprep.recipe_files import builtin_names, find_recipe, parse_recipe
+from medprep.store.destination import Destination
+from medprep.windows import PRESETS
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    recipes: dict[str, str]  # name and description
+    windows: dict[str, tuple[int, int]]  # name, level and width
+    text: str = ""  # the file of the one recipe that was asked for
+
+
+def recipes(
+    name: str | None = None, *, dry_run: bool = False, jobs: int | None = None
+) -> Catalogue:
+    """All recipes and window presets; with `name`, also that recipe's file.
+
+    >>> recipes().windows["brain"]
+    (40, 80)
+    """
+    described = {
+        builtin: tomllib.loads(find_recipe(builtin).read_text("utf-8"))["description"]
+        for builtin in builtin_names()
+    }
+    return Catalogue(described, dict(PRESETS), find_recipe(name).read_text("utf-8") if name else "")
+
+
+def saved_recipe(destination: Destination) -> Recipe:
+    """The recipe that an output was made with."""
+    where = destination.locate("recipe.toml")
+    try:
+        with destination.disk.open(destination.path("recipe.toml")) as file:
+            settings, _ = parse_recipe(file.read(), where)
+    except OSError as error:
+        raise UsageError(
+            f"Cannot read {where}: {error.strerror}. Keep it beside the manifest; "
+            "`medprep convert` writes it again."
+        ) from error
+    return Recipe().replace(**settings)

@@ -1,0 +1,84 @@
+"""What a run was asked to do, in the form in which it travels to the workers."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from medprep.dicom.headers import HeaderPolicy
+from medprep.imaging.placement import Box
+from medprep.privacy.pseudonyms import Pseudonyms
+from medprep.recipe import FRAME_FORMATS, STACK_FORMATS, Recipe
+from medprep.runner.job import Loss
+from medprep.sources.tree import Source, Tree
+from medprep.store.destination import STATE, Destination, digest
+
+DATASET = "dataset.h5"
+PARTS = f"{STATE}/parts"
+PART = "h5-part"
+"""The format of a stack that is, or will be, a group in the single HDF5 file."""
+
+
+class Work(NamedTuple):
+    """One source, for a worker."""
+
+    source: Source
+    previous: bytes | None = None  # its record, with the keys of missing outputs blanked
+    boxes: tuple[Box | None, ...] = ()  # for each frame, from a `--crop` table
+    loss: Loss | None = None  # it took a worker down: read no more than its header
+
+
+@dataclass(frozen=True)
+class Request:
+    tree: Tree
+    destination: Destination
+    recipe: Recipe
+    pseudonyms: Pseudonyms | None = None
+    excluded_ids: frozenset[str] = frozenset()
+    tags: tuple[str, ...] = ()  # attributes that `scan` adds as columns
+
+    @cached_property
+    def policy(self) -> HeaderPolicy:
+        return HeaderPolicy(self.recipe.privacy, self.recipe.keep_tag, self.pseudonyms)
+
+    @cached_property
+    def key_id(self) -> str:
+        return self.pseudonyms.id("\0key") if self.pseudonyms else ""
+
+    @cached_property
+    def asked(self) -> str:
+        """Equal for requests that give each source the same record."""
+        parts = self.recipe.fingerprint(), self.key_id, *self.tags, "", *sorted(self.excluded_ids)
+        return self.keyed_digest("\n".join(parts))
+
+    def keyed_digest(self, text: str) -> str:
+        """For text that may hold ids: without the key, a guess could be tested against it."""
+        return digest((self.pseudonyms.id(text) if self.pseudonyms else text).encode())
+
+    @cached_property
+    def formats(self) -> frozenset[str]:
+        """As outputs record them."""
+        single = self.recipe.h5_layout == "single"
+        return frozenset(PART if single and f == "h5" else f for f in self.recipe.outputs)
+
+    def made(self, boxes: tuple[Box | None, ...]) -> str:
+        return digest(f"{self.asked}{boxes}".encode()) if boxes else self.asked
+
+    def key(self, format: str, inputs: str) -> str:
+        """Equal for outputs that are made from the same inputs in the same way."""
+        return digest(f"{self._fingerprints[format]}{inputs}".encode())
+
+    @cached_property
+    def _fingerprints(self) -> dict[str, str]:
+        return {f: self.recipe.fingerprint(f) for f in (*FRAME_FORMATS, *STACK_FORMATS, "json")}
+
+
+def output_name(source: Source, format: str, frame: int = 0, frames: int = 1) -> str:
+    if frames == 1 or format == "json":
+        return f"{format}/{source.stem}.{format}"
+    return f"{format}/{source.stem}{'~' if source.crowded else ''}.{frame:04}.{format}"
+
+
+def volume_name(stack: str, format: str, key: str) -> str:
+    if format == PART:
+        return f"{PARTS}/{key}.h5"
+    return f"{format}/{stack}.{'nii.gz' if format == 'nifti' else format}"

@@ -1,0 +1,120 @@
+"""In a worker: the files of a unit of stacks, and what becomes of each."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from msgspec.structs import replace
+
+from medprep.conversion.frames import Frames
+from medprep.conversion.opening import as_failure, open_image
+from medprep.conversion.reading import fail
+from medprep.conversion.request import Request, Work
+from medprep.conversion.writing import SourceWriter
+from medprep.errors import InputError
+from medprep.imaging.frame import Array, Frame
+from medprep.records import Image, Slice, decode_record, encode
+from medprep.runner import pulse
+
+_MOST_OPEN = 16
+
+
+class UnitFile:
+    """One source, whose header an earlier pass has read."""
+
+    def __init__(self, request: Request, work: Work, part: int, shelf: "Shelf") -> None:
+        self._request, self._part, self._shelf = request, part, shelf
+        self.work = work
+        self.record = decode_record(work.previous or b"")
+        assert self.record.image is not None
+        self.image: Image = self.record.image
+        self.writer = SourceWriter(request, work.source, self.record)
+        self.failed_before = not self.record.is_placed
+        self.failure = InputError(work.loss.reason, work.loss.message) if work.loss else None
+        self.refusal: InputError | None = None  # one format cannot hold its stack
+        self.slices: list[Slice] = []
+
+    def decode(self, frame: int) -> Frame:
+        with self._opened() as frames:
+            decoded = frames.decode(frame)
+            if self.writer.needs_header and len(self.image.planes) == 1:
+                self.writer.write_header(frames.file)  # now, to open the file only once
+            return decoded
+
+    def probe(self) -> None:
+        """Find out whether all of it can be decoded."""
+        try:
+            for frame in range(len(self.image.planes)):
+                self.decode(frame)
+        except InputError as error:
+            self.failure = error
+
+    def in_file_type(self, array: Array) -> Array:
+        if len(self.image.planes) == 1 or "npy" not in self._request.recipe.format:
+            return array
+        with self._opened() as frames:
+            return frames.in_file_type(array)
+
+    def conclude(self) -> bytes:
+        if not self.failure and self.slices and self.writer.needs_header:
+            try:
+                with self._opened() as frames:
+                    self.writer.write_header(frames.file)
+            except InputError as error:
+                self.failure = error
+        record = self.record
+        record.status, record.reason, record.message = "ok", "", ""
+        if self.failure or not self.slices:
+            self.writer.discard(unrecorded=self.work.loss is not None)
+        self.writer.conclude([] if self.failure else sorted(self.slices, key=lambda s: s.frame))
+        if fault := self.failure or self.refusal:
+            fail(record, fault)
+        elif not self.slices:
+            record.status, record.reason = "skipped", "not-sampled"
+            record.message = "no output slice is nearest to it"
+        return encode(replace(record, made=self._request.made(self.work.boxes)))
+
+    @contextmanager
+    def _opened(self) -> Iterator[Frames]:
+        pulse.enter_part(self._part)
+        try:
+            if len(self.image.planes) > 1:
+                yield self._shelf.take(self)
+            else:
+                with closing((frames := self.open()).file):
+                    yield frames
+        except Exception as error:
+            raise as_failure(error) from None
+
+    def open(self) -> Frames:
+        request = self._request
+        file = open_image(request.tree.open(self.work.source), request.recipe)
+        try:
+            now = file.describe()
+            if (now.rows, now.columns, now.planes) != (
+                (then := self.image).rows, then.columns, then.planes
+            ):  # fmt: skip
+                raise InputError("unreadable", "it changed during the run; run again")
+        except BaseException:
+            file.close()
+            raise
+        return Frames(file, self.image, request.recipe)
+
+
+class Shelf:
+    """Keeps multi-frame files open, so that each is parsed once."""
+
+    def __init__(self) -> None:
+        self._open: dict[UnitFile, Frames] = {}
+        self._turn = threading.Lock()
+
+    def take(self, file: UnitFile) -> Frames:
+        with self._turn:
+            self._open[file] = self._open.pop(file) if file in self._open else file.open()
+            if len(self._open) > _MOST_OPEN:
+                self._open.pop(next(iter(self._open))).file.close()
+            return self._open[file]
+
+    def close(self) -> None:
+        for frames in self._open.values():
+            frames.file.close()

@@ -1,1 +1,0 @@
-"""Pure computation: arrays and frozen values in and out, and no files."""

@@ -1,0 +1,1 @@
+"""The file formats that images and volumes are written in."""

@@ -1,0 +1,87 @@
+"""NIfTI-1 stacks, gzipped a slice at a time. The axes are column, row, slice and channel."""
+
+import gzip
+import math
+import shutil
+import tempfile
+from pathlib import Path
+from typing import IO, Any
+
+import imagecodecs
+import numpy as np
+
+from medprep.errors import import_extra
+from medprep.formats.volumes import Volume
+from medprep.imaging.frame import Array
+from medprep.imaging.sampling import Grid
+
+_DATA_OFFSET = 352
+_TO_RAS = np.diag([-1, -1, 1, 1])  # DICOM's axes point left and back; NIfTI's, right and front
+
+
+class NiftiWriter:
+    def __init__(self, path: Path, volume: Volume) -> None:
+        self._dtype = np.dtype(volume.dtype)
+        header = _header(volume).binaryblock.ljust(_DATA_OFFSET, b"\0")
+        # Channels lie one after another in the file, so all but the first wait in scratch files.
+        later = range(math.prod(volume.slice_shape[2:]) - 1)
+        self._files: list[IO[bytes]] = [path.open("wb")]
+        self._files += [tempfile.TemporaryFile(dir=path.parent) for _ in later]  # noqa: SIM115
+        self._files[0].write(_gzip_member(header))
+
+    def pack(self, array: Array) -> list[bytes]:
+        channels = np.moveaxis(np.atleast_3d(array), 2, 0)
+        return [_gzip_member(np.ascontiguousarray(one, self._dtype).data) for one in channels]
+
+    def append(self, packed: list[bytes]) -> None:
+        for file, data in zip(self._files, packed, strict=True):
+            file.write(data)
+
+    def close(self) -> None:
+        with self._files[0] as first:
+            for file in self._files[1:]:
+                with file:
+                    file.seek(0)
+                    shutil.copyfileobj(file, first)
+
+
+def read_nifti(file: IO[bytes], index: int | None) -> Array:
+    with gzip.GzipFile(fileobj=file) as stream:
+        data = _nibabel().Nifti1Image.from_stream(stream).dataobj
+        if index is None:
+            return np.ascontiguousarray(np.swapaxes(np.asarray(data), 0, 2))
+        return np.ascontiguousarray(np.swapaxes(data[:, :, index], 0, 1))
+
+
+def _header(volume: Volume) -> Any:
+    header, grid = _nibabel().Nifti1Header(), volume.grid
+    rows, columns, *channels = volume.slice_shape
+    header.set_data_dtype(volume.dtype)
+    header.set_data_shape((columns, rows, len(grid.positions), *channels))
+    header["vox_offset"], header["scl_slope"], header["scl_inter"] = _DATA_OFFSET, 1, 0
+    if not grid.is_placed:
+        header["pixdim"][1:4] = np.nan_to_num(grid.spacing[::-1], nan=1)
+        return header
+    affine = _affine(grid)
+    header.set_xyzt_units("mm")
+    header.set_sform(affine, "scanner")
+    # A quaternion cannot hold shear, so with tilt it is marked as not to be used.
+    axes = affine[:3, :3] / np.linalg.norm(affine[:3, :3], axis=0)
+    header.set_qform(affine, "scanner" if np.allclose(axes.T @ axes, np.eye(3), atol=1e-3) else 0)
+    return header
+
+
+def _affine(grid: Grid) -> Array:
+    across, down = np.reshape(grid.orientation, (2, 3))
+    affine = np.eye(4)
+    columns = across * grid.spacing[2], down * grid.spacing[1], grid.slice_step(), grid.positions[0]
+    affine[:3] = np.array(columns, float).T
+    return np.asarray(_TO_RAS @ affine)
+
+
+def _gzip_member(data: bytes | memoryview) -> bytes:
+    return bytes(imagecodecs.gzip_encode(memoryview(data).cast("B"), 1))
+
+
+def _nibabel() -> Any:
+    return import_extra("nibabel", "nifti", "NIfTI")

@@ -1,0 +1,1 @@
+"""Intensity, geometry and stacks: arrays in and out, and no files."""

@@ -1,0 +1,42 @@
+"""Channels as JPEG and PNG hold them, and the way back to first window first."""
+
+import cv2
+import numpy as np
+
+from medprep.errors import InputError
+from medprep.imaging.frame import Array
+from medprep.recipe import Recipe
+
+
+def join_channels(arrays: list[Array]) -> Array:
+    if len(arrays) == 1:
+        return arrays[0]
+    if all(array.ndim == 2 and array.dtype == arrays[0].dtype for array in arrays):
+        return cv2.merge(arrays)  # several times faster than numpy at interleaving
+    return np.dstack(arrays)
+
+
+def to_picture(array: Array, recipe: Recipe, is_colour: bool = False) -> Array:
+    """Grey or RGB. A colour image keeps its true colours under either channel order."""
+    if array.ndim == 2:
+        return array
+    if array.shape[2] > 3:
+        raise InputError(
+            "unsupported",
+            f"its {array.shape[2]} channels do not fit in jpg or png: give one --window, "
+            "or use -f npy",
+        )
+    if array.shape[2] == 2:
+        array = np.dstack([array, np.zeros_like(array[..., 0])])
+    swap = recipe.channel_order == "bgr" and not is_colour
+    return cv2.cvtColor(array, cv2.COLOR_RGB2BGR) if swap else array
+
+
+def from_picture(picture: Array, recipe: Recipe, is_colour: bool = False) -> Array:
+    """The reverse of `to_picture`."""
+    if picture.ndim == 2 or is_colour:
+        return picture
+    if recipe.channel_order == "bgr":
+        picture = picture[..., ::-1]
+    has_two = len(recipe.window) * len(recipe.neighbours) == 2
+    return np.ascontiguousarray(picture[..., :2] if has_two else picture)

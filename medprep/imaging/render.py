@@ -1,0 +1,117 @@
+"""One frame, from stored values to the array that is written: intensity, then geometry."""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import xxhash
+
+from medprep.errors import InputError
+from medprep.imaging.frame import Array, Frame
+from medprep.imaging.intensity import apply_windows
+from medprep.imaging.placement import Box, Placement, place
+from medprep.imaging.resample import move_image
+from medprep.imaging.values import AIR, Histogram, extremes
+from medprep.recipe import Recipe
+from medprep.records import Greys, Plane, Slice
+from medprep.settings import MAX_PIXELS
+
+_GRID = 48  # pixels along each side, on which greys are measured
+
+
+class Rendered(NamedTuple):
+    array: Array
+    placement: Placement
+    notes: frozenset[str]
+    pixels: str  # digest of the stored values
+
+
+def render(
+    frame: Frame,
+    plane: Plane,
+    recipe: Recipe,
+    crop: Box | None = None,
+    histogram: Histogram | None = None,
+) -> Rendered:
+    notes = set(frame.notes)
+    placement = placement_of(frame.stored.shape[:2], plane, recipe, crop)
+    if recipe.crop and not crop:
+        notes.add("no-box" if recipe.box_table else "no-body")
+    array = apply_windows(frame, recipe, notes, histogram)
+    if _is_flat(array) and not _is_flat(frame.stored):
+        notes.add("blank")
+    fill = AIR if recipe.keeps_values and frame.calibration and frame.calibration.is_hu else 0
+    if fill and recipe.size and array.dtype.kind == "u":
+        array = array.astype(np.int32)
+    pixels = xxhash.xxh3_64_hexdigest(np.ascontiguousarray(frame.stored).data)
+    return Rendered(move_image(array, placement, fill), placement, frozenset(notes), pixels)
+
+
+def _is_flat(array: Array) -> bool:
+    corner, middle = array[0, 0], array[len(array) // 2, array.shape[1] // 2]
+    return corner.tobytes() == middle.tobytes() and not any(
+        (part != corner).any() for part in (array[::16, ::16], array)
+    )
+
+
+def placement_of(
+    shape: tuple[int, ...], plane: Plane, recipe: Recipe, crop: Box | None
+) -> Placement:
+    rows, columns = shape
+    if not (crop or recipe.size or recipe.spacing):
+        return Placement(rows, columns)
+    if recipe.spacing and not plane.spacing:
+        raise InputError("no-spacing", "it has no Pixel Spacing to resample by; use --size instead")
+    if crop:
+        top, left, bottom, right = crop
+        crop = Box(max(top, 0), max(left, 0), min(bottom, rows), min(right, columns))
+        if crop.bottom <= crop.top or crop.right <= crop.left:
+            raise InputError("bad-box", "its box is empty or outside the image; correct the table")
+    placement = place(
+        rows,
+        columns,
+        crop=crop,
+        pixel=plane.spacing or plane.aspect,
+        spacing=(recipe.spacing[-2], recipe.spacing[-1]) if recipe.spacing else None,
+        size=recipe.size,
+        fit=recipe.fit,
+    )
+    top, left, bottom, right = crop or (0, 0, rows, columns)
+    if (bottom - top) * placement.scale_y * (right - left) * placement.scale_x > MAX_PIXELS:
+        raise InputError("too-large", f"resampled, it would have over {MAX_PIXELS:,} pixels")
+    return placement
+
+
+def describe_slice(rendered: Rendered, frame: int, key: str, place: int | None = None) -> Slice:
+    height, width, *_, crop = rendered.placement
+    notes, greys = tuple(sorted(rendered.notes)), measure_greys(rendered.array)
+    return Slice(
+        frame,
+        (height, width),
+        rendered.placement[2:6],
+        crop,
+        notes,
+        rendered.pixels,
+        greys,
+        key,
+        place,
+    )
+
+
+def measure_greys(array: Array) -> Greys:
+    grid = array[:: 1 + array.shape[0] // _GRID, :: 1 + array.shape[1] // _GRID]
+    channels = grid.shape[2] if grid.ndim == 3 else 1
+    if grid.itemsize <= 2 and channels <= 4:  # the usual case, quickly
+        grid = np.ascontiguousarray(grid)
+        mean, deviation = cv2.meanStdDev(grid)
+        limits = extremes(grid) if grid.dtype.kind == "i" else (0, (1 << 8 * grid.itemsize) - 1)
+        ends = ((end,) * 4 for end in limits)
+        counts = [cv2.countNonZero(cv2.inRange(grid, end, end)) for end in ends]
+    else:
+        values = np.nan_to_num(grid.reshape(-1, channels).astype(float), posinf=0, neginf=0)
+        values = values.clip(-1e100, 1e100)
+        mean, deviation = values.mean(axis=0), values.std(axis=0)
+        counts = [int((values == end).all(axis=1).sum()) for end in (values.min(), values.max())]
+    lowest, highest = (round(count * channels / grid.size, 4) for count in counts)
+    means, deviations = (tuple(one.ravel().round(3).tolist()) for one in (mean, deviation))
+    return Greys(means, deviations, lowest, highest)

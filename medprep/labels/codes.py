@@ -1,0 +1,48 @@
+"""The stable codes in the tables of labels: what each means, and what to do."""
+
+from medprep.notes import Code
+
+MASK_REASONS = {
+    "bad-rle": Code("An odd count, something that is not a number, or a run outside the image."),
+    "bad-box": Code("A coordinate is missing or unusable."),
+    "no-id": Code("The row has no id."),
+    "no-class": Code("The row has runs and no class."),
+    "no-size": Code("Nothing gives its size.", "Give --images or --source-size."),
+    "bad-size": Code("Its size is not in whole pixels, or it has two."),
+    "bad-frame": Code("Its frame is not a number."),
+    "ambiguous": Code("The id fits several images.", "Give paths, or add a `frame` column."),
+    "duplicate": Code("Two ids or files are for one image.", "Spell the ids alike."),
+    "too-large": Code("Over 2^31 pixels in all channels, or over 65,535 instances."),
+    "unsupported": Code("A COCO polygon."),
+    "no-image": Code("Skipped: its image was not converted."),
+    "empty": Code("Skipped: left out by --skip-empty."),
+    "outside": Code("Skipped: the box lies outside the part of the image that is kept."),
+    "unmatched": Code("The file's name fits no image of the manifest, or several."),
+    "not-a-mask": Code("The file is of another kind, shape or type than the layout needs."),
+    "not-binary": Code("The file has several values.", "Give --threshold or --layout."),
+    "wrong-size": Code("The file has another size than its image, or its id's other classes."),
+}
+
+MASK_NOTES = {
+    "assumed-order": Code(
+        "The runs do not reveal their order, so column order was taken.",
+        "If the masks are transposed, give --order row; if not, --order column confirms it.",
+    ),
+    "assumed-base": Code("The runs do not reveal the first pixel's number; --base sets it."),
+    "doubtful-order": Code("The outlines are far smoother in the other order.", "Check --order."),
+    "doubtful-base": Code("The runs seem to count from another first pixel.", "Check --base."),
+    "doubtful-starts": Code("The starts seem to count otherwise.", "Check --relative, --absolute."),
+    "doubtful-size": Code(
+        "The runs have scan lines of another length.", "Check --source-size and --images."
+    ),
+    "unordered-runs": Code("A cell's runs overlap or are out of order, and were joined."),
+    "overlap": Code("Pixels were lost to a later class or instance; `message` counts them."),
+    "vanished": Code(
+        "Resizing, cropping or overlap left no pixel, so it passes for an empty mask.",
+        "Convert at a larger size or with a wider crop, or exclude the image.",
+    ),
+    "maybe-cut": Code(
+        "A cell has the length at which Excel cuts text.", "Use a copy that Excel has not saved."
+    ),
+    "clipped": Code("The box was cut to the part of the image that is kept."),
+}

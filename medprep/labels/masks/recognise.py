@@ -1,0 +1,226 @@
+"""Chooses a table's dialect from the flags, its columns and ids, and the runs themselves."""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, TypeVar
+
+from medprep.errors import InputError, UsageError
+from medprep.labels.readers.run_table import RleTable
+from medprep.labels.runs import evidence
+from medprep.labels.runs.codec import MOST_PIXELS, Runs, Size, pair_up, parse_numbers
+from medprep.labels.runs.dialects import DIALECTS, Dialect
+from medprep.tables import column_key
+
+if TYPE_CHECKING:
+    from medprep.labels.masks.targets import Target
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_SAMPLED_CELLS = 500
+
+
+@dataclass(frozen=True)
+class Flags:
+    dialect: Dialect | None = None
+    order: str | None = None
+    base: int | None = None
+    relative: bool | None = None
+
+
+@dataclass
+class Choice:
+    dialect: Dialect
+    reasons: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """Codes for every mask that is not empty."""
+
+    def doubt(self, note: str, warning: str) -> None:
+        self.notes.append(note)
+        log.warning("%s", warning)
+
+
+def recognise_data_set(table: RleTable) -> Dialect | None:
+    """The data set whose ids and columns the table has."""
+    if table.is_coco:
+        return DIALECTS["coco"]
+    ids = [image.id for image in _spread(table.images)]
+    columns = set(map(column_key, table.columns))
+    for dialect in DIALECTS.values():
+        has_mark = not dialect.marks or columns & set(map(column_key, dialect.marks))
+        fitting = sum(bool(re.fullmatch(dialect.ids, image_id)) for image_id in ids)
+        if dialect.ids and has_mark and fitting * 2 > len(ids):
+            return dialect
+    return None
+
+
+def choose_dialect(table: RleTable, targets: list[Target], flags: Flags) -> Choice:
+    """Flags overrule the runs, the runs overrule the data set, and Kaggle's usual is the rest."""
+    known = flags.dialect or recognise_data_set(table)
+    if table.is_coco and known and not known.is_coco:
+        raise UsageError(f"{table.path} is COCO JSON: leave out --dialect.")
+    choice = Choice((known or DIALECTS["kaggle"]).but(flags.order, flags.base, flags.relative))
+    if known:
+        choice.reasons.append("as asked" if flags.dialect else "by its ids and columns")
+    if given := [f"--{n}" for n in ("order", "base", "relative") if getattr(flags, n) is not None]:
+        choice.reasons.append(f"{', '.join(given)} as given")
+    cells = [
+        (cell.text, target.size)
+        for target in targets
+        if target.size and not target.problem and 0 < target.size[0] * target.size[1] <= MOST_PIXELS
+        for cell in target.image.cells
+        if cell.text
+    ]
+    if cells and not choice.dialect.is_coco:
+        _Inquiry(choice, flags, known, cells, {t.size_from for t in targets}).settle()
+    origins = sorted({target.size_from for target in targets if target.size})
+    if origins:
+        choice.reasons.append(f"size from {' and '.join(origins)}")
+    dialect = choice.dialect
+    log.info("Dialect %s (%s): %s.", dialect.name, dialect.counting, "; ".join(choice.reasons))
+    return choice
+
+
+def line_hint(table: RleTable) -> str:
+    """A sentence on the one side of the images that runs reveal, if they do."""
+    unbounded = (MOST_PIXELS, 1)
+    cells = [(c.text, unbounded) for image in _spread(table.images) for c in image.cells if c.text]
+    samples = list(_samples(cells))
+    relative = bool(evidence.find_relative(samples))
+    line = evidence.find_line([pair_up(s.numbers, 0, relative).merged() for s in samples])
+    return f" The runs suggest that one side is {line} pixels." if line else ""
+
+
+class _Inquiry:
+    """Weighs the runs against what was given or recognised, and amends the choice."""
+
+    def __init__(
+        self,
+        choice: Choice,
+        flags: Flags,
+        known: Dialect | None,
+        cells: list[tuple[str, Size]],
+        size_origins: set[str],
+    ) -> None:
+        self._choice, self._flags, self._known = choice, flags, known
+        self._cells, self._size_origins = cells, size_origins
+        self._samples = list(_samples(_spread(cells)))
+
+    def settle(self) -> None:
+        self._settle_starts()
+        relative = self._choice.dialect.relative
+        masks = [(pair_up(n, 0, relative).merged(), size) for n, size in self._samples]
+        masks = [(runs, size) for runs, size in masks if len(runs.starts)]
+        if masks:
+            self._settle_order(masks)
+            self._settle_base(masks)
+            self._check_size(masks)
+
+    def _settle_starts(self) -> None:
+        choice, found = self._choice, evidence.find_relative(self._samples)
+        if found in (None, choice.dialect.relative):
+            return
+        word = "relative" if found else "absolute"
+        if self._flags.dialect or self._flags.relative is not None:
+            choice.doubt("doubtful-starts", f"The starts look {word}. If they are, give --{word}.")
+            return
+        # Runs that were encoded anew need not keep anything else of their data set's dialect.
+        self._known = None
+        base = int(not found) if self._flags.base is None else self._flags.base
+        choice.dialect = DIALECTS["kaggle"].but(self._flags.order, base, found)
+        choice.reasons.append(f"{word}, since the starts {'do not rise' if found else 'rise'}")
+
+    def _settle_order(self, masks: list[tuple[Runs, Size]]) -> None:
+        choice, found = self._choice, evidence.find_order(masks)
+        is_given = self._flags.dialect or self._flags.order
+        size_is_typed = "--source-size" in self._size_origins
+        if found is None:
+            if not is_given and not self._known:
+                choice.doubt(
+                    "assumed-order",
+                    "The runs do not reveal their order, so Kaggle's usual column order is "
+                    "assumed. If the masks are transposed, give --order row.",
+                )
+        elif found == choice.dialect.order:
+            choice.reasons.append(f"{found} order gives the smoother outlines")
+        elif is_given:
+            choice.doubt(
+                "doubtful-order",
+                f"The outlines are far smoother in {found} order. "
+                f"Give --order {found}, or check that the size is height x width.",
+            )
+        elif self._known and size_is_typed:
+            raise UsageError(
+                f"The table looks like {self._known.name}, in {choice.dialect.order} order, but at "
+                f"this size its runs are in {found} order. Check that --source-size is "
+                f"HEIGHTxWIDTH. If it is, give --order {found}."
+            )
+        else:
+            choice.dialect, self._known = choice.dialect.but(found, None, None), None
+            proviso = ", if the size is height x width" if size_is_typed else ""
+            choice.reasons.append(f"{found} order gives the smoother outlines{proviso}")
+
+    def _settle_base(self, masks: list[tuple[Runs, Size]]) -> None:
+        choice = self._choice
+        touching = Counter(_forced_bases(self._cells, choice.dialect.relative))
+        by_wrapping = evidence.find_base_by_wrapping(masks, choice.dialect.order)
+        if self._flags.dialect or self._flags.base is not None or self._known:
+            other = 1 - choice.dialect.base
+            if touching[other] > touching[1 - other] or by_wrapping == other:
+                warning = f"The runs seem to count from {other}. If they do, give --base {other}."
+                choice.doubt("doubtful-base", warning)
+            return
+        if touching[0] != touching[1]:
+            found = int(touching[1] > touching[0])
+            reason = "a run ends on the last pixel" if found else "a run starts at 0"
+        elif by_wrapping is not None:
+            found, reason = by_wrapping, "shapes at the edge stay whole"
+        else:
+            choice.doubt(
+                "assumed-base",
+                f"The runs do not reveal if pixels count from 0 or 1, so {choice.dialect.base} "
+                f"is assumed. --base {1 - choice.dialect.base} moves the masks by one pixel.",
+            )
+            return
+        choice.dialect = choice.dialect.but(None, found, None)
+        choice.reasons.append(f"{found}-based, since {reason}")
+
+    def _check_size(self, masks: list[tuple[Runs, Size]]) -> None:
+        [(size, _)] = Counter(size for _, size in masks).most_common(1)
+        alike = [runs for runs, other in masks if other == size]
+        line = evidence.find_better_line(alike, size, self._choice.dialect.order)
+        if line is None or line in size:
+            return
+        problem = f"The runs have scan lines of {line} pixels, and the size is {size[0]}x{size[1]}."
+        if "the dialect" in self._size_origins:
+            raise UsageError(f"{problem} Give --source-size HEIGHTxWIDTH or --images FOLDER.")
+        self._choice.doubt("doubtful-size", f"{problem} Check --source-size and --images.")
+
+
+def _forced_bases(cells: list[tuple[str, Size]], relative: bool) -> Iterator[int]:
+    """A base for each cell that fits its image with that base alone."""
+    for text, (height, width) in cells:
+        head, tail = text[:30].split()[:2], text[-30:].split()[-2:]
+        with suppress(ValueError, IndexError, InputError):
+            end = int(parse_numbers(text).sum()) if relative else int(tail[0]) + int(tail[1])
+            at_first, at_last = int(head[0]) == 0 < int(head[1]), end == height * width + 1
+            if at_first != at_last and end <= height * width + 1:
+                yield int(at_last)
+
+
+def _samples(cells: Sequence[tuple[str, Size]]) -> Iterator[evidence.Sample]:
+    for text, size in cells:
+        with suppress(InputError):  # a bad cell fails later, with its line
+            if len(numbers := parse_numbers(text)) % 2 == 0:
+                yield evidence.Sample(numbers, size)
+
+
+def _spread(items: Sequence[T]) -> Sequence[T]:
+    return items[:: len(items) // _SAMPLED_CELLS + 1]

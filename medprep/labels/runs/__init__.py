@@ -1,0 +1,1 @@
+"""Run-length encoding, in the dialects that data sets use."""

@@ -1,0 +1,87 @@
+"""Converted images as people look at them."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from medprep.recipe import Recipe
+from medprep.review.drawing.tile import Array, to_eight_bits
+from medprep.tables.matching import Image
+from medprep.windows import AUTO_CT, PRESETS, Fixed, Window
+
+Item = TypeVar("Item")
+
+_PRESET_NAMES = {Fixed(*numbers): name for name, numbers in PRESETS.items()}
+_GOLDEN_SHARE = 0.618034
+
+
+def spread(items: Sequence[Item], count: int) -> list[Item]:
+    """One from each of `count` equal stretches, in order.
+
+    The place within a stretch varies: at even steps, series of one length would all show the same
+    slice.
+    """
+    count = min(count, len(items))
+    edges = [n * len(items) // count for n in range(count + 1)] if count else []
+    return [
+        items[edges[n] + int((0.5 + n * _GOLDEN_SHARE) % 1 * (edges[n + 1] - edges[n]))]
+        for n in range(count)
+    ]
+
+
+def varied(images: Sequence[Image], places: Sequence[int], count: int) -> list[int]:
+    """A spread of `places` in which even a rare modality is seen."""
+    by_modality: dict[str, list[int]] = {}
+    for place in places:
+        by_modality.setdefault(images[place]["Modality"], []).append(place)
+    rare = [group for group in by_modality.values() if len(group) * count < 2 * len(places)]
+    singles = [group[len(group) // 2] for group in rare[: count // 3]]
+    taken = {images[place]["Modality"] for place in singles}
+    rest = [place for place in places if images[place]["Modality"] not in taken]
+    return sorted(singles + spread(rest, count - len(singles)))
+
+
+def composite(array: Array, recipe: Recipe) -> Array:
+    """Grey, or the first three channels as red, green and blue, in 8 bits."""
+    shown = to_eight_bits(array if array.ndim == 2 else array[..., :3], not recipe.keeps_values)
+    if shown.ndim == 3 and shown.shape[2] == 2:
+        return np.dstack([shown, np.zeros_like(shown[..., 0])])
+    return shown
+
+
+def plainest_view(array: Array, recipe: Recipe, is_colour: bool) -> Array:
+    """In 8 bits: the image's own slice, in the window that has the most contrast."""
+    if array.ndim == 3:
+        own = min(recipe.neighbours, key=abs)
+        channels = np.array_split(array, len(recipe.neighbours), 2)[recipe.neighbours.index(own)]
+        widths = [w.width if isinstance(w, Fixed) else 0 for w in _windows(recipe, array.shape[2])]
+        array = channels if is_colour else channels[..., widths.index(min(widths))]
+    return composite(array, recipe)
+
+
+def channel_names(recipe: Recipe, channels: int, is_colour: bool) -> list[str]:
+    """The window, and the neighbouring slice, that each channel holds."""
+    windows = _windows(recipe, channels)
+    names = ["red", "green", "blue"] if is_colour else list(map(_window_name, windows))
+    if len(recipe.neighbours) > 1:
+        names = [f"{name}, slice {step:+}" for step in recipe.neighbours for name in names]
+    return names if len(names) == channels else [f"channel {n}" for n in range(channels)]
+
+
+def name_of(image: Image) -> str:
+    """The source, with the frame if that is not the first."""
+    frame = int(image["frame"] or 0)
+    return f"{image['source']}, frame {frame}" if frame else image["source"]
+
+
+def _windows(recipe: Recipe, channels: int) -> Sequence[Window]:
+    """On CT, one automatic window becomes three."""
+    is_tripled = len(recipe.windows) == 1 and channels == 3 * len(recipe.neighbours)
+    return AUTO_CT if is_tripled else recipe.windows
+
+
+def _window_name(window: Window) -> str:
+    if isinstance(window, Fixed) and window in _PRESET_NAMES:
+        return f"{_PRESET_NAMES[window]} {window}"
+    return "no window" if window == "none" else f"window {window}"

@@ -1,0 +1,122 @@
+"""With `--masks`: whether they fit their images, how they look, and their area by class."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from medprep.errors import UsageError
+from medprep.labels import MASK_NOTES, MASK_REASONS, MaskRow
+from medprep.notes import REASONS
+from medprep.review.preview.overlays import MaskLayer
+from medprep.review.preview.pictures import spread
+from medprep.review.report.concern import UNKNOWN, Concern, Passed, Verdict, file_table
+from medprep.review.report.inventory import Inventory
+from medprep.review.report.page.markup import Html, card, counted, tag
+from medprep.review.report.page.plots import histogram
+from medprep.review.report.page.table import Table, render_table
+from medprep.review.report.thumbnails import gallery
+from medprep.store.destination import Location
+
+_OVERLAYS, _MOST_PLOTS = 14, 9
+_REMAKE = "Make the masks with `medprep masks TABLE --images MANIFEST`."
+
+
+class MaskReview:
+    """Ids of the mask table stay off the page: they may be originals that the manifest hides."""
+
+    def __init__(self, table: Location, inventory: Inventory) -> None:
+        self._inventory, self._layer = inventory, MaskLayer(table, inventory.images)
+        if not self._layer.rows:
+            raise UsageError(f"No mask of {table} belongs to a converted image. {_REMAKE}")
+        self._by_class: dict[str, list[tuple[int, MaskRow]]] = defaultdict(list)
+        self._faults: dict[int, str] = {}
+        self._noted: dict[str, set[int]] = defaultdict(set)
+        for place, rows in sorted(self._layer.rows.items()):
+            for row in rows:
+                for note in filter(None, row.notes.split(";")):
+                    self._noted[note].add(place)
+                if not row.is_usable:
+                    code = MASK_REASONS.get(row.reason) or REASONS.get(row.reason, UNKNOWN)
+                    self._faults[place] = f"{row.reason}: {code.meaning}"
+                elif not self._layer.fits(row, place):
+                    self._faults[place] = f"{row.height} x {row.width}, for another size or crop"
+                else:
+                    self._by_class[row.class_name or "mask"].append((place, row))
+
+    def check(self) -> Iterator[Verdict]:
+        images, layer = self._inventory.images, self._layer
+        if self._faults:
+            yield Concern(
+                "problem",
+                "unusable-mask",
+                f"{counted(len(self._faults), 'image')} with a mask that failed or does not fit",
+                "The `message` column of the mask table says why one failed. A mask with its "
+                "height and width swapped was decoded at the wrong size.",
+                _REMAKE,
+                file_table(
+                    images,
+                    list(self._faults),
+                    Size=lambda place: f"{images[place]['height']} x {images[place]['width']}",
+                    Mask=self._faults.__getitem__,
+                ),
+            )
+        else:
+            yield Passed("Every mask has its image's size.")
+        for note, places in sorted(self._noted.items()):
+            code = MASK_NOTES.get(note, UNKNOWN)
+            yield Concern(
+                "check" if code.remedy else "note",
+                note,
+                f"{counted(len(places), 'image')} with a mask noted: {note}",
+                *code,
+                file_table(images, sorted(places)),
+            )
+        if unlisted := [place for place in range(len(images)) if place not in layer.rows]:
+            yield Concern(
+                "note",
+                "no-mask",
+                f"{counted(len(unlisted), 'image')} not in the mask table",
+                "`medprep.Dataset` leaves them out.",
+                "If they have nothing to mark, give it `unmasked='empty'`.",
+                file_table(images, unlisted, Patient=lambda place: images[place]["PatientID"]),
+            )
+        placed = {id(row) for rows in layer.rows.values() for row in rows}
+        if strays := Counter(row.class_name for row in layer.store.rows if id(row) not in placed):
+            yield Concern(
+                "check",
+                "no-image",
+                f"{counted(strays.total(), 'mask')} without a converted image",
+                "Their ids name no image of the manifest, or several.",
+                "Convert the missing images, if they are to be trained on.",
+                Table.of(["Class", "Masks"], ([name, f"{n:,}"] for name, n in strays.items())),
+            )
+
+    def describe(self) -> Iterator[Html]:
+        rows, plots, examples = [], list[Html](), set[int]()
+        for name, masks in self._by_class.items():
+            drawn = [(place, row) for place, row in masks if row.pixels]
+            pixels = np.array([row.pixels for _, row in drawn])
+            shares = pixels / np.array([row.height * row.width for _, row in drawn])
+            areas = np.percentile(pixels, (0, 50, 100)) if drawn else ()
+            rows.append(
+                [name, f"{len(drawn):,}", f"{len(masks) - len(drawn):,}"]
+                + ([f"{area:,.0f}" for area in areas] or [""] * 3)
+                + [f"{shares.sum() / len(masks):.2%}"]
+            )
+            if len(plots) < _MOST_PLOTS:
+                plots.append(histogram(f"{name}: % of the image", 100 * shares, "mask"))
+            each = max(1, _OVERLAYS // len(self._by_class))
+            examples |= set(spread([place for place, _ in drawn], each))
+        yield card(
+            "Overlays",
+            "A spread of each class. A transposed mask lies beside what it should mark.",
+            gallery(self._inventory, spread(sorted(examples), _OVERLAYS), self._layer),
+        )
+        columns = ["Class", "Masks", "Empty", "Smallest", "Median", "Largest", "Of all pixels"]
+        yield card(
+            "Area by class",
+            "Areas are in pixels, of the masks that are not empty.",
+            render_table(Table.of(columns, rows)),
+        )
+        yield tag("div", plots, class_="plots")

@@ -1,0 +1,228 @@
+"""Images that converted well and still may not be fit to train on."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from medprep.imaging.frame import Array
+from medprep.review.report.concern import Concern, Passed, Verdict, file_table
+from medprep.review.report.inventory import Inventory
+from medprep.review.report.page.markup import counted
+from medprep.review.report.page.plots import number
+from medprep.review.report.page.table import Table
+
+_SATURATED_SHARE = 0.5
+_FEWEST_PEERS = 10  # among fewer images of a kind, none can be called unusual
+_FENCE = 3  # Tukey's "far out": this many interquartile ranges beyond a quartile
+_LEAST_RANGE = 0.05  # of the usual contrast, so that like images do not make any change an outlier
+_RARE_SHARE = 0.05
+_UNUSUAL_RATIO = 1.5
+
+
+def check_images(inventory: Inventory) -> Iterator[Verdict]:
+    if inventory.images:
+        yield from _shared_images(inventory)
+        yield _blank(inventory)
+        yield _saturated(inventory)
+        yield _intensity(inventory)
+        yield _size(inventory)
+        yield _spacing(inventory)
+
+
+def _shared_images(inventory: Inventory) -> Iterator[Verdict]:
+    if not inventory.is_recorded:
+        yield Concern(
+            "check",
+            "no-records",
+            "Identical images were not looked for, and scanners are unknown",
+            "What `convert` recorded of each image, in the `.medprep` folder, is not all there. "
+            "Intensities are from a sample of the converted files instead.",
+            "Copy that folder along with the manifest, or run `medprep convert` again.",
+            Table.of(["Images measured"], [[f"{len(inventory.greys):,}"]]),
+        )
+        return
+    images = inventory.images
+    sets = [
+        places
+        for places in inventory.identical
+        if len({images[place]["PatientID"] for place in places} - {""}) > 1
+    ]
+    if not sets:
+        yield Passed("No image is under two patients.")
+        return
+    numbers = {place: n for n, places in enumerate(sets, 1) for place in places}
+    yield Concern(
+        "problem",
+        "identical-images",
+        f"{counted(len(numbers), 'image')} with an identical copy under another patient",
+        "Their stored pixels are equal. They may be one person with two ids, and a split by "
+        "patient can put one copy in training and another in validation.",
+        "Filter for `surplus` and exclude those, or give the patients of a set one id.",
+        file_table(
+            images,
+            list(numbers),
+            Set=lambda place: str(numbers[place]),
+            Copy=lambda place: "first" if sets[numbers[place] - 1][0] == place else "surplus",
+            Patient=lambda place: images[place]["PatientID"],
+        ),
+        list(numbers),
+    )
+
+
+def _blank(inventory: Inventory) -> Verdict:
+    greys = inventory.greys
+    places = [place for place in greys if inventory.is_blank(place)]
+    if not places:
+        return Passed(f"No image{inventory.among} is blank.")
+    return Concern(
+        "check",
+        "blank",
+        f"{counted(len(places), 'image')}{inventory.among} blank, or nearly so",
+        "They hold one value, or are at least 99% black.",
+        "Slices beyond the body can be excluded. If a whole series is here, the window misses its "
+        "values: compare with `medprep preview SRC -w p1..p99`.",
+        file_table(
+            inventory.images,
+            places,
+            Patient=lambda place: inventory.images[place]["PatientID"],
+            Black=lambda place: f"{greys[place].lowest_share:.1%}",
+        ),
+        places,
+    )
+
+
+def _saturated(inventory: Inventory) -> Verdict:
+    greys = inventory.greys
+    places = [place for place in greys if _is_saturated(inventory, place)]
+    if not places:
+        return Passed(f"No image{inventory.among} is saturated.")
+    places.sort(key=lambda place: -greys[place].highest_share)
+    return Concern(
+        "check",
+        "saturated",
+        f"{counted(len(places), 'image')}{inventory.among} saturated",
+        "At least half of each is at the highest value in every channel.",
+        "The window may be too low for them, or their rescale wrong: see `medprep header FILE`.",
+        file_table(
+            inventory.images,
+            places,
+            Patient=lambda place: inventory.images[place]["PatientID"],
+            White=lambda place: f"{greys[place].highest_share:.1%}",
+        ),
+        places,
+    )
+
+
+def _is_saturated(inventory: Inventory, place: int) -> bool:
+    bright = inventory.greys[place].highest_share >= _SATURATED_SHARE
+    return bright and not inventory.is_blank(place)
+
+
+def _intensity(inventory: Inventory) -> Verdict:
+    excess: dict[int, float] = {}
+    usual: dict[int, str] = {}
+    for kind in inventory.kinds:
+        if len(kind.places) < _FEWEST_PEERS:
+            continue
+        means = kind.means.mean(axis=1)
+        low, median, high = np.percentile(means, (25, 50, 75))
+        reach = _FENCE * max(high - low, _LEAST_RANGE * np.median(kind.deviations), 1e-9)
+        beyond = np.maximum(low - means, means - high) / reach
+        for n in np.flatnonzero(beyond > 1):
+            place = kind.places[n]
+            if not (inventory.is_blank(place) or _is_saturated(inventory, place)):
+                excess[place], usual[place] = beyond[n], number(median)
+    if not excess:
+        return Passed(f"No image{inventory.among} is far brighter or darker than its like.")
+    places = sorted(excess, key=lambda place: -excess[place])
+    return Concern(
+        "check",
+        "unusual-intensity",
+        f"{counted(len(places), 'image')}{inventory.among} unusually bright or dark",
+        "Their mean is over three interquartile ranges outside the middle half of their modality.",
+        "Look for a wrong rescale, an inverted image or another part of the body.",
+        file_table(
+            inventory.images,
+            places,
+            Modality=lambda place: inventory.images[place]["Modality"],
+            Mean=lambda place: number(float(np.mean(inventory.greys[place].mean))),
+            Usual_mean=usual.__getitem__,
+        ),
+        places,
+    )
+
+
+def _size(inventory: Inventory) -> Verdict:
+    images = inventory.images
+    usual: dict[int, str] = {}
+    for places in _by_modality(inventory):
+        sizes = [(int(images[p]["Rows"] or 1), int(images[p]["Columns"] or 1)) for p in places]
+        counts, median = Counter(sizes), np.median(sizes, axis=0)
+        # Where nearly all have one size, any other is odd. Radiographs all differ a little.
+        is_uniform = max(counts.values()) >= (1 - _RARE_SHARE) * len(places)
+        odd = _far_from(np.array(sizes), median, 1 if is_uniform else _UNUSUAL_RATIO)
+        for n in np.flatnonzero(odd):
+            if counts[sizes[n]] <= _RARE_SHARE * len(places):
+                usual[places[n]] = "{:.0f} x {:.0f}".format(*median)
+    if not usual:
+        return Passed("No image has an unusual size.")
+    return Concern(
+        "check",
+        "unusual-size",
+        f"{counted(len(usual), 'image')} of an unusual size",
+        "Few images of their modality have these rows and columns.",
+        "Exclude scouts, reformats and screen captures. `--size` gives the rest one size.",
+        file_table(
+            images,
+            list(usual),
+            Modality=lambda place: images[place]["Modality"],
+            Size=lambda place: f"{images[place]['Rows']} x {images[place]['Columns']}",
+            Usual_size=usual.__getitem__,
+        ),
+        list(usual),
+    )
+
+
+def _spacing(inventory: Inventory) -> Verdict:
+    images, spacings = inventory.images, inventory.source_spacings
+    usual: dict[int, str] = {}
+    for peers in _by_modality(inventory):
+        places = np.array(peers)[np.isfinite(spacings[peers]).all(axis=1)]
+        if len(places) >= _FEWEST_PEERS:
+            low, median, high = np.percentile(spacings[places], (25, 50, 75), axis=0)
+            nearest = spacings[places].clip(low, high)
+            odd = places[_far_from(spacings[places], nearest, _UNUSUAL_RATIO)]
+            usual |= dict.fromkeys(odd.tolist(), _millimetres(median))
+    if not usual:
+        return Passed("No image has an unusual pixel spacing.")
+    return Concern(
+        "check",
+        "unusual-spacing",
+        f"{counted(len(usual), 'image')} with an unusual pixel spacing",
+        "Their pixels are 1.5 times larger or smaller than the middle half of their modality's.",
+        "`--spacing MM` brings all images to one scale, if the headers are right.",
+        file_table(
+            images,
+            list(usual),
+            Modality=lambda place: images[place]["Modality"],
+            Spacing=lambda place: _millimetres(spacings[place]),
+            Usual_spacing=usual.__getitem__,
+        ),
+        list(usual),
+    )
+
+
+def _by_modality(inventory: Inventory) -> list[list[int]]:
+    groups = defaultdict(list)
+    for place, image in enumerate(inventory.images):
+        groups[image["Modality"]].append(place)
+    return [places for places in groups.values() if len(places) >= _FEWEST_PEERS]
+
+
+def _far_from(pairs: Array, usual: Array, ratio: float) -> Array:
+    return np.asarray(((pairs > usual * ratio) | (pairs * ratio < usual)).any(axis=1))
+
+
+def _millimetres(pair: Array) -> str:
+    return "{:.3g} x {:.3g} mm".format(*pair)

@@ -1,0 +1,50 @@
+"""The manifest's failures, skips and notes, by cause."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from medprep.notes import NOTES, REASONS
+from medprep.review.preview.pictures import spread
+from medprep.review.report.concern import UNKNOWN, Concern, Passed, Verdict, file_table
+from medprep.review.report.inventory import Inventory
+from medprep.review.report.page.markup import counted
+from medprep.tables.matching import Image
+
+_EXAMPLES = 6
+
+
+def check_outcomes(inventory: Inventory) -> Iterator[Verdict]:
+    reasons, notes = defaultdict(list), defaultdict(list)
+    rows = [*inventory.images, *inventory.others]  # so that an image has its own place
+    for place, row in enumerate(rows):
+        if row["status"] != "ok":
+            reasons[row["status"], row["reason"]].append(place)
+        if row["notes"] and row["reason"] != "excluded":  # what is left out needs no remedy
+            for note in row["notes"].split(";"):
+                notes[note].append(place)
+    for (status, reason), places in sorted(reasons.items()):
+        code = REASONS.get(reason, UNKNOWN)
+        yield Concern(
+            "problem" if status == "failed" else "note",
+            reason,
+            f"{_files(rows, places)} {status}: {reason}",
+            *code,
+            file_table(rows, places, Message=lambda place: rows[place]["message"]),
+        )
+    if not any(status == "failed" for status, _ in reasons):
+        yield Passed("No file failed.")
+    for note, places in sorted(notes.items()):
+        code = NOTES.get(note, UNKNOWN)
+        pictured = [place for place in places if place < len(inventory.images) and code.remedy]
+        yield Concern(
+            "check" if code.remedy else "note",
+            note,
+            f"{_files(rows, places)} noted: {note}",
+            *code,
+            file_table(rows, places, Patient=lambda place: rows[place]["PatientID"]),
+            spread(pictured, _EXAMPLES),
+        )
+
+
+def _files(rows: Sequence[Image], places: Sequence[int]) -> str:
+    return counted(len({rows[place]["source"] for place in places}), "file")

@@ -1,0 +1,1 @@
+"""Input trees: folders, zip archives and buckets."""

@@ -1,0 +1,120 @@
+"""A zip archive as a tree of sources, read in place.
+
+The parent reads the directory once. Each source carries its own offset, so no worker needs it.
+"""
+
+import lzma
+import struct
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import IO, NamedTuple
+
+from medprep.errors import InputError, UsageError
+from medprep.sources.readers import BytesReader, FileReader, InflatingReader, Reader, refuse_bomb
+from medprep.sources.tree import Entry, Rename, Source, Tree, walk_listing
+
+_AT_ONCE = 32 << 20  # a smaller member is inflated in one call, which is faster than streaming
+_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
+_LOCAL_HEADER = struct.Struct("<4s22xHH")
+_DAMAGED = "it is damaged inside the archive; download the archive again"
+
+
+class Member(NamedTuple):
+    offset: int
+    packed: int
+    method: int
+    checksum: int
+
+
+class Archive(Tree):
+    def __init__(self, location: str, opener: Callable[[], IO[bytes]]) -> None:
+        self._location = location
+        self._opener = opener
+
+    def walk(self, rename: Rename | None = None, fold_case: bool = False) -> Iterator[Source]:
+        try:
+            with self._opener() as file, zipfile.ZipFile(file) as archive:
+                entries = [(m.filename, _entry(m)) for m in archive.infolist() if not m.is_dir()]
+        except (OSError, ValueError, zipfile.BadZipFile, NotImplementedError) as error:
+            raise UsageError(
+                f"Cannot read the archive {self._location}: {error}. Is it all there?"
+            ) from error
+        return walk_listing(entries, rename, fold_case)
+
+    def open(self, source: Source, whole: bool = True) -> Reader:
+        member: Member = source.address
+        refuse_bomb(source.size, member.packed)
+        header = self._file.read(member.offset, _LOCAL_HEADER.size).ljust(_LOCAL_HEADER.size)
+        signature, name_length, extra_length = _LOCAL_HEADER.unpack(header)
+        if signature != b"PK\3\4":
+            raise InputError("damaged", _DAMAGED)
+        start = member.offset + _LOCAL_HEADER.size + name_length + extra_length
+        small = 0 < source.size <= _AT_ONCE and member.packed <= 2 * _AT_ONCE
+        if whole and small and member.method in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            return BytesReader(_unpack(self._file.read(start, member.packed), member, source.size))
+        pull = _stream(_Window(self._file, start), member, source.size)
+        return InflatingReader(pull, member.packed, source.size)
+
+    def is_visible(self) -> bool:
+        try:
+            self._opener().close()
+        except (OSError, UsageError):
+            return False
+        return True
+
+    @cached_property
+    def _file(self) -> FileReader:
+        return FileReader(self._opener())
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "_file"}
+
+
+class _Window:
+    """The archive from an offset on, as the file that `zipfile` wants."""
+
+    def __init__(self, reader: Reader, offset: int) -> None:
+        self._reader, self._offset = reader, offset
+
+    def read(self, length: int) -> bytes:
+        data = self._reader.read(self._offset, length)
+        self._offset += len(data)
+        return data
+
+
+def _entry(member: zipfile.ZipInfo) -> Entry:
+    if member.flag_bits & 1 or member.compress_type not in _METHODS:
+        kind = "encrypted" if member.flag_bits & 1 else f"packed by method {member.compress_type}"
+        return Entry(problem=("failed", "unsupported", f"it is {kind}; unpack the archive first"))
+    address = Member(member.header_offset, member.compress_size, member.compress_type, member.CRC)
+    return Entry(member.file_size, f"{member.file_size}:{member.CRC:08x}", address)
+
+
+def _unpack(data: bytes, member: Member, size: int) -> bytes:
+    import imagecodecs
+
+    if member.method == zipfile.ZIP_DEFLATED:
+        try:
+            data = imagecodecs.deflate_decode(data, raw=True, out=size)
+        except imagecodecs.DeflateError:
+            raise InputError("damaged", _DAMAGED) from None
+    if len(data) != size or imagecodecs.deflate_crc32(data) != member.checksum:
+        raise InputError("damaged", _DAMAGED)
+    return data
+
+
+def _stream(window: _Window, member: Member, size: int) -> Callable[[int], bytes]:
+    info = zipfile.ZipInfo()
+    info.compress_type, info.compress_size = member.method, member.packed
+    info.file_size, info.CRC = size, member.checksum
+    stream = zipfile.ZipExtFile(window, "r", info)
+
+    def pull(length: int) -> bytes:
+        try:
+            return bytes(stream.read(length))
+        except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError):
+            raise InputError("damaged", _DAMAGED) from None
+
+    return pull

@@ -1,0 +1,33 @@
+"""Picks the kind of tree that SRC is."""
+
+import os
+from functools import partial
+from typing import IO
+
+from medprep.errors import UsageError
+from medprep.sources.folder import Folder
+from medprep.sources.tree import Tree
+from medprep.store.destination import Location, is_url
+
+
+def open_tree(src: Location) -> Tree:
+    """A folder, one file, a zip archive, or a URL of any of these."""
+    location = os.fspath(src)
+    if is_url(location):
+        from medprep.sources.remote import open_remote_tree
+
+        return open_remote_tree(location)
+    if os.path.isdir(location):
+        return Folder(location)
+    if not os.path.exists(location):
+        raise UsageError(f"{location} does not exist. Give a folder, a file or a .zip.")
+    if location.lower().endswith(".zip"):
+        from medprep.sources.archive import Archive
+
+        return Archive(location, partial(_open_file, os.path.abspath(location)))
+    folder, name = os.path.split(location)
+    return Folder(folder, only=name)
+
+
+def _open_file(path: str) -> IO[bytes]:
+    return open(path, "rb")

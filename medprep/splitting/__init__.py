@@ -1,0 +1,5 @@
+"""Cross-validation folds that keep patients whole and labels even."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

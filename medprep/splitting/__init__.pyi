@@ -1,0 +1,17 @@
+from .balance import Spread as Spread
+from .bounds import Integers as Integers
+from .command import Folds as Folds
+from .command import measure_folds as measure_folds
+from .files import HELD_OUT as HELD_OUT
+from .files import add_holdout as add_holdout
+from .files import read_with_holdout as read_with_holdout
+from .files import split_off_folds as split_off_folds
+from .grouping import evident_patient as evident_patient
+from .joining import Ids as Ids
+from .joining import Join as Join
+from .joining import id_columns as id_columns
+from .joining import join_images as join_images
+from .labelling import read_labels as read_labels
+from .labels import Label as Label
+from .sheet import Sheet as Sheet
+from .sheet import open_sheet as open_sheet

@@ -1,0 +1,72 @@
+"""How evenly a split shares out rows and labels, beside the best that any split could do."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import fsum
+
+import numpy as np
+
+from medprep.splitting.bounds import Integers, least_excess
+from medprep.splitting.labels import Indicator
+
+
+@dataclass(frozen=True)
+class Spread:
+    """One label's rows, or all rows, over the folds."""
+
+    name: str
+    counts: list[int]
+    groups: int
+    """How many groups hold any of them."""
+    deviation: float
+    """The worst fold's distance from an even share, as a fraction of that share."""
+    bound: float
+    """No split that keeps groups whole has a lower deviation."""
+
+
+@dataclass(frozen=True)
+class Balance:
+    rows: Spread
+    groups: list[int]
+    labels: list[Spread]
+    worst_deviation: float
+    worst_bound: float
+    mean_deviation: float
+    mean_bound: float
+    leaked_groups: int
+    """How many groups have rows in more than one fold."""
+
+
+def count_by_group(indicators: Sequence[Indicator], group: Integers) -> Integers:
+    """A row for each group: its size, then its count of each indicator."""
+    sizes = np.bincount(group)
+    counts = [np.bincount(group[each.rows], minlength=len(sizes)) for each in indicators]
+    return np.column_stack([sizes, *counts])
+
+
+def measure(
+    indicators: Sequence[Indicator], group: Integers, fold: Integers, folds: int
+) -> Balance:
+    """The balance of any split, from each row's group and fold. A fold below 0 is left out."""
+
+    def spread(name: str, rows: Integers) -> Spread:
+        rows = rows[fold[rows] >= 0]
+        counts, by_group = np.bincount(fold[rows], minlength=folds), np.bincount(group[rows])
+        total = max(len(rows), 1)
+        deviation = int(np.abs(folds * counts - len(rows)).max()) / total
+        bound = least_excess(by_group, [1] * folds) / total
+        return Spread(name, counts.tolist(), int(np.count_nonzero(by_group)), deviation, bound)
+
+    labels = [spread(each.name, each.rows) for each in indicators]
+    deviations, bounds = [s.deviation for s in labels] or [0], [s.bound for s in labels] or [0]
+    groups, their_folds = np.divmod(np.unique((group * folds + fold)[fold >= 0]), folds)
+    return Balance(
+        rows=spread("rows", np.arange(len(fold))),
+        groups=np.bincount(their_folds, minlength=folds).tolist(),
+        labels=labels,
+        worst_deviation=max(deviations),
+        worst_bound=max(bounds),
+        mean_deviation=fsum(deviations) / len(deviations),
+        mean_bound=fsum(bounds) / len(bounds),
+        leaked_groups=int(np.count_nonzero(np.bincount(groups) > 1)),
+    )

@@ -1,6 +1,0 @@
-"""The one reader of users' tables: CSV as any program saves it, spreadsheets and Parquet."""
-
-from medprep.storage.tables.read import read_table
-from medprep.storage.tables.table import Table, column_key
-
-__all__ = ["Table", "column_key", "read_table"]

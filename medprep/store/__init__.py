@@ -1,0 +1,1 @@
+"""Output folders and buckets, and the record of what medprep wrote there."""

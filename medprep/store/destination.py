@@ -1,0 +1,154 @@
+"""Where a command's outputs go, and the proof that they are medprep's to replace."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+import xxhash
+
+from medprep.errors import UsageError
+from medprep.store.disk import Disk
+
+STATE = ".medprep"
+CLAIMS = f"{STATE}/claims"
+_TABLE_WRAPPERS = (".gz", ".zip")
+
+Location = str | os.PathLike[str]
+
+
+def is_url(location: Location) -> bool:
+    return "://" in os.fspath(location)
+
+
+def digest(data: bytes | memoryview) -> str:
+    return xxhash.xxh3_64_hexdigest(data)
+
+
+def digest_stream(file: IO[bytes], advance: Callable[[], None] = lambda: None) -> tuple[int, str]:
+    """The size and digest of a file of any length."""
+    size, hasher = 0, xxhash.xxh3_64()
+    while block := file.read(1 << 20):
+        size += len(block)
+        hasher.update(block)
+        advance()
+    return size, hasher.hexdigest()
+
+
+@dataclass(frozen=True)
+class Destination:
+    """The prefix of a command's outputs: `DIR/`, or the input's path and `_`.
+
+    A *name* follows the prefix (`jpg/1.jpg`). A *path* is relative to the folder, as tables give it
+    (`train_jpg/1.jpg`), and is what `disk` takes.
+    """
+
+    disk: Disk
+    lead: str = ""
+
+    @classmethod
+    def for_input(cls, given: Location, out: Location | None, table: bool = False) -> "Destination":
+        if out is not None:
+            return cls(_open_disk(os.fspath(out)))
+        if is_url(given):
+            raise UsageError("The input is a URL: say where the output goes with --out.")
+        path = Path(given)
+        if path.name in ("", ".."):
+            path = Path(os.path.abspath(path))
+        if table:
+            path = path.with_suffix("") if path.suffix.lower() in _TABLE_WRAPPERS else path
+        return cls(_open_disk(os.path.dirname(path)), f"{path.stem if table else path.name}_")
+
+    @classmethod
+    def of_table(cls, table: Location, name: str = "manifest.csv") -> "Destination":
+        """The destination to which a manifest, or another of medprep's tables, was written."""
+        folder, file_name = os.path.split(os.fspath(table))
+        lead = file_name.removesuffix(name) if file_name.endswith(name) else f"{Path(table).stem}_"
+        return cls(_open_disk(folder), lead)
+
+    def path(self, name: str) -> str:
+        return self.lead + name
+
+    def locate(self, name: str) -> str:
+        return self.disk.locate(self.path(name))
+
+    def owns(self, name: str) -> bool:
+        return self.disk.exists(self.path(f"{CLAIMS}/{name}"))
+
+    def claim(self, *names: str) -> None:
+        """Take top-level files and folders as medprep's, unless the user has something there."""
+        new = [name for name in names if not self.owns(name)]
+        for name in new:
+            is_there = self.disk.exists(self.path(name)) and not self._is_empty(name)
+            if is_there and not self.owns(name):  # asked again: another shard may have just begun
+                raise self._taken(name)
+        for name in new:
+            self.disk.write(self.path(f"{CLAIMS}/{name}"), b"")
+
+    @contextmanager
+    def updating(self, name: str) -> Iterator[Path]:
+        """A scratch file that replaces a claimed one only if it differs, so Make sees no change."""
+        path = self.path(name)
+        with self.disk.building(path) as scratch:
+            yield scratch
+            if self.disk.exists(path) and self._holds(path, scratch):
+                scratch.unlink()
+
+    @contextmanager
+    def publishing(self, name: str) -> Iterator[Path]:
+        """`updating`, for a lone file whose name users give their own files too.
+
+        It replaces nothing but the very bytes that medprep last wrote there.
+        """
+        path, claim = self.path(name), self.path(f"{CLAIMS}/{name}")
+        present = ""
+        if self.disk.exists(path) and not self._is_empty(name):
+            try:
+                with self.disk.open(path) as file, self.disk.open(claim) as written:
+                    present = digest_stream(file)[1]
+                    if present.encode() not in written.read():
+                        raise self._taken(name)
+            except OSError:
+                raise self._taken(name) from None
+        with self.updating(name) as scratch:
+            yield scratch
+            with scratch.open("rb") as file:
+                fresh = digest_stream(file)[1]
+            if fresh != present:  # both count, in case the run dies before the file is replaced
+                self.disk.write(claim, f"{fresh}\n{present}\n".encode())
+
+    def _holds(self, path: str, scratch: Path) -> bool:
+        with self.disk.open(path) as old, scratch.open("rb") as new:
+            return digest_stream(old) == digest_stream(new)
+
+    def _is_empty(self, name: str) -> bool:
+        place = Path(self.locate(name))
+        if not self.disk.is_local or not place.exists():
+            return False
+        return not any(place.iterdir()) if place.is_dir() else place.stat().st_size == 0
+
+    def _taken(self, name: str) -> UsageError:
+        return UsageError(
+            f"{self.locate(name)} is in the way, and is not as medprep wrote it. "
+            "Move it, or choose another place with --out."
+        )
+
+
+def lone_file(default: Destination, name: str, out: Location | None) -> tuple[Destination, str]:
+    """The destination and name of a command's one file, where `--out` names that file itself."""
+    if out is None:
+        return default, name
+    if os.path.isdir(out) or os.fspath(out).endswith(("/", os.sep)):
+        raise UsageError(f"--out {out} is a folder; name the file: --out {Path(out, name)}")
+    folder, file_name = os.path.split(os.fspath(out))
+    return Destination(_open_disk(folder)), file_name
+
+
+def _open_disk(folder: str) -> Disk:
+    if is_url(folder):
+        from medprep.store.bucket import Bucket
+
+        return Bucket(folder)
+    return Disk(folder)

@@ -1,0 +1,183 @@
+"""What earlier runs finished: a key-value log that survives being cut off at any byte.
+
+A journal is a folder of segments, replayed in name order. Each run appends to a segment of its
+own, so shards share no file and nothing is ever appended to a torn line. A line is
+
+    CRC32 <tab> OPERATION <tab> KEY as JSON <tab> VALUE
+
+with `put`, `drop`, `begin` (KEY is a list: work on these has started) and `reset` (forget all
+earlier segments) as operations.
+"""
+
+import time
+import zlib
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import IO, Self
+
+from msgspec import json
+
+from medprep.errors import OutputError, UsageError
+from medprep.store.destination import STATE, Destination
+from medprep.store.disk import explain
+
+FORMAT_VERSION = 1
+_HEADER = b"medprep-journal "
+_MOST_SEGMENTS = 8
+_SAVE_SECONDS = {True: 0.2, False: 5.0}  # on a local disk; in a bucket, where a save is a request
+
+
+class Journal:
+    """Open it under the command's lock. Values are single lines of JSON."""
+
+    def __init__(
+        self,
+        destination: Destination,
+        command: str,
+        shard: str = "",
+        wanted: Callable[[str], bool] | None = None,
+    ) -> None:
+        """`shard` names one of several writers, which loads only its `wanted` keys."""
+        self._disk = destination.disk
+        self._folder = destination.path(f"{STATE}/{command}")
+        self._shard = shard
+        self._segments = sorted(n for n in self._disk.names(self._folder) if n[:8].isdecimal())
+        self._generation = int(self._segments[-1][:8]) + 1 if self._segments else 0
+        self._saves = self._lines = 0
+        self._has_forgotten = False  # a compaction was killed before it removed the old segments
+        self._unsaved: list[bytes] = []
+        self._saved_at = time.monotonic()
+        self._file: IO[bytes] | None = None
+        self.entries: dict[str, bytes] = {}
+        self.unfinished: set[str] = set()
+        """Keys whose work began and did not end: their outputs may differ from their entries."""
+        for segment in self._segments:
+            self._replay(f"{self._folder}/{segment}", wanted)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        try:
+            if error is None:
+                self.save()
+            else:  # keep what can be kept, without hiding why the run stopped
+                with suppress(OutputError):
+                    self.save()
+        finally:
+            if self._file:
+                self._file.close()
+        superseded = self._lines > 1.5 * len(self.entries) + 100
+        crowded = len(self._segments) > _MOST_SEGMENTS or self._has_forgotten
+        if error is None and self._saves and not self._shard and (superseded or crowded):
+            self.compact()
+
+    def begin(self, keys: Iterable[str]) -> None:
+        """Call before touching the outputs of these keys."""
+        keys = list(keys)
+        self.unfinished.update(keys)
+        self._append(b"begin", json.encode(keys))
+        if self._disk.is_local or any(key in self.entries for key in keys):
+            self.save()
+
+    def put(self, key: str, value: bytes) -> None:
+        self.entries[key] = value
+        self.unfinished.discard(key)
+        self._append(b"put", json.encode(key), value)
+
+    def drop(self, key: str) -> None:
+        self.entries.pop(key, None)
+        self.unfinished.discard(key)
+        self._append(b"drop", json.encode(key))
+
+    def save(self) -> None:
+        self._saved_at = time.monotonic()
+        if not self._unsaved:
+            return
+        data, self._unsaved = b"".join(self._unsaved), []
+        if self._file is None:
+            path = self._next_segment()
+            self._disk.write(path, _first_line() + data)
+            if self._disk.is_local:
+                self._file = open(self._disk.locate(path), "ab", buffering=0)  # noqa: SIM115
+            return
+        try:
+            while data:
+                data = data[self._file.write(data) :]
+        except OSError as error:
+            raise explain(error, self._file.name) from error
+
+    def compact(self) -> None:
+        """Replace all segments by one with only what still holds. No shard may be running."""
+        self.save()
+        if self._file:
+            self._file.close()
+            self._file = None
+        old, self._segments = self._segments, []
+        with self._disk.building(self._next_segment()) as scratch, scratch.open("wb") as file:
+            file.write(_first_line() + _line(b"reset", b"null"))
+            file.writelines(_line(b"put", json.encode(k), v) for k, v in self.entries.items())
+            file.write(_line(b"begin", json.encode(sorted(self.unfinished))))
+        for segment in old:
+            self._disk.remove(f"{self._folder}/{segment}")
+        self._disk.sweep(self._folder)
+        self._lines, self._has_forgotten = len(self.entries), False
+
+    def clear(self) -> None:
+        """Forget everything in one step, and leave no trace of it."""
+        self.entries.clear()
+        self.unfinished.clear()
+        self.compact()
+
+    def _next_segment(self) -> str:
+        self._saves += 1
+        self._segments.append(f"{self._generation:08}-{self._shard}-{self._saves:06}.log")
+        return f"{self._folder}/{self._segments[-1]}"
+
+    def _append(self, operation: bytes, key: bytes, value: bytes = b"") -> None:
+        self._unsaved.append(_line(operation, key, value))
+        self._lines += 1
+        if time.monotonic() > self._saved_at + _SAVE_SECONDS[self._disk.is_local]:
+            self.save()
+
+    def _replay(self, path: str, wanted: Callable[[str], bool] | None) -> None:
+        try:
+            with self._disk.open(path) as file:
+                version = file.readline().removeprefix(_HEADER).strip()
+                if version.isdigit() and int(version) > FORMAT_VERSION:
+                    raise UsageError(
+                        f"{self._disk.locate(path)} was written by a newer medprep. "
+                        "Upgrade, or choose another --out."
+                    )
+                for line in file:
+                    if line[:8] == b"%08x" % zlib.crc32(line[9:]) and line.endswith(b"\n"):
+                        self._apply(line, wanted)
+        except OSError as error:
+            where = self._disk.locate(path)
+            raise OutputError(f"Cannot read the resume state in {where}: {error}") from error
+
+    def _apply(self, line: bytes, wanted: Callable[[str], bool] | None) -> None:
+        _, operation, encoded_key, value = line[:-1].split(b"\t", 3)
+        key = json.decode(encoded_key)
+        self._lines += 1
+        if operation == b"reset":
+            self._has_forgotten |= self._lines > 1
+            self.entries.clear()
+            self.unfinished.clear()
+        elif operation == b"begin":
+            self.unfinished.update(filter(wanted, key))
+        elif wanted is None or wanted(key):
+            self.unfinished.discard(key)
+            if operation == b"put":
+                self.entries[key] = value
+            else:
+                self.entries.pop(key, None)
+
+
+def _first_line() -> bytes:
+    return b"%s%d\n" % (_HEADER, FORMAT_VERSION)
+
+
+def _line(operation: bytes, key: bytes, value: bytes = b"") -> bytes:
+    body = b"%s\t%s\t%s\n" % (operation, key, value)
+    return b"%08x\t%s" % (zlib.crc32(body), body)

@@ -1,0 +1,145 @@
+"""Delimited text: its wrapper, its encoding and its separator."""
+
+import codecs
+import csv
+import gzip
+import io
+import logging
+import re
+import zipfile
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import chain, islice
+from pathlib import Path
+from typing import IO, cast
+
+from medprep.errors import UsageError
+from medprep.tables.table import JOINT
+
+log = logging.getLogger(__name__)
+
+Record = tuple[int, list[str]]
+"""A line number and the cells that start there."""
+
+# Where two fit equally, the first wins: commas also stand in numbers and in phrases.
+_SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars"}
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+_NOT_A_ROW = re.compile(r"\x1a|```\w*\s*")  # DOS's end of file, and a fence from Markdown
+_SAMPLE_LINES = 100
+_MOST_UNPACKED = 256 << 20  # or this many times the packed size, if that is more:
+_MOST_EXPANSION = 200
+
+
+@contextmanager
+def open_bytes(path: Path) -> Iterator[IO[bytes]]:
+    """The file, or the one inside a gzip or zip file, whatever its name."""
+    with ExitStack() as stack:
+        file = stack.enter_context(path.open("rb"))
+        magic = file.peek(4)[:4]
+        if magic.startswith(b"\x1f\x8b"):
+            yield cast(IO[bytes], stack.enter_context(gzip.open(file)))
+        elif magic == b"PK\x03\x04":
+            try:
+                archive = stack.enter_context(zipfile.ZipFile(file))
+                member = stack.enter_context(archive.open(_only_table(path, archive)))
+            except RuntimeError as error:  # a password, or a compression that Python lacks
+                raise UsageError(f"Cannot open {path}: {error}. Unpack it first.") from error
+            yield member
+        else:
+            yield file
+
+
+def find_encoding(path: Path) -> str:
+    """Read the file through once: a byte that is not UTF-8 may come on the last line."""
+    most = max(_MOST_UNPACKED, _MOST_EXPANSION * path.stat().st_size)
+    decoder, is_utf8, size = codecs.getincrementaldecoder("utf-8")(), True, 0
+    with open_bytes(path) as file:
+        block = head = file.read(1 << 20)
+        while block:
+            if (size := size + len(block)) > most:
+                raise UsageError(f"{path} unpacks to over {most >> 20:,} MB. Unpack it first.")
+            following = file.read(1 << 20)
+            try:
+                decoder.decode(block, final=not following)
+            except UnicodeDecodeError:
+                is_utf8 = False
+            block = following
+    for mark, encoding in _MARKS.items():
+        if head.startswith(mark):
+            return encoding
+    even, odd = head[0:200:2].count(0), head[1:200:2].count(0)
+    if max(even, odd) > len(head[:200]) / 4:
+        log.info("%s: read as UTF-16, since every other byte is zero.", path)
+        return "utf-16-le" if odd > even else "utf-16-be"
+    if is_utf8 or head.startswith(codecs.BOM_UTF8):
+        return "utf-8-sig"
+    log.warning("%s is not UTF-8: read as Windows-1252. If ids look wrong, save it as UTF-8.", path)
+    return "cp1252"
+
+
+@contextmanager
+def open_lines(path: Path, encoding: str) -> Iterator[Iterator[str]]:
+    with open_bytes(path) as file, io.TextIOWrapper(file, encoding, newline="") as lines:
+        yield _refuse_binary(path, lines)
+
+
+def split_records(path: Path, lines: Iterator[str]) -> Iterator[Record]:
+    """Split at the separator that the first lines declare, or fit best."""
+    csv.field_size_limit(2**31 - 1)  # one mask's runs can take megabytes
+    sample = list(islice(lines, _SAMPLE_LINES))
+    if sample and (declared := re.fullmatch(r'"?sep=([,;|\t])"?\s*', sample[0], re.IGNORECASE)):
+        separator, sample[0] = declared[1], "\n"
+    else:
+        scores = {separator: _score(sample, separator) for separator in _SEPARATORS}
+        separator = max(scores, key=scores.__getitem__)
+        if not scores[separator][0]:  # a single column
+            separator = ","
+    if separator != ",":
+        log.info("%s: cells are separated by %s.", path, _SEPARATORS[separator])
+    return _records(path, chain(sample, lines), separator)
+
+
+def _score(sample: list[str], separator: str) -> tuple[int, int]:
+    """How many rows a separator splits, and how many of them into equally many cells."""
+    widths: Counter[int] = Counter()
+    with suppress(csv.Error):
+        for cells in csv.reader(sample, delimiter=separator, strict=True):
+            if len(cells) > 1:
+                widths[len(cells)] += 1
+    return widths.total(), max(widths.values(), default=0)
+
+
+def _records(path: Path, lines: Iterator[str], separator: str) -> Iterator[Record]:
+    reader = csv.reader(lines, delimiter=separator, strict=True)
+    line = 1
+    try:
+        for cells in reader:
+            yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise UsageError(
+            f"{path}, line {line}: a quoted cell is not closed properly ({error}). "
+            'Close it, and write a quote inside a cell as "".'
+        ) from error
+
+
+def _refuse_binary(path: Path, lines: Iterator[str]) -> Iterator[str]:
+    for number, line in enumerate(lines, 1):
+        if JOINT in line:
+            raise UsageError(f"{path} is not text: line {number} has a zero byte. Save it as CSV.")
+        yield "\n" if len(line) < 10 and _NOT_A_ROW.fullmatch(line) else line
+
+
+def _only_table(path: Path, archive: zipfile.ZipFile) -> str:
+    files = [name for name in archive.namelist() if name.rpartition("/")[2][:1] not in ("", ".")]
+    tables = [name for name in files if name.lower().endswith((".csv", ".tsv", ".json"))] or files
+    if len(tables) != 1:
+        found = ", ".join(tables[:5]) or "nothing"
+        raise UsageError(f"{path} should hold one table, and holds {found}. Unpack the right one.")
+    return tables[0]

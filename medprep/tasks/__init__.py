@@ -1,1 +1,0 @@
-"""The Python API: a module or package for each command."""

@@ -1,5 +1,0 @@
-"""`medprep report`: one HTML page on a converted data set, led by what needs attention."""
-
-from medprep.tasks.report.making import Report, report
-
-__all__ = ["Report", "report"]

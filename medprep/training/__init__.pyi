@@ -1,0 +1,4 @@
+from .masks import lies_on as lies_on
+from .masks import rows_by_image as rows_by_image
+from .pixels import Pixels as Pixels
+from .pixels import converted_images as converted_images

@@ -1,0 +1,254 @@
+"""`medprep folds`, from a table to a table."""
+
+import json
+import logging
+import random
+from collections import Counter, defaultdict
+
+import pytest
+from support import CORPUS, needs_corpus, read_rows, run
+
+import medprep
+from medprep.errors import UsageError
+from medprep.splitting.command import measure_folds
+from medprep.store.cells import write_csv
+
+COLUMNS = ["image_id", "patient_id", "cancer", "grade"]
+
+
+@pytest.fixture(autouse=True)
+def in_a_new_folder(tmp_path, monkeypatch, caplog):
+    monkeypatch.chdir(tmp_path)
+    caplog.set_level(logging.INFO, "medprep")
+
+
+def patients(first, last):
+    return [
+        [
+            f"im{p}_{n}",
+            f"{p:04}",
+            int(p % 7 == 0 and n == 0),
+            ["low", "mid", "high", ""][(p + n) % 4],
+        ]
+        for p in range(first, last)
+        for n in range(1 + p % 3)
+    ]
+
+
+def save(folder, rows, columns=COLUMNS, name="train.csv"):
+    write_csv(folder / name, columns, rows)
+    return name
+
+
+def fold_by(column, name="train_folds.csv"):
+    """Each value's one fold."""
+    found = defaultdict(set)
+    for row in read_rows(name):
+        found[row[column]].add(row["fold"])
+    assert all(len(folds) == 1 for folds in found.values())
+    return {value: folds.pop() for value, folds in found.items()}
+
+
+def test_the_command_keeps_cells_and_patients_and_reports_the_truth(tmp_path):
+    rows = patients(0, 150)
+    rows[3][0] = '=1+1, "quoted"\nand more '
+    done = run("folds", save(tmp_path, rows), "-l", "cancer", "-l", "grade", "--json", "--jobs", 2)
+    assert done.returncode == 0, done.stderr
+    written = read_rows("train_folds.csv")
+    assert [[row[c] for c in COLUMNS] for row in written] == [list(map(str, r)) for r in rows]
+    assert len(fold_by("patient_id")) == 150
+    positives = Counter(int(row["fold"]) for row in written if row["cancer"] == "1")
+    balance = json.loads(done.stdout)["balance"]
+    assert balance["labels"][0]["counts"] == [positives[fold] for fold in range(5)]
+    assert all(label["deviation"] == label["bound"] for label in balance["labels"])
+    assert "patients are taken from 'patient_id'" in done.stderr
+    assert "grade=high" in done.stderr
+
+
+@pytest.mark.parametrize("columns", [COLUMNS, ["a", "b", "cancer", "grade"]])
+def test_row_order_has_no_say_and_the_seed_has(tmp_path, columns):
+    rows, results = patients(0, 150), []
+    for seed in (0, 0, 1):
+        random.Random(len(results)).shuffle(rows)
+        medprep.folds(save(tmp_path, rows, columns), label=["cancer", "grade"], seed=seed)
+        results.append(fold_by(columns[0]))
+    assert results[0] == results[1] != results[2]
+
+
+def test_a_spreadsheet_may_change_separators_zeros_and_truth_values(tmp_path):
+    rows = patients(0, 150)
+    medprep.folds(save(tmp_path, rows), label="cancer")
+    lines = [";".join(COLUMNS), *(f"{i};{int(p)};{bool(c)};{g}" for i, p, c, g in rows)]
+    (tmp_path / "excel.csv").write_text("\r\n".join(lines), "utf-8-sig", newline="")
+    medprep.folds("excel.csv", label="Cancer")
+    assert fold_by("image_id") == fold_by("image_id", "excel_folds.csv")
+
+
+def test_several_groups_bind_through_each_other(tmp_path):
+    rows = [[f"p{n // 2}", f"f{(n + 1) // 2}" if n % 10 not in (0, 9) else ""] for n in range(100)]
+    result = medprep.folds(save(tmp_path, rows, ["patient", "family"]), group=["patient", "family"])
+    assert result.balance.groups == [2] * 5
+    assert len(fold_by("patient")) == 50
+
+
+def test_blank_groups_are_reported_and_not_merged(tmp_path, caplog):
+    rows = [[f"im{n}", ["", "NA"][n % 2] if n < 50 else f"p{n}", 0, ""] for n in range(60)]
+    assert sum(medprep.folds(save(tmp_path, rows)).balance.groups) == 60
+    assert "'patient_id' is unknown in 50 rows (e.g. line 2)" in caplog.text
+
+
+def test_a_row_without_a_patient_stays_with_its_study(tmp_path):
+    rows = [[patient, f"1.2.{n}"] for n in range(20) for patient in (f"p{n // 2}", "")]
+    result = medprep.folds(save(tmp_path, rows, ["PatientID", "StudyInstanceUID"]))
+    assert result.balance.groups == [2] * 5
+
+
+def test_cases_inside_ids_and_masks_by_class(tmp_path):
+    rows = [
+        [f"case{case}_day{day}_slice_0001", organ, "5 3" if (case + day) % every == 0 else ""]
+        for case in range(20)
+        for day in range(3)
+        for organ, every in (("bowel", 2), ("stomach", 3))
+    ]
+    name = save(tmp_path, rows, ["id", "class", "segmentation"])
+    result = medprep.folds(name, label="segmentation")
+    assert result.grouped_by == [r"id~case\d+"]
+    assert len({(id.split("_")[0], fold) for id, fold in fold_by("id").items()}) == 20
+    assert {s.name: s.counts for s in result.balance.labels} == {
+        "bowel": [6] * 5,
+        "stomach": [4] * 5,
+    }
+
+
+def test_a_long_table_keeps_an_image_together(tmp_path, caplog):
+    rows = [
+        [f"ID_{n}_{name}", int(n % k == 0)]
+        for n in range(100)
+        for name, k in [("any", 2), ("rare", 20)]
+    ]
+    result = medprep.folds(save(tmp_path, rows, ["ID", "Label"]), long="ID")
+    assert len({(id.rpartition("_")[0], fold) for id, fold in fold_by("ID").items()}) == 100
+    assert {s.name: s.counts for s in result.balance.labels} == {"any": [10] * 5, "rare": [1] * 5}
+    assert "taken as independent" in caplog.text
+
+
+def test_hints_and_warnings(tmp_path, caplog):
+    rows = patients(0, 60)
+    medprep.folds(save(tmp_path, rows), group="image_id")
+    assert "look like labels: cancer, grade." in caplog.text
+    assert "Add --group 'patient_id'" in caplog.text
+    medprep.folds("train.csv", label="cancer", folds=10)
+    assert "fewer groups than there are folds: cancer (9)" in caplog.text
+    rows[5][2] = "x"
+    medprep.folds(save(tmp_path, rows), label="cancer")
+    assert "holds numbers but for 1 row (line 7), such as 'x'" in caplog.text
+
+
+def test_a_holdout_is_stratified_apart_and_the_same_for_any_folds(tmp_path):
+    name = save(tmp_path, patients(0, 210))
+    medprep.folds(name, label="cancer", holdout=0.2, folds=3)
+    held = read_rows("train_holdout.csv")
+    assert (len(held), sum(row["cancer"] == "1" for row in held)) == (84, 6)
+    assert not {row["patient_id"] for row in held} & set(fold_by("patient_id"))
+    assert len(held) + len(read_rows("train_folds.csv")) == 420
+    medprep.folds(name, label="cancer", holdout=0.2)
+    assert read_rows("train_holdout.csv") == held
+    medprep.folds(name, label="cancer")
+    assert not (tmp_path / "train_holdout.csv").exists()
+
+
+@pytest.mark.parametrize("holdout", [None, 0.2])
+def test_extending_keeps_known_patients_and_held_ones(tmp_path, holdout):
+    medprep.folds(save(tmp_path, patients(0, 105)), label="cancer", folds=4, holdout=0.2)
+    before = fold_by("patient_id")
+    held = {row["patient_id"] for row in read_rows("train_holdout.csv")}
+    rows = patients(0, 210) + [[f"new{p}", p, 0, ""] for p in sorted(held)[:3]]
+    name = save(tmp_path, rows)
+    result = medprep.folds(name, label="cancer", extend="train_folds.csv", holdout=holdout, seed=5)
+    assert before.items() <= fold_by("patient_id").items()
+    now_held = {row["patient_id"] for row in read_rows("train_holdout.csv")}
+    assert now_held > held if holdout else now_held == held
+    assert not now_held & set(fold_by("patient_id"))
+    assert result.folds == 4
+    assert result.balance.worst_deviation == result.balance.worst_bound
+
+
+def test_extending_knows_independent_rows_by_their_cells(tmp_path):
+    columns = ["a", "b", "cancer", "grade"]
+    medprep.folds(save(tmp_path, patients(0, 30), columns))
+    before = fold_by("a")
+    medprep.folds(save(tmp_path, patients(0, 60)[::-1], columns), extend="train_folds.csv")
+    assert before.items() <= fold_by("a").items()
+
+
+def test_extending_refuses_a_group_that_was_in_two_folds(tmp_path):
+    medprep.folds(save(tmp_path, patients(0, 30)), group="image_id")
+    with pytest.raises(UsageError, match="is in several folds"):
+        medprep.folds("train.csv", extend="train_folds.csv")
+    assert measure_folds("train_folds.csv").leaked_groups > 0
+
+
+def test_existing_folds_measure_as_they_were_reported(tmp_path):
+    made = medprep.folds(save(tmp_path, patients(0, 90)), label=["cancer", "grade"])
+    assert measure_folds("train_folds.csv") == made.balance
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ({"folds": 1}, "2 or more"),
+        ({"folds": 31}, "31 folds need 31 groups, and there are 30"),
+        ({"label": "tumour"}, "--label tumour: train.csv has no such column"),
+        ({"group": "image_id~("}, "not a regular expression"),
+        ({"group": "image_id~zz"}, "matches no cell"),
+        ({"long": "patient_id"}, "line 2: in a long table"),
+        ({"holdout": 20}, "a fraction of the rows"),
+        ({"holdout": 0.001}, "no whole group"),
+        ({"key_file": "k"}, "is for --join"),
+        ({"extend": "train.csv"}, "no 'fold' column"),
+        ({"out": "train.csv"}, "is the input itself"),
+    ],
+)
+def test_wrong_usage_writes_nothing(tmp_path, flags, message):
+    with pytest.raises(UsageError, match=message):
+        medprep.folds(save(tmp_path, patients(0, 30)), **flags)
+    assert [path.name for path in tmp_path.iterdir()] == ["train.csv"]
+
+
+def test_an_ambiguous_comma_is_not_guessed(tmp_path):
+    name = save(tmp_path, [[f"p{n}", f"1,{n:03}"] for n in range(9)], ["patient", "volume"])
+    with pytest.raises(UsageError, match="decimals or thousands"):
+        medprep.folds(name, label="volume")
+
+
+def test_the_users_files_are_left_alone(tmp_path):
+    name = save(tmp_path, patients(0, 30))
+    assert medprep.folds(name, dry_run=True).outputs == []
+    (tmp_path / "train_holdout.csv").write_text("mine")
+    with pytest.raises(UsageError, match="in the way"):
+        medprep.folds(name, holdout=0.2)
+    assert not (tmp_path / "train_folds.csv").exists()
+    medprep.folds(name)
+    assert (tmp_path / "train_holdout.csv").read_text() == "mine"
+    with pytest.raises(UsageError, match="already has a 'fold' column"):
+        medprep.folds("train_folds.csv")
+
+
+@needs_corpus
+@pytest.mark.parametrize("number", range(8))
+def test_real_tables_reach_the_bound(number):
+    case = json.loads((CORPUS / "labels/baselines.json").read_text())[number]
+    flags = {"group": case["group"], "label": case["labels"]} if case["group"] else {"long": "ID"}
+    table = CORPUS / "labels" / case["file"]
+    balance = medprep.folds(table, folds=3 + number, seed=number, dry_run=True, **flags).balance
+    assert all(spread.deviation == spread.bound for spread in (balance.rows, *balance.labels))
+    assert balance.leaked_groups == 0
+
+
+def test_the_skipped_files_of_a_manifest_do_not_count_as_images(tmp_path):
+    rows = [f"{n}.dcm,0,ok,,,,s,P{n}" for n in range(10)]
+    rows += [f"{n}.txt,,skipped,not-dicom,,,," for n in range(30)]
+    path = tmp_path / "manifest.csv"
+    path.write_text("\n".join(["source,frame,status,reason,message,notes,stack,PatientID", *rows]))
+    [written] = medprep.folds(path).outputs
+    assert sorted(row["fold"] for row in read_rows(written)[:10]) == list("0011223344")
