@@ -14,7 +14,7 @@ from medprep.recipe import SETTINGS, Recipe
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
-BUILTIN = Path(__file__).parent.parent / "builtin_recipes"
+BUILTIN = Path(__file__).with_name("builtin_recipes")
 
 RecipeSource = Recipe | str | os.PathLike[str] | None
 
