@@ -43,6 +43,16 @@ def _condition(value: Any, flag: str) -> str:
     return str(parse_condition(text(value, flag)))
 
 
+def _orientation(value: Any, flag: str) -> str:
+    code = text(value, flag).strip().upper()
+    if len(code) != 3 or not all({*pair} & {*code} for pair in ("RL", "AP", "SI")):
+        raise UsageError(
+            f"{flag} {value}: give three letters, one each of R or L, A or P, and S or I, "
+            "such as RAS."
+        )
+    return code
+
+
 def _bits(value: Any, flag: str) -> int:
     return int(choice("8", "16")(value, flag))
 
@@ -88,6 +98,9 @@ class Recipe:
         (), several(choice("wrapped-12bit"), unique=True), "wrapped-12bit",
         "Apply a repair that departs from the header. Without it, the fault is only noted.",
         _INTENSITY, PIXEL_FORMATS, repeatable=True)
+    suv: bool = setting(
+        False, boolean, "", "Turn PET values into body-weight SUV, before any window.",
+        _INTENSITY, PIXEL_FORMATS)
 
     crop: str | None = setting(
         None, text, "body|BOXES.csv", "Crop to the body (one box a stack), or to a table's boxes.",
@@ -100,7 +113,22 @@ class Recipe:
     fit: str = setting(
         "pad", choice("pad", "stretch", "crop"), "pad|stretch|crop",
         "How an image of another shape meets --size.", _GEOMETRY, PIXEL_FORMATS)
+    chest_wall: str | None = setting(
+        None, choice("left", "right"), "left|right",
+        "Mirror mammograms so that the chest wall is on this side.", _GEOMETRY, PIXEL_FORMATS)
+    straighten: bool = setting(
+        False, boolean, "",
+        "Resample a tilted or uneven stack onto square, evenly spaced axes. For h5 and nifti.",
+        _GEOMETRY, PIXEL_FORMATS)
+    orient: str | None = setting(
+        None, _orientation, "CODE",
+        "Turn each volume so that its column, row and slice axes point this way, as in RAS or "
+        "LPS. For h5 and nifti.", _GEOMETRY, PIXEL_FORMATS)
 
+    stack_by: str = setting(
+        "geometry", choice("geometry", "series", "folder", "file"), "geometry|series|folder|file",
+        "What makes one stack. geometry splits a series wherever its slices do not form one "
+        "volume.", _STACKS, STACK_FORMATS)
     depth: int | None = setting(
         None, whole(1, 100_000), "N", "Take N evenly spaced slices of each stack.",
         _STACKS, PIXEL_FORMATS)
@@ -137,8 +165,9 @@ class Recipe:
         "Take only files where this holds: Modality=CT|MR, Rows>=256, SeriesDescription~bone, "
         "ImageType!=DERIVED. Repeatable.", _SELECTION, repeatable=True)
     skip: tuple[str, ...] = setting(
-        (), several(choice("localizer", "secondary", "burned-in"), unique=True), "KINDS",
-        "Leave out any of: localizer, secondary, burned-in.", _SELECTION, repeatable=True)
+        (), several(choice("localizer", "secondary", "burned-in", "segmentation"), unique=True),
+        "KINDS", "Leave out any of: localizer, secondary, burned-in, segmentation.",
+        _SELECTION, repeatable=True)
     # fmt: on
 
     def __post_init__(self) -> None:
@@ -200,7 +229,7 @@ class Recipe:
     @property
     def links_slices(self) -> bool:
         """Whether an output slice depends on other slices than its own."""
-        resampled = bool(self.depth or self.slice_spacing)
+        resampled = bool(self.depth or self.slice_spacing or self.straighten or self.orient)
         return resampled or self.measures_stack or self.neighbours != (0,)
 
     @property
@@ -233,8 +262,14 @@ class Recipe:
             raise UsageError("--bits 16 does not fit in jpg: use -f png, npy or h5.")
         if channels > 3 and picture:
             raise UsageError(f"{channels} channels do not fit in {picture}: use -f npy or h5.")
-        if self.slice_spacing and self.frame_formats:
-            raise UsageError("A slice spacing makes new slices: use -f h5 or -f nifti alone.")
+        reslicing = {
+            "A slice spacing": self.slice_spacing,
+            "--straighten": self.straighten,
+            "--orient": self.orient,
+        }
+        for cause, is_set in reslicing.items():
+            if is_set and self.frame_formats:
+                raise UsageError(f"{cause} makes new slices: use -f h5 or -f nifti alone.")
 
     def check_key(self, has_key: bool) -> None:
         if self.privacy == "pseudonymise" and not has_key:
