@@ -2,12 +2,17 @@
 
 import csv
 import ctypes
+import io
+import logging
 import os
 import subprocess
 import sys
+from contextlib import chdir, redirect_stderr, redirect_stdout
 from pathlib import Path
 
 import pytest
+
+from medprep.cli.app import COMMANDS, build_app
 
 ROOT = Path(__file__).resolve().parent.parent
 SAMPLE_DATA = ROOT / "sample_data"
@@ -19,8 +24,27 @@ needs_corpus = pytest.mark.skipif(
 )
 
 
-def run(*arguments, **options):
-    """Run the command line in a process of its own."""
+def run(*arguments, cwd=None, **options):
+    """Run the command line in this process, or, given `subprocess` options, in one of its own."""
+    if options:
+        return run_in_subprocess(*arguments, cwd=cwd, **options)
+    words = [str(argument) for argument in arguments]
+    out, err, code = io.StringIO(), io.StringIO(), 0
+    app = build_app([name for name in COMMANDS if [name] == words[:1]] or COMMANDS)
+    logger = logging.getLogger("medprep")
+    level = logger.level
+    with chdir(cwd or "."), redirect_stdout(out), redirect_stderr(err):
+        try:
+            app(words, prog_name="medprep")
+        except SystemExit as exit_:
+            code = exit_.code or 0
+        finally:
+            logger.setLevel(level)
+    return subprocess.CompletedProcess(words, code, out.getvalue(), err.getvalue())
+
+
+def run_in_subprocess(*arguments, **options):
+    """For tests in which the process is the point: its environment, limits or real streams."""
     command = [*MEDPREP, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
 
