@@ -18,7 +18,7 @@ from typing import Any, NamedTuple, Self
 from medprep.errors import UsageError, import_extra
 from medprep.runner.backlog import Backlog
 from medprep.runner.job import Item, Job, Loss, Result, Retry
-from medprep.runner.pool import Pool
+from medprep.runner.workers import Workers
 from medprep.version import __version__
 
 log = logging.getLogger(__name__)
@@ -132,7 +132,7 @@ class Cluster:
 _KILLS_WORKERS = Loss("crashed", "it took several Dask workers down")
 
 # What follows runs in Dask's workers.
-_pools: dict[tuple[str, int], tuple[Pool, dict[bytes, Job[Any, Any]]]] = {}
+_pools: dict[tuple[str, int], tuple[Workers, dict[bytes, Job[Any, Any]]]] = {}
 _ended: set[str] = set()
 
 
@@ -149,7 +149,7 @@ def _run_batch(packed: bytes) -> bytes:
         for stale in [other for other in _pools if other[1] == key[1]]:
             _pools.pop(stale)[0].close()
         multiprocessing.current_process().daemon = False  # or it could have no child
-        _pools[key] = Pool(1, order.timeout), {}
+        _pools[key] = Workers(1, order.timeout), {}
     pool, jobs = _pools[key]
     if order.job not in jobs:
         jobs[order.job] = pickle.loads(order.job)

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from medprep.errors import MedprepError
-from medprep.runner import pulse
+from medprep.runner import heartbeat
 from medprep.runner.job import Job, Loss
 from medprep.runner.launch import launch
 
@@ -25,8 +25,8 @@ MEMORY_VARIABLE = "MEDPREP_WORKER_MEMORY_MB"
 
 class WorkerProcess:
     def __init__(self, timeout: float | None) -> None:
-        self._pulse_path, self.words = pulse.create()
-        self.words[pulse.ITEM] = -1
+        self._pulse_path, self.words = heartbeat.create()
+        self.words[heartbeat.ITEM] = -1
         verbose = logging.getLogger("medprep").isEnabledFor(logging.DEBUG)
         with _interrupts_held():
             self.connection, self._process = launch(self._pulse_path, verbose)
@@ -40,7 +40,7 @@ class WorkerProcess:
     def send(self, job: Job[Any, Any], batch: list[Any], alone: bool) -> None:
         """Start a batch. `alone` keeps it to one thread, so that a crash has one culprit."""
         self.batch, self.alone = batch, alone
-        self.words[pulse.CORES] = 1
+        self.words[heartbeat.CORES] = 1
         with suppress(OSError):  # if it is dead, `receive` finds out
             self.connection.send((None if job is self._job else job, batch))
         self._job = job
@@ -58,8 +58,10 @@ class WorkerProcess:
     def check(self) -> None:
         """Kill the worker if it has hung or is eating memory."""
         now = time.monotonic()
-        seen = self.words[pulse.PARTS_BEGUN] + (0 if self._timeout else self.words[pulse.BEATS])
-        if seen != self._seen or self.words[pulse.ITEM] < 0:
+        seen = self.words[heartbeat.PARTS_BEGUN] + (
+            0 if self._timeout else self.words[heartbeat.BEATS]
+        )
+        if seen != self._seen or self.words[heartbeat.ITEM] < 0:
             self._seen, self._idle_seconds = seen, 0.0
         else:  # a long gap between looks means that the whole run was suspended
             self._idle_seconds += min(now - self._looked_at, 1.0)
@@ -82,7 +84,7 @@ class WorkerProcess:
         code = self._process.exitcode or 0
         how = signal.strsignal(-code) if code < 0 else f"exit code {code}"
         reason, message = self._verdict or ("crashed", f"its worker died ({how})")
-        return Loss(reason, message, self.words[pulse.PART])
+        return Loss(reason, message, self.words[heartbeat.PART])
 
     def close(self) -> None:
         self._kill()

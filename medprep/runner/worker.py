@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from medprep.errors import MedprepError
-from medprep.runner import pulse
+from medprep.runner import heartbeat
 from medprep.runner.job import Job
 
 ENVIRONMENT = {
@@ -36,7 +36,7 @@ def serve(connection: Connection, pulse_path: str, parent: int, verbose: bool) -
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides when to stop
     if sys.platform != "win32":
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})  # held during start-up
-    words = pulse.attach(pulse_path)
+    words = heartbeat.attach(pulse_path)
     _die_with(parent)
     if not verbose:  # codecs print their own complaints, which reach the user as rows instead
         faulthandler.disable()
@@ -65,11 +65,11 @@ def _run(job: Job[Any, Any], batch: list[Any], words: memoryview) -> list[Any]:
     results = []
     job.prepare(batch)
     for place, item in enumerate(batch):
-        words[pulse.ITEM] = place
-        words[pulse.PART] = words[pulse.THREADED] = 0
-        words[pulse.PARTS_BEGUN] += 1
+        words[heartbeat.ITEM] = place
+        words[heartbeat.PART] = words[heartbeat.THREADED] = 0
+        words[heartbeat.PARTS_BEGUN] += 1
         results.append(job.run(item))
-    words[pulse.ITEM] = -1
+    words[heartbeat.ITEM] = -1
     job.finish()
     return results
 
