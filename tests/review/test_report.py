@@ -11,8 +11,8 @@ from browser import evaluate, needs_chromium
 from support import SAMPLE_DATA, read_rows, run
 
 import medprep
-from medprep.review.report.page.plots import histogram
-from medprep.review.report.page.table import Table, render_tables
+from medprep.review.report.page import Table, share_room
+from medprep.review.report.plots import histogram
 
 MARKUP = "</script><img src=x>&amp;"
 ODD_NAME = "odd/it's [1] &lt; é.dcm"
@@ -225,17 +225,17 @@ def test_a_users_own_file_is_kept(troubled, tmp_path):
     assert (tmp_path / "report.html").read_text() == "mine"
 
 
-def test_long_tables_share_the_room_and_say_that_they_are_cut():
+def test_long_tables_share_the_room():
     tables = [Table(["File"], n, lambda place: [f"{place}.dcm"]) for n in (10**6, 500, 10**6)]
-    first, short, second = render_tables(tables, 100_000)
-    assert len(first + short + second) < 102_000
-    assert len(rows_under(short, "")) == 500
-    assert f"first {len(rows_under(second, '')):,} of these 1,000,000" in second
+    first, short, second = share_room(tables, 100_000)
+    assert 99_000 < sum(len(shown.rest_as_json) for shown in (first, short, second)) < 100_100
+    assert short.length == 500
+    assert abs(first.length - second.length) < 10
 
 
 @pytest.mark.parametrize("values", [np.arange(1000), np.geomspace(1e-9, 1e9, 77), np.ones(5)])
 def test_a_histogram_counts_every_value_once(values):
-    counts = re.findall(r": ([\d,]+) images?</title>", histogram("", values, "image"))
+    counts = [bar.tip.split()[-2] for bar in histogram("", values, "image").bars]
     assert sum(int(count.replace(",", "")) for count in counts) == len(values)
 
 

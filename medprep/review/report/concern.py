@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from medprep.notes import Code
-from medprep.review.report.page.table import Table
+from medprep.review.report.page import Table
 from medprep.tables.matching import Image
 
 Level = Literal["problem", "check", "note"]

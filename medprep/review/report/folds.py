@@ -8,8 +8,7 @@ from contextlib import suppress
 from medprep.errors import UsageError
 from medprep.review.report.concern import Concern, Passed, Verdict, file_table
 from medprep.review.report.inventory import Inventory
-from medprep.review.report.page.markup import Html, card, counted
-from medprep.review.report.page.table import Table, render_table
+from medprep.review.report.page import Card, Table, counted
 from medprep.splitting import (
     HELD_OUT,
     Sheet,
@@ -53,27 +52,25 @@ class FoldReview:
         yield from self._check_leaks()
         yield from self._check_coverage()
 
-    def describe(self) -> Iterator[Html]:
+    def describe(self) -> Iterator[Card]:
         images, balance = self._inventory.images, self._balance
         counts = Counter(fold for theirs in self._folds.values() for fold in theirs)
         pairs = {(images[p]["PatientID"], f) for p, theirs in self._folds.items() for f in theirs}
         patients = Counter(fold for patient, fold in pairs if patient)
         lost = self._unmatched_rows
-        yield card(
+        yield Card(
             "Sizes",
             f"{counted(lost, 'row')} of the table name no converted image." if lost else "",
-            render_table(
-                Table.of(
-                    ["Fold", "Patients", "Images"],
-                    ([_name(f), f"{patients[f]:,}", f"{counts[f]:,}"] for f in sorted(counts)),
-                )
+            Table.of(
+                ["Fold", "Patients", "Images"],
+                ([_name(f), f"{patients[f]:,}", f"{counts[f]:,}"] for f in sorted(counts)),
             ),
         )
-        yield card(
+        yield Card(
             "Label balance",
             "Rows of the table in each fold. Deviation is the worst fold's distance from an even "
             "share; no split that keeps groups whole can get below the bound.",
-            render_table(self._balance_table([balance.rows, *balance.labels])),
+            self._balance_table([balance.rows, *balance.labels]),
         )
 
     def _check_leaks(self) -> Iterator[Verdict]:

@@ -16,7 +16,7 @@ from medprep.imaging.frame import Array
 from medprep.imaging.render import measure_greys
 from medprep.recipe import PIXEL_FORMATS
 from medprep.records import Greys
-from medprep.review.preview.pictures import spread
+from medprep.review.pictures import spread
 from medprep.store.destination import Destination, Location
 from medprep.tables.manifest import read_manifest
 from medprep.tables.matching import Image

@@ -8,13 +8,12 @@ import numpy as np
 from medprep.errors import UsageError
 from medprep.labels import MASK_NOTES, MASK_REASONS, MaskRow
 from medprep.notes import REASONS
-from medprep.review.preview.overlays import MaskLayer
-from medprep.review.preview.pictures import spread
+from medprep.review.overlays import MaskLayer
+from medprep.review.pictures import spread
 from medprep.review.report.concern import UNKNOWN, Concern, Passed, Verdict, file_table
 from medprep.review.report.inventory import Inventory
-from medprep.review.report.page.markup import Html, card, counted, tag
-from medprep.review.report.page.plots import histogram
-from medprep.review.report.page.table import Table, render_table
+from medprep.review.report.page import Card, Table, counted
+from medprep.review.report.plots import Plot, histogram
 from medprep.review.report.thumbnails import gallery
 from medprep.store.destination import Location
 
@@ -92,8 +91,8 @@ class MaskReview:
                 Table.of(["Class", "Masks"], ([name, f"{n:,}"] for name, n in strays.items())),
             )
 
-    def describe(self) -> Iterator[Html]:
-        rows, plots, examples = [], list[Html](), set[int]()
+    def describe(self) -> Iterator[Card | list[Plot]]:
+        rows, plots, examples = [], list[Plot](), set[int]()
         for name, masks in self._by_class.items():
             drawn = [(place, row) for place, row in masks if row.pixels]
             pixels = np.array([row.pixels for _, row in drawn])
@@ -108,15 +107,15 @@ class MaskReview:
                 plots.append(histogram(f"{name}: % of the image", 100 * shares, "mask"))
             each = max(1, _OVERLAYS // len(self._by_class))
             examples |= set(spread([place for place, _ in drawn], each))
-        yield card(
+        yield Card(
             "Overlays",
             "A spread of each class. A transposed mask lies beside what it should mark.",
-            gallery(self._inventory, spread(sorted(examples), _OVERLAYS), self._layer),
+            gallery=gallery(self._inventory, spread(sorted(examples), _OVERLAYS), self._layer),
         )
         columns = ["Class", "Masks", "Empty", "Smallest", "Median", "Largest", "Of all pixels"]
-        yield card(
+        yield Card(
             "Area by class",
             "Areas are in pixels, of the masks that are not empty.",
-            render_table(Table.of(columns, rows)),
+            Table.of(columns, rows),
         )
-        yield tag("div", plots, class_="plots")
+        yield plots

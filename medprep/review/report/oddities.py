@@ -8,9 +8,8 @@ import numpy as np
 from medprep.imaging.frame import Array
 from medprep.review.report.concern import Concern, Passed, Verdict, file_table
 from medprep.review.report.inventory import Inventory
-from medprep.review.report.page.markup import counted
-from medprep.review.report.page.plots import number
-from medprep.review.report.page.table import Table
+from medprep.review.report.page import Table, counted
+from medprep.review.report.plots import number
 
 _SATURATED_SHARE = 0.5
 _FEWEST_PEERS = 10  # among fewer images of a kind, none can be called unusual

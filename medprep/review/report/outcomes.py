@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from medprep.notes import NOTES, REASONS
-from medprep.review.preview.pictures import spread
+from medprep.review.pictures import spread
 from medprep.review.report.concern import UNKNOWN, Concern, Passed, Verdict, file_table
 from medprep.review.report.inventory import Inventory
-from medprep.review.report.page.markup import counted
+from medprep.review.report.page import counted
 from medprep.tables.matching import Image
 
 _EXAMPLES = 6
@@ -43,6 +43,19 @@ def check_outcomes(inventory: Inventory) -> Iterator[Verdict]:
             *code,
             file_table(rows, places, Patient=lambda place: rows[place]["PatientID"]),
             spread(pictured, _EXAMPLES),
+        )
+
+
+def check_opened(inventory: Inventory) -> Iterator[Concern]:
+    """Last of all checks, since every thumbnail is a test of its file."""
+    if places := sorted(inventory.unreadable):
+        yield Concern(
+            "problem",
+            "unreadable-output",
+            f"{counted(len(places), 'image')} opened for this page could not be read",
+            "Their converted files are gone or damaged. Only a few files were opened.",
+            "`medprep verify MANIFEST` checks them all, and `medprep convert` writes them again.",
+            file_table(inventory.images, places),
         )
 
 

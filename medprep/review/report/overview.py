@@ -8,11 +8,10 @@ from importlib import metadata
 import numpy as np
 
 from medprep.recipe_files import all_settings, recipe_toml
-from medprep.review.preview.pictures import channel_names, varied
+from medprep.review.pictures import channel_names, varied
 from medprep.review.report.inventory import Inventory, Kind
-from medprep.review.report.page.markup import Html, card, tag
-from medprep.review.report.page.plots import bars, histogram
-from medprep.review.report.page.table import Table, render_table
+from medprep.review.report.page import Card, Table
+from medprep.review.report.plots import Plot, bar_chart, histogram
 from medprep.review.report.thumbnails import gallery
 from medprep.tables.matching import Image
 from medprep.version import __version__
@@ -31,20 +30,20 @@ def count_things(inventory: Inventory) -> dict[str, int]:
     return counts
 
 
-def describe_images(inventory: Inventory) -> Iterator[Html]:
+def describe_images(inventory: Inventory) -> Iterator[Card | list[Plot]]:
     images = inventory.images
     places = varied(images, range(len(images)), _THUMBNAILS)
     stretched = "Each is stretched for this page." if inventory.recipe.keeps_values else ""
-    yield card(
+    yield Card(
         "A spread of the images",
         stretched or "Each in its narrowest window. `medprep preview` shows all of its channels.",
-        gallery(inventory, places),
+        gallery=gallery(inventory, places),
     )
-    yield tag("div", _plots(inventory), class_="plots")
+    yield list(_plots(inventory))
     yield _scanners(inventory)
 
 
-def describe_normalisation(inventory: Inventory) -> Iterator[Html]:
+def describe_normalisation(inventory: Inventory) -> Iterator[Card]:
     recipe = inventory.recipe
     full = 1 if recipe.keeps_values else (1 << recipe.bits) - 1
     by_channels = defaultdict(list)
@@ -64,30 +63,30 @@ def describe_normalisation(inventory: Inventory) -> Iterator[Html]:
                 rows.append([name, channel, count, f"{mean / full:.4f}", f"{deviation / full:.4f}"])
     extent = "every image" if not inventory.among else f"{len(inventory.greys):,} of the images"
     scale = "modality values" if recipe.keeps_values else f"values divided by {full:,}"
-    yield card(
+    yield Card(
         "Mean and standard deviation by channel",
         f"Sampled: a sparse grid of pixels in {extent}. The figures are of {scale}. "
         "Channels are in the order that `medprep.Dataset` gives them.",
-        render_table(Table.of(["Images", "Channel", "Count", "Mean", "Standard deviation"], rows)),
+        Table.of(["Images", "Channel", "Count", "Mean", "Standard deviation"], rows),
     )
 
 
-def describe_making(inventory: Inventory) -> Iterator[Html]:
-    yield card(
+def describe_making(inventory: Inventory) -> Iterator[Card]:
+    yield Card(
         "Recipe",
         "Saved beside the manifest. `--recipe` takes it, to make the same images again.",
-        tag("pre", recipe_toml(all_settings(inventory.recipe))),
+        listing=recipe_toml(all_settings(inventory.recipe)),
     )
     versions = [["medprep", __version__], ["Python", platform.python_version()]]
     versions += [[each.name, each.version] for name in _LIBRARIES for each in _installed(name)]
-    yield card("Versions", "Of what wrote this page.", tag("p", ", ".join(map(" ".join, versions))))
+    yield Card("Versions", "Of what wrote this page.", listing=", ".join(map(" ".join, versions)))
 
 
-def _plots(inventory: Inventory) -> Iterator[Html]:
+def _plots(inventory: Inventory) -> Iterator[Plot]:
     images = inventory.images
-    yield bars("Modality", Counter(_modality(image["Modality"]) for image in images), "image")
+    yield bar_chart("Modality", Counter(_modality(image["Modality"]) for image in images), "image")
     sizes = Counter(f"{image['Rows']} x {image['Columns']}" for image in images)
-    yield bars("Source size, rows x columns", sizes, "image")
+    yield bar_chart("Source size, rows x columns", sizes, "image")
     spacings = inventory.source_spacings[:, 1].round(3)
     yield histogram("Source pixel spacing, mm", spacings, "image")
     for column, title, noun in (
@@ -102,7 +101,7 @@ def _plots(inventory: Inventory) -> Iterator[Html]:
             yield histogram(title, kind.means.mean(axis=1), "image")
 
 
-def _scanners(inventory: Inventory) -> Html:
+def _scanners(inventory: Inventory) -> Card:
     groups = defaultdict(list)
     for place, image in enumerate(inventory.images):
         groups[image["Modality"], *inventory.scanners.get(place, ("", ""))].append(image)
@@ -113,7 +112,7 @@ def _scanners(inventory: Inventory) -> Html:
         for names, images in sorted(groups.items(), key=lambda group: -len(group[1]))
     ]
     columns = ["Modality", "Manufacturer", "Model", *_GROUPS, "Images"]
-    return card("Scanners", "", render_table(Table.of(columns, rows)))
+    return Card("Scanners", "", Table.of(columns, rows))
 
 
 def _pooled(images: Sequence[Image], kinds: Sequence[Kind]) -> list[tuple[float, float]]:

@@ -1,20 +1,19 @@
 """Small pictures that travel inside the page."""
 
-from base64 import b64encode
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from medprep.errors import InputError
 from medprep.formats.images import encode_jpeg
-from medprep.review.drawing.tile import Colour, Overlay, assign_colours, draw_tile
-from medprep.review.preview.overlays import MaskLayer
-from medprep.review.preview.pictures import name_of, plainest_view
+from medprep.review.drawing.tile import Overlay, assign_colours, draw_tile
+from medprep.review.overlays import MaskLayer
+from medprep.review.pictures import name_of, plainest_view
 from medprep.review.report.inventory import Inventory
-from medprep.review.report.page.markup import Html, join, tag
+from medprep.review.report.page import Gallery
 
 _SIDE, _QUALITY = 192, 85
 
 
-def gallery(inventory: Inventory, places: Sequence[int], masks: MaskLayer | None = None) -> Html:
+def gallery(inventory: Inventory, places: Sequence[int], masks: MaskLayer | None = None) -> Gallery:
     colours = assign_colours(masks.names if masks else ())
     figures = []
     for place in places:
@@ -29,15 +28,5 @@ def gallery(inventory: Inventory, places: Sequence[int], masks: MaskLayer | None
             name += f" (mask {error.reason})"
         view = plainest_view(array, inventory.recipe, bool(inventory.images[place].get("colour")))
         tile = draw_tile(view, _SIDE, overlay, colours)
-        data = b64encode(encode_jpeg(tile, _QUALITY)).decode()
-        picture = tag("img", src=f"data:image/jpeg;base64,{data}", alt=name, title=name)
-        figures.append(tag("figure", picture, tag("figcaption", tag("bdi", name))))
-    return join([_legend(colours), tag("div", figures, class_="gallery") if figures else ""])
-
-
-def _legend(colours: Mapping[str, Colour]) -> Html:
-    def key(name: str, colour: Colour) -> Html:
-        swatch = tag("circle", cx=5, cy=5, r=5, fill=f"#{bytes(colour).hex()}")
-        return tag("span", tag("svg", swatch, viewBox="0 0 10 10"), name)
-
-    return tag("div", map(key, colours, colours.values()), class_="legend") if colours else Html()
+        figures.append((name, encode_jpeg(tile, _QUALITY)))
+    return Gallery(figures, colours)

@@ -6,19 +6,19 @@ from dataclasses import dataclass
 
 from medprep.errors import UsageError
 from medprep.review.report import overview
-from medprep.review.report.attention import check_opened, describe_concerns
 from medprep.review.report.concern import LEVELS, Concern, Level, Passed
 from medprep.review.report.folds import FoldReview
 from medprep.review.report.inventory import Inventory
 from medprep.review.report.masks import MaskReview
 from medprep.review.report.oddities import check_images
-from medprep.review.report.outcomes import check_outcomes
-from medprep.review.report.page.document import document
-from medprep.review.report.page.markup import counted, join
+from medprep.review.report.outcomes import check_opened, check_outcomes
+from medprep.review.report.page import Card, counted, render_page
+from medprep.review.report.plots import Plot
+from medprep.review.report.thumbnails import gallery
 from medprep.store.destination import Destination, Location
 
 _NAME = "report.html"
-_MOST_BYTES = 9_000_000
+_EXAMPLES = 6
 
 
 @dataclass(frozen=True)
@@ -55,10 +55,10 @@ def report(
         raise UsageError("--label names a column of the table of folds. Give --folds too.")
     inventory = Inventory(manifest)
     verdicts = [*check_outcomes(inventory), *check_images(inventory)]
-    sections = {}
+    sections: dict[str, Sequence[Card | list[Plot]]] = {}
     if inventory.images:
-        sections["Images"] = join(overview.describe_images(inventory))
-        sections["Normalisation"] = join(overview.describe_normalisation(inventory))
+        sections["Images"] = list(overview.describe_images(inventory))
+        sections["Normalisation"] = list(overview.describe_normalisation(inventory))
     reviews = {
         "Folds": None if folds is None else FoldReview(folds, label, inventory),
         "Masks": None if masks is None else MaskReview(masks, inventory),
@@ -66,22 +66,28 @@ def report(
     for name, review in reviews.items():
         if review:
             verdicts += review.check()
-            sections[name] = join(review.describe())
-    sections["Recipe"] = join(overview.describe_making(inventory))
+            sections[name] = list(review.describe())
+    sections["Recipe"] = list(overview.describe_making(inventory))
     verdicts += check_opened(inventory)
 
     concerns = [verdict for verdict in verdicts if isinstance(verdict, Concern)]
     concerns.sort(key=lambda concern: LEVELS.index(concern.level))
     passed = [verdict for verdict in verdicts if isinstance(verdict, Passed)]
-    room = _MOST_BYTES - sum(len(section.encode()) for section in sections.values())
-    sections = {"Attention": describe_concerns(inventory, concerns, passed, room), **sections}
+    examples = [gallery(inventory, concern.examples[:_EXAMPLES]) for concern in concerns]
     counts = overview.count_things(inventory)
-    page = document("Data set report", _sum_up(concerns), counts, sections)
-
+    page = render_page(
+        [concern.table for concern in concerns],
+        verdict=_sum_up(concerns),
+        counts=counts,
+        concerns=concerns,
+        examples=examples,
+        passed=passed,
+        sections=sections,
+    )
     destination = inventory.destination if out is None else Destination.for_input(manifest, out)
     if not dry_run:
         with destination.publishing(_NAME) as scratch:
-            scratch.write_bytes(page.encode())
+            scratch.write_bytes(page)
         destination.disk.flush()
     headings = [Heading(c.level, c.code, c.title, c.table.length) for c in concerns]
     return Report(counts, headings, [] if dry_run else [destination.locate(_NAME)])

@@ -13,10 +13,10 @@ from medprep.errors import InputError, MedprepError, UsageError
 from medprep.formats.images import encode_png
 from medprep.notes import NOTES
 from medprep.recipe_files import RecipeSource
-from medprep.review.drawing.sheet import Card, draw_sheet
+from medprep.review.drawing.contact_sheet import Card, draw_sheet
 from medprep.review.drawing.tile import Array, Overlay, assign_colours, draw_tile, to_eight_bits
-from medprep.review.preview.overlays import BoxLayer, MaskLayer
-from medprep.review.preview.pictures import channel_names, composite, name_of, varied
+from medprep.review.overlays import BoxLayer, MaskLayer
+from medprep.review.pictures import channel_names, composite, name_of, varied
 from medprep.settings import flag_of
 from medprep.store.destination import Destination, Location
 from medprep.summary import Progress, Summary, Tally
