@@ -35,8 +35,12 @@ REASONS = {
         "--spacing needs a pixel spacing or positions that the header lacks.", "Use --size instead."
     ),
     "uneven-spacing": Code(
-        "NIfTI cannot describe unevenly spaced slices.",
-        "Resample with --spacing SLICE,ROW,COLUMN, or use -f h5.",
+        "NIfTI and --orient need evenly spaced slices.",
+        "Add --straighten, or --spacing SLICE,ROW,COLUMN.",
+    ),
+    "no-affine": Code(
+        "--orient, --straighten or NIfTI needs parallel slices with positions.",
+        "Leave the flag out, or use --stack-by geometry or -f h5.",
     ),
     "unexpected": Code("A fault in medprep.", "Run that file with --verbose, and report it."),
     "bad-box": Code("Its box in the --crop table lies outside the image.", "Correct the table."),
@@ -50,6 +54,9 @@ NOTES = {
     "decimal-comma": Code("A number with a decimal comma was read as meant."),
     "guessed-charset": Code("Text is not in the character set named; read as UTF-8 or Latin-1."),
     "assumed-attribute": Code("An attribute that describes the pixels is missing or impossible."),
+    "assumed-modality": Code(
+        "The file has no Modality; its SOP class or other attributes gave it."
+    ),
     "named-like-dicom": Code("Named .dcm, but empty or not DICOM.", "Check that it came whole."),
     "renamed": Code("Its name is too long or clashes with another, so its output's differs."),
     "burned-in": Code(
@@ -91,9 +98,18 @@ NOTES = {
     "detector-spacing": Code("The spacing is the detector's, not the patient's."),
     "no-body": Code("--crop body found no body, so the image is whole.", _LOOK),
     "no-box": Code("The --crop table has no box for it, so the image is whole."),
+    "mirrored": Code("The mammogram was mirrored, to put its chest wall on the side asked for."),
+    "no-chest-wall": Code(
+        "The pixels do not show on which side the chest wall is, so the image was not mirrored.",
+        _LOOK,
+    ),
     # Stacks
+    "straightened": Code("The stack was resampled onto square, evenly spaced axes."),
     "no-positions": Code("Slices are ordered by Instance Number or file name, not by position."),
-    "tilted": Code("Slices are offset sideways, as with a tilted gantry; NIfTI has it as shear."),
+    "tilted": Code(
+        "Slices are offset sideways, as with a tilted gantry; NIfTI has it as shear.",
+        "For a file that ITK opens, add --straighten.",
+    ),
     "uneven-spacing": Code(
         "The gaps between slices differ.", "For a regular grid, use --spacing SLICE,ROW,COLUMN."
     ),
@@ -102,5 +118,7 @@ NOTES = {
     "mixed-orientation": Code("The series has several orientations, and was split by them."),
     "duplicate-uid": Code("Two files have one SOP Instance UID.", "Remove or --exclude the copy."),
     "incomplete": Code("A file of this stack failed, so a slice is missing.", "Mend that file."),
-    "no-affine": Code("The NIfTI file has no orientation, because the source has no positions."),
+    "no-affine": Code(
+        "The stack has no single affine: its slices have no positions, or are not parallel."
+    ),
 }

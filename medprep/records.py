@@ -10,6 +10,7 @@ from msgspec import Struct
 
 Vector = tuple[float, ...]
 Status = Literal["ok", "skipped", "failed"]
+Kind = Literal["slice", "projection", "mosaic", "segmentation"]
 
 
 class Plane(Struct, array_like=True, gc=False, frozen=True):
@@ -38,6 +39,13 @@ class Image(Struct, array_like=True, gc=False):
     syntax: str = ""
     manufacturer: str = ""
     model: str = ""
+    frame_of_reference: str = ""
+    kind: Kind = "slice"
+
+    @property
+    def stands_alone(self) -> bool:
+        """Whether it has no neighbours in other files, as a radiograph has none."""
+        return self.kind in ("projection", "mosaic")
 
 
 class Greys(Struct, array_like=True, gc=False):
@@ -90,6 +98,8 @@ class Record(Struct, array_like=True, gc=False):
     outputs: list[Output] = []
     tags: dict[str, str] = {}
     made: str = ""  # digest of the request and the source's boxes; blank until it is converted
+    revision: int = 0  # of the rules by which its header was read; see `dicom.upgrade`
+    correction: str = ""  # what an older version got wrong in it; a part of its outputs' keys
 
     @property
     def is_placed(self) -> bool:
@@ -104,6 +114,7 @@ class StackRecord(Struct, array_like=True, gc=False):
     sources: list[str]
     outputs: list[Output]
     notes: tuple[str, ...] = ()
+    geometry: dict[str, Any] | None = None  # of the volume, where its slices are not source frames
 
 
 class RunRecord(Struct, array_like=True, gc=False):

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from medprep.dicom.attributes import Attributes
 from medprep.dicom.groups import FunctionalGroups
+from medprep.dicom.kinds import kind_of, modality_of
 from medprep.dicom.layout import Layout
 from medprep.imaging.stacks import normal_of
 from medprep.records import Image, Plane, Vector
@@ -40,11 +41,13 @@ def describe(groups: FunctionalGroups, layout: Layout, syntax: str) -> Image:
         study=top.text("StudyInstanceUID"),
         series=top.text("SeriesInstanceUID"),
         instance=top.text("SOPInstanceUID"),
-        modality=top.text("Modality"),
+        modality=modality_of(top),
         number=top.integer("InstanceNumber"),
         syntax=syntax,
         manufacturer=top.text("Manufacturer"),
         model=top.text("ManufacturerModelName"),
+        frame_of_reference=top.text("FrameOfReferenceUID"),
+        kind=kind_of(top, is_placed=bool(planes[0].position and planes[0].orientation)),
     )
 
 

@@ -77,6 +77,7 @@ class HeaderPolicy:
             study=uid(image.study),
             series=uid(image.series),
             instance=uid(image.instance),
+            frame_of_reference=uid(image.frame_of_reference),
         )
         originals = [
             ("PatientID", shown.patient, image.patient),

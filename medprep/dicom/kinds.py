@@ -1,0 +1,87 @@
+"""What kind of image a header describes, from whichever of its attributes says so."""
+
+from medprep.dicom.attributes import Attributes
+from medprep.records import Kind
+
+_STORAGE = "1.2.840.10008.5.1.4.1.1."
+
+# The storage classes of PS3.4 B.5, by what follows `_STORAGE` in their UIDs.
+_CLASSES = {
+    "CR": "1",
+    "DX": "1.1 1.1.1",
+    "MG": "1.2 1.2.1 13.1.3 13.1.4 13.1.5",
+    "IO": "1.3 1.3.1",
+    "CT": "2 2.1 2.2",
+    "US": "3 3.1 6 6.1 6.2",
+    "MR": "4 4.1 4.3 4.4",
+    "NM": "5 20",
+    "XA": "12.1 12.1.1 12.3 13.1.1",
+    "RF": "12.2 12.2.1",
+    "SEG": "66.4 66.7",
+    "ES": "77.1.1 77.1.1.1",
+    "XC": "77.1.4 77.1.4.1",
+    "OP": "77.1.5.1 77.1.5.2",
+    "OPT": "77.1.5.4",
+    "SM": "77.1.6",
+    "DMS": "77.1.7",
+    "PT": "128 128.1 130",
+    "RTIMAGE": "481.1",
+    "RTDOSE": "481.2",
+    "RTSTRUCT": "481.3",
+}
+_MODALITIES = {_STORAGE + end: name for name, ends in _CLASSES.items() for end in ends.split()}
+_RECONSTRUCTED_CLASSES = {_STORAGE + end for end in ("2", "2.1", "13.1.1", "13.1.2", "13.1.3")}
+_RECONSTRUCTED_TYPES = {"TOMOSYNTHESIS", "VOLUME", "RECON TOMO", "RECON GATED TOMO"}
+_RADIOGRAPHS = {"CR", "DX", "MG", "IO", "PX", "RG", "RTIMAGE"}
+_PROJECTIONS_UNLESS_PLACED = {"XA", "RF", "NM", "BMD", "XC", "OP", "ES", "DMS"}
+
+
+def sop_class_of(top: Attributes) -> str:
+    """Return the SOP Class UID, which a stripped header has only in its file meta."""
+    return top.text("SOPClassUID") or top.text("MediaStorageSOPClassUID")
+
+
+def modality_of(top: Attributes) -> str:
+    """Return the Modality, or else, with a note, the one that other attributes imply."""
+    if stated := top.text("Modality"):
+        return stated
+    implied = (
+        _MODALITIES.get(top.text("SOPClassUID"))
+        or _MODALITIES.get(top.text("MediaStorageSOPClassUID"))
+        or _modality_by_technique(top)
+    )
+    if implied:
+        top.notes.add("assumed-modality")
+    return implied
+
+
+def image_type_of(top: Attributes) -> set[str]:
+    """Return the values of Image Type, in capitals."""
+    return set(top.text("ImageType").upper().split("\\"))
+
+
+def kind_of(top: Attributes, is_placed: bool) -> Kind:
+    """Return what its frames are. `is_placed` says that they have a position and orientation."""
+    modality = modality_of(top).upper()
+    if modality == "SEG":
+        return "segmentation"
+    image_type = image_type_of(top)
+    if modality == "CT":  # an MR localizer, by contrast, is a true slice
+        return "projection" if "LOCALIZER" in image_type else "slice"
+    if modality in _RADIOGRAPHS or (modality in _PROJECTIONS_UNLESS_PLACED and not is_placed):
+        is_volume = sop_class_of(top) in _RECONSTRUCTED_CLASSES or image_type & _RECONSTRUCTED_TYPES
+        return "slice" if is_volume and "GENERATED_2D" not in image_type else "projection"
+    return "slice"
+
+
+def _modality_by_technique(top: Attributes) -> str:
+    """Go by attributes that only one kind of scanner writes."""
+    if top.text("RescaleType").upper() == "HU":
+        return "CT"
+    if any(map(top.values, ("MagneticFieldStrength", "ScanningSequence", "EchoTime"))):
+        return "MR"
+    if top.values("Units") and top.values("DecayCorrection"):
+        return "PT"
+    has_tube = top.values("KVP") or top.values("GantryDetectorTilt")
+    is_slice = top.values("ImagePositionPatient") and top.values("RescaleIntercept")
+    return "CT" if has_tube and is_slice else ""
