@@ -77,14 +77,14 @@ class Destination:
     def owns(self, name: str) -> bool:
         return self.disk.exists(self.path(f"{CLAIMS}/{name}"))
 
-    def claim(self, *names: str) -> None:
+    def claim(self, *names: str, regardless: bool = False, dry_run: bool = False) -> None:
         """Take top-level files and folders as medprep's, unless the user has something there."""
         new = [name for name in names if not self.owns(name)]
-        for name in new:
+        for name in () if regardless else new:
             is_there = self.disk.exists(self.path(name)) and not self._is_empty(name)
             if is_there and not self.owns(name):  # asked again: another shard may have just begun
                 raise self._taken(name)
-        for name in new:
+        for name in () if dry_run else new:
             self.disk.write(self.path(f"{CLAIMS}/{name}"), b"")
 
     @contextmanager

@@ -36,8 +36,11 @@ class Journal:
         command: str,
         shard: str = "",
         wanted: Callable[[str], bool] | None = None,
+        held: bool = False,
     ) -> None:
         """`shard` names one of several writers, which loads only its `wanted` keys."""
+        self.held = held
+        """While this is set, changes stay in memory."""
         self._disk = destination.disk
         self._folder = destination.path(f"{STATE}/{command}")
         self._shard = shard
@@ -51,6 +54,8 @@ class Journal:
         self.entries: dict[str, bytes] = {}
         self.unfinished: set[str] = set()
         """Keys whose work began and did not end: their outputs may differ from their entries."""
+        self.begin_notes: dict[str, bytes] = {}
+        """What `begin` was told, for each key that is unfinished."""
         for segment in self._segments:
             self._replay(f"{self._folder}/{segment}", wanted)
 
@@ -72,27 +77,27 @@ class Journal:
         if error is None and self._saves and not self._shard and (superseded or crowded):
             self.compact()
 
-    def begin(self, keys: Iterable[str]) -> None:
+    def begin(self, keys: Iterable[str], note: bytes = b"") -> None:
         """Call before touching the outputs of these keys."""
         keys = list(keys)
-        self.unfinished.update(keys)
-        self._append(b"begin", json.encode(keys))
+        self._open(keys, note)
+        self._append(b"begin", json.encode(keys), note)
         if self._disk.is_local or any(key in self.entries for key in keys):
             self.save()
 
     def put(self, key: str, value: bytes) -> None:
         self.entries[key] = value
-        self.unfinished.discard(key)
+        self._close(key)
         self._append(b"put", json.encode(key), value)
 
     def drop(self, key: str) -> None:
         self.entries.pop(key, None)
-        self.unfinished.discard(key)
+        self._close(key)
         self._append(b"drop", json.encode(key))
 
     def save(self) -> None:
         self._saved_at = time.monotonic()
-        if not self._unsaved:
+        if self.held or not self._unsaved:
             return
         data, self._unsaved = b"".join(self._unsaved), []
         if self._file is None:
@@ -117,7 +122,8 @@ class Journal:
         with self._disk.building(self._next_segment()) as scratch, scratch.open("wb") as file:
             file.write(_first_line() + _line(b"reset", b"null"))
             file.writelines(_line(b"put", json.encode(k), v) for k, v in self.entries.items())
-            file.write(_line(b"begin", json.encode(sorted(self.unfinished))))
+            for key, note in self.begin_notes.items():
+                file.write(_line(b"begin", json.encode([key]), note))
         for segment in old:
             self._disk.remove(f"{self._folder}/{segment}")
         self._disk.sweep(self._folder)
@@ -125,9 +131,21 @@ class Journal:
 
     def clear(self) -> None:
         """Forget everything in one step, and leave no trace of it."""
+        self._forget()
+        self.compact()
+
+    def _open(self, keys: list[str], note: bytes) -> None:
+        self.unfinished.update(keys)
+        self.begin_notes.update(dict.fromkeys(keys, note))
+
+    def _close(self, key: str) -> None:
+        self.unfinished.discard(key)
+        self.begin_notes.pop(key, None)
+
+    def _forget(self) -> None:
         self.entries.clear()
         self.unfinished.clear()
-        self.compact()
+        self.begin_notes.clear()
 
     def _next_segment(self) -> str:
         self._saves += 1
@@ -162,12 +180,11 @@ class Journal:
         self._lines += 1
         if operation == b"reset":
             self._has_forgotten |= self._lines > 1
-            self.entries.clear()
-            self.unfinished.clear()
+            self._forget()
         elif operation == b"begin":
-            self.unfinished.update(filter(wanted, key))
+            self._open(list(filter(wanted, key)), value)
         elif wanted is None or wanted(key):
-            self.unfinished.discard(key)
+            self._close(key)
             if operation == b"put":
                 self.entries[key] = value
             else:

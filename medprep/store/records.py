@@ -1,0 +1,114 @@
+"""What the journal stores. Each record is a JSON array: a new field goes last, with a default."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from medprep.records import Image, Slice, Status
+
+STACK, RUN, LEFT_OVER = "/stack/", "/run/", "/file/"  # followed by a name, a shard and a name
+TABLE, DATASET_FILE = "/manifest", "/joined"
+
+
+class Output(Struct, array_like=True, gc=False):
+    """A file that medprep wrote."""
+
+    name: str  # after the prefix
+    format: str
+    frame: int
+    key: str  # digest of all that it was made from; blank once `verify` has found it damaged
+    size: int
+    digest: str
+    notes: tuple[str, ...] = ()
+    found: str = ""  # digest of other bytes that may be replaced, such as the damaged ones
+
+    def may_replace(self, present: str) -> bool:
+        """Whether a file of this name with the digest `present` is medprep's to replace."""
+        # Release 0.1 marked damage without noting what it had found.
+        return present in (self.digest, self.found) or not (self.key or self.found)
+
+
+class Failure(Struct, array_like=True, gc=False, frozen=True):
+    """Why an input gave no output: a reason's code, and the cause in words."""
+
+    reason: str
+    message: str
+
+
+class TaskRecord(Struct, array_like=True, gc=False):
+    """One task of `masks`, `patches`, `seg` or `export`."""
+
+    settings: str = ""
+    inputs: str = ""
+    pseudonymous: bool = False
+    result: Raw = Raw(b"null")
+    outputs: list[Output] = []
+    failure: Failure | None = None
+    retry: bool = False
+
+
+class Record(Struct, array_like=True, gc=False):
+    """All that `convert` or `scan` knows of one source."""
+
+    source: str
+    stamp: str  # changes when the source does
+    asked: str  # digest of the request that this answers
+    status: Status = "ok"
+    reason: str = ""
+    message: str = ""
+    notes: tuple[str, ...] = ()
+    image: Image | None = None
+    slices: list[Slice] = []
+    outputs: list[Output] = []
+    tags: dict[str, str] = {}
+    made: str = ""  # digest of the request and the source's boxes; blank until it is converted
+    revision: int = 0  # of the rules by which its header was read; see `dicom.upgrade`
+    correction: str = ""  # what an older version got wrong in it; a part of its outputs' keys
+
+    @property
+    def is_placed(self) -> bool:
+        """Whether its frames have places in a stack, though not all need have been written."""
+        return self.status == "ok" or self.reason in ("not-sampled", "uneven-spacing")
+
+
+class StackRecord(Struct, array_like=True, gc=False):
+    """The files that hold a whole stack."""
+
+    made: str  # digest of the request and of all its sources
+    sources: list[str]
+    outputs: list[Output]
+    notes: tuple[str, ...] = ()
+    geometry: dict[str, Any] | None = None  # of the volume, where its slices are not source frames
+
+
+class RunRecord(Struct, array_like=True, gc=False):
+    """The latest run of `convert`, or the latest of one shard."""
+
+    settings: dict[str, Any]
+    asked: str
+    key: str  # tells pseudonym keys apart, and reveals nothing of them; blank without one
+    started: float
+    choices: dict[str, Any]  # as the saved recipe records them
+    version: str  # of the medprep that began it
+    finished: bool = False
+    tree: str = ""  # of a shard that takes stacks: digest of all the sources that it divided
+    boxes: str = ""  # of a shard: digest of its box table
+
+
+encode = msgspec.json.Encoder().encode
+decode_output = msgspec.json.Decoder(Output).decode
+decode_record = msgspec.json.Decoder(Record).decode
+decode_stack = msgspec.json.Decoder(StackRecord).decode
+decode_run = msgspec.json.Decoder(RunRecord).decode
+_decode_task = msgspec.json.Decoder(TaskRecord).decode
+
+
+def decode_task(key: str, entry: bytes) -> TaskRecord:
+    """Decode a task's record, also as release 0.1 stored it for a mask."""
+    record = _decode_task(entry)
+    if entry.endswith(b"]]"):  # it ends with its result, which holds the size and digest
+        _, size, digest, failure = msgspec.json.decode(record.result)
+        record.outputs = [] if failure else [Output(f"masks/{key}", "", 0, "mask", size, digest)]
+        record.retry = bool(failure) and failure[0] in ("crashed", "timeout", "bad-name")
+    return record
