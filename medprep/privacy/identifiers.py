@@ -1,35 +1,70 @@
-"""Identifiers in a user's table, and their pseudonyms, alike for `boxes` and `folds`."""
+"""The one rule for which columns of a user's table identify someone."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 
-from medprep.privacy.pseudonyms import Pseudonyms
-from medprep.tables import column_key
+from medprep.privacy.pseudonyms import Pseudonyms, is_pseudonym, without_extension
 
 UID = re.compile(r"[0-9]+(\.[0-9]+){3,}")
 SHORT_NUMBER = re.compile(r"[0-9]{1,3}")  # an age or a grade, even if a file has that name
 PATIENT_COLUMNS = ("PatientID", "patient", "subject_id", "subject", "participant_id", "pid", "mrn")
 
-_PATIENT_KEYS = frozenset(map(column_key, PATIENT_COLUMNS))
+_ID_WORD = re.compile(r"(?i:(^|[\s_.-])u?id)$|[a-z0-9](Id|ID|Uid|UID)$")
+_ID_KEY = re.compile(
+    r"(patient|subject|study|series|exam|case|image|img|file)(id|name|index)?|.*(path|instanceuid)"
+    r"|f?name"
+)
+_CLASS_KEY = re.compile(r"(class|label|category)(id|name)")
 # `free_fluid` is a finding, though it ends like a UID.
 _IDENTIFYING_KEY = re.compile(
-    r".*(patient|subject|study|series|image|case)(id|name)|.*((?<!fl)uid|path)|accession.*"
+    r".*(patient|subject|study|series|image|case)(id|name)|.*(?<!fl)uid|accession.*"
+    r"|(first|last|sur|given|family)name"
 )
+_WORD_GAP = re.compile(r"[\s/\\,;|]+")
+
+
+def column_key(name: str) -> str:
+    """Return what is left of a column's name to compare."""
+    return re.sub(r"[\s_\-\ufeff\u200b]", "", name).casefold()
+
+
+_PATIENT_KEYS = frozenset(map(column_key, PATIENT_COLUMNS))
+
+
+def is_id_name(name: str) -> bool:
+    """Whether a column is named like the id of an image, or of whatever images belong to."""
+    key = column_key(name)
+    is_id = _ID_WORD.search(name.strip()) or _ID_KEY.fullmatch(key) or key in _PATIENT_KEYS
+    return bool(is_id) and not _CLASS_KEY.match(key)
 
 
 def is_identifying(name: str) -> bool:
-    """Whether a column's name alone says that it must not be copied."""
-    key = column_key(name)
-    return key in _PATIENT_KEYS or bool(_IDENTIFYING_KEY.fullmatch(key))
+    """Whether a column's name alone says that its cells must not be copied."""
+    return is_id_name(name) or bool(_IDENTIFYING_KEY.fullmatch(column_key(name)))
+
+
+def holds_ids(cells: Iterable[str], pseudonyms: Pseudonyms | None, known: Collection[str]) -> bool:
+    """Whether any word of these cells is a UID, or the original of a `known` pseudonym."""
+    words = {word for cell in set(cells) for word in (cell.strip(), *_WORD_GAP.split(cell))}
+    return any(
+        UID.fullmatch(word)
+        or (pseudonyms and (pseudonyms.id(word) in known or pseudonyms.uid(word) in known))
+        for word in map(without_extension, words)
+        if len(word) > 1 and not SHORT_NUMBER.fullmatch(word)
+    )
 
 
 def disguiser(name: str, pseudonyms: Pseudonyms) -> Callable[[str], str]:
-    """For a column's cells: the pseudonym that `convert` gives such a value."""
+    """Return what gives a cell of this column the pseudonym that `convert` gives such a value."""
     key = column_key(name)
-    if key in _PATIENT_KEYS:
-        return pseudonyms.id
-    return lambda text: (
-        pseudonyms.uid(text)
-        if key.endswith("uid") or UID.fullmatch(text)
-        else pseudonyms.path(text.replace("\\", "/"))
-    )
+
+    def disguise(text: str) -> str:
+        if is_pseudonym(text):
+            return text
+        if key in _PATIENT_KEYS:
+            return pseudonyms.id(text)
+        if key.endswith("uid") or UID.fullmatch(text):
+            return pseudonyms.uid(text)
+        return pseudonyms.path(text.replace("\\", "/"))
+
+    return disguise

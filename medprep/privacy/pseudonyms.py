@@ -3,9 +3,12 @@
 import base64
 import hmac
 import os
+import re
 from dataclasses import dataclass, field
 
 _KEPT_EXTENSIONS = (".dcm", ".dicom", ".ima", ".png", ".tif", ".tiff", ".jpg", ".jpeg")
+_EXTENSIONS = re.compile(r"(\.(dcm|dicom|dic|ima|img|png|tiff?|jpe?g|npy))+$", re.IGNORECASE)
+_PSEUDONYM = re.compile(r"(p[a-z2-7]{19}/)*p[a-z2-7]{19}(\.[A-Za-z]{3,5}|\.[0-9]{4,9})*")
 
 
 @dataclass(frozen=True)
@@ -34,3 +37,13 @@ class Pseudonyms:
 
     def _mac(self, original: str) -> bytes:
         return hmac.digest(self.key, original.encode(errors="surrogatepass"), "sha256")
+
+
+def is_pseudonym(text: str) -> bool:
+    """Whether a text has the form of a pseudonymised id or path, or of an output named for one."""
+    return bool(_PSEUDONYM.fullmatch(text))
+
+
+def without_extension(path: str) -> str:
+    """Return a path without an image's extensions. Others stay, since a UID ends like one."""
+    return path if path[-1:].isdigit() else _EXTENSIONS.sub("", path)  # a UID's dots are slow

@@ -3,7 +3,6 @@
 import logging
 import re
 from collections.abc import Callable, Collection
-from dataclasses import replace
 
 from medprep.privacy.identifiers import SHORT_NUMBER, UID, disguiser, is_identifying
 from medprep.privacy.pseudonyms import Pseudonyms
@@ -14,7 +13,6 @@ from medprep.splitting.sheet import Sheet
 from medprep.tables import Table
 from medprep.tables.manifest import IDENTITY_COLUMNS
 from medprep.tables.matching import without_extension
-from medprep.tables.table import JOINT, Rows
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +57,7 @@ def disguise(
     log.info("Wrote pseudonyms in: %s.", ", ".join(replaced))
     if copied:
         log.warning("Copied as typed, so look for names and dates in: %s.", ", ".join(copied))
-    return replace(table, rows=Rows(list(map(JOINT.join, zip(*columns, strict=True))))), originals
+    return table.with_columns(dict(enumerate(columns))), originals
 
 
 def _as_joined(join: Join) -> Callable[[str], str]:

@@ -6,6 +6,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from medprep.errors import UsageError
 from medprep.splitting.bounds import Integers
@@ -13,7 +14,6 @@ from medprep.splitting.groups import Coded
 from medprep.store.cells import write_csv
 from medprep.store.destination import Destination, Location, lone_file
 from medprep.tables import Table, column_key, read_table
-from medprep.tables.table import JOINT, Rows
 
 log = logging.getLogger(__name__)
 
@@ -71,8 +71,7 @@ def split_off_folds(table: Table) -> tuple[Table, Integers]:
         if not (text.isdecimal() and len(text) < 7):
             line = table.lines[column.rows_with(text)[0]]
             raise UsageError(f"{table.path}, line {line}: the fold '{text}' is not 0, 1, 2, ...")
-    rows = Rows([JOINT.join(row[:index] + row[index + 1 :]) for row in table.rows])
-    rest = replace(table, columns=table.columns[:index] + table.columns[index + 1 :], rows=rows)
+    rest = table.without(index)
     return rest, np.array(list(map(int, column.texts)), np.int64)[column.codes]
 
 
@@ -90,8 +89,7 @@ def add_holdout(table: Table, fold: Integers) -> tuple[Table, Integers]:
         log.warning("%s is not taken for the holdout of %s: its columns differ.", path, table.path)
         return table, fold
     log.info("Took the held-out rows from %s.", path)
-    rows, lines = Rows(table.rows.joined + held.rows.joined), [*table.lines, *held.lines]
-    return replace(table, rows=rows, lines=lines), np.append(
+    return replace(table, cells=pd.concat([table.cells, held.cells])), np.append(
         fold, np.full(len(held.rows), HELD_OUT)
     )
 

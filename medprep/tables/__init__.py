@@ -1,6 +1,5 @@
-"""The one reader of users' tables: CSV as any program saves it, spreadsheets and Parquet."""
+"""Users' tables, the manifest, and the one join between them. pandas loads with the first table."""
 
-from medprep.tables.read import read_table
-from medprep.tables.table import Table, column_key
+import lazy_loader
 
-__all__ = ["Table", "column_key", "read_table"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,15 +1,22 @@
-"""The manifest's columns, and reading it back."""
+"""The manifest: its columns, and typed access to its rows."""
 
-import csv
-import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
 
-from medprep.errors import UsageError
-from medprep.imaging.placement import CROP_COLUMNS, MAPPING_COLUMNS
-from medprep.store.cells import cell_path, cell_text
+from medprep.errors import InputError, UsageError
+from medprep.imaging.placement import CROP_COLUMNS, MAPPING_COLUMNS, Placement
+from medprep.privacy.pseudonyms import is_pseudonym
 from medprep.store.destination import Destination, Location
+from medprep.store.origin import origin_of, read_origin
+from medprep.tables.own import read_own_table
 
-OUTPUT_COLUMNS = ("jpg", "png", "npy", "h5", "nifti", "json")
+if TYPE_CHECKING:
+    import pandas as pd
+
+IMAGE_COLUMNS = ("jpg", "png", "npy")
+"""Outputs that hold one frame."""
+OUTPUT_COLUMNS = (*IMAGE_COLUMNS, "h5", "nifti", "json")
 OUTCOME_COLUMNS = ("source", "frame", "status", "reason", "message", "notes")
 IDENTITY_COLUMNS = ("PatientID", "StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID")
 HEADER_COLUMNS = (*IDENTITY_COLUMNS, "Modality", "InstanceNumber", "Rows", "Columns")
@@ -21,33 +28,199 @@ PLACE_COLUMNS = (
 )
 
 
-def read_manifest(manifest: Location) -> Iterator[dict[str, str]]:
-    """Each row as text, without the guards against spreadsheet formulas.
+class Manifest:
+    """What `convert` made of each source: a row for each written frame, or for a file with none."""
 
-    Only the output columns that were asked for are present. Their paths are relative to the
-    manifest's folder, which is `Destination.of_table(manifest).disk`.
-    """
-    destination = Destination.of_table(manifest)
-    try:
-        with destination.disk.open(str(manifest).replace("\\", "/").rpartition("/")[2]) as file:
-            reader = csv.DictReader(io.TextIOWrapper(file, "utf-8-sig", newline=""), restval="")
-            columns = reader.fieldnames or []
-            if missing := [c for c in (*OUTCOME_COLUMNS, *MAPPING_COLUMNS) if c not in columns]:
-                raise UsageError(
-                    f"{manifest} is not a manifest: it has no column '{missing[0]}'. "
-                    "Give the manifest.csv that `medprep convert` wrote."
-                )
-            paths = [c for c in ("source", "stack", *OUTPUT_COLUMNS) if c in columns]
-            texts = [c for c in (*IDENTITY_COLUMNS, "Modality", "message") if c in columns]
-            for row in reader:
-                for column in paths:
-                    row[column] = cell_path(row[column])
-                for column in texts:
-                    if row[column].startswith("'"):
-                        row[column] = cell_text(row[column])
-                yield row
-    except (OSError, UnicodeError, csv.Error) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise UsageError(
-            f"Cannot read the manifest {manifest}: {cause}. `medprep convert` writes it."
-        ) from error
+    def __init__(
+        self, cells: "pd.DataFrame", location: Location = "the images", origin: str | None = None
+    ) -> None:
+        self.cells = cells
+        """Every column as text, by name."""
+        self.location = location
+        self.origin = origin
+        """The folders down to SRC, joined by `/`; None if the output does not record them."""
+        self._columns: dict[str, list[str]] = {}
+
+    @classmethod
+    def read(cls, location: Location) -> "Manifest":
+        """Return the manifest at a path or URL."""
+        cells = read_own_table(
+            location,
+            (*OUTCOME_COLUMNS, *MAPPING_COLUMNS),
+            paths=("source", "stack", *OUTPUT_COLUMNS),
+            texts=(*IDENTITY_COLUMNS, "Modality", "message"),
+        )
+        return cls(cells, location, read_origin(Destination.of_table(location)))
+
+    @classmethod
+    def of(cls, columns: Mapping[str, Sequence[str]], root: Location | None = None) -> "Manifest":
+        """Return a manifest of files that are not converted yet, so that a table can be joined.
+
+        Args:
+            columns: `source`, and any other columns that are known. `status` is `ok` by default.
+            root: The folder to which the sources are relative.
+        """
+        import pandas as pd
+
+        cells = pd.DataFrame({"status": ["ok"] * len(columns["source"]), **columns}, dtype=object)
+        return cls(cells) if root is None else cls(cells, root, origin_of(root))
+
+    def __len__(self) -> int:
+        return len(self.cells)
+
+    def __getitem__(self, index: int) -> "ManifestRow":
+        return ManifestRow(self, range(len(self.column("source")))[index])
+
+    def __iter__(self) -> Iterator["ManifestRow"]:
+        return (ManifestRow(self, index) for index in range(len(self)))
+
+    def column(self, name: str) -> list[str]:
+        """Return a column's cells, or blanks if there is no such column. Do not change the list."""
+        if name not in self._columns:
+            is_there = name in self.names
+            self._columns[name] = self.cells[name].tolist() if is_there else [""] * len(self)
+        return self._columns[name]
+
+    def converted(self, places: Sequence[int] | None = None) -> list["ManifestRow"]:
+        """Return the written frames: all of them, or those among the rows at `places`.
+
+        A frame is here once, though `--depth` and a slice spacing may give it several rows.
+        """
+        source, frame, status = map(self.column, ("source", "frame", "status"))
+        first: dict[tuple[str, str], int] = {}
+        for place in range(len(self)) if places is None else places:
+            if status[place] == "ok":
+                first.setdefault((source[place], frame[place]), place)
+        return [ManifestRow(self, place) for place in first.values()]
+
+    @cached_property
+    def names(self) -> dict[str, None]:
+        """The names of the columns, in order."""
+        return dict.fromkeys(self.cells.columns)
+
+    @cached_property
+    def destination(self) -> Destination:
+        """The output that this describes. Paths in the rows are relative to its `disk`."""
+        return Destination.of_table(self.location)
+
+    @cached_property
+    def is_pseudonymised(self) -> bool:
+        return len(self) > 0 and all(map(is_pseudonym, self.column("source")[:10]))
+
+    @cached_property
+    def multiframe_sources(self) -> frozenset[str]:
+        pairs = zip(self.column("source"), self.column("frame"), strict=True)
+        return frozenset(source for source, frame in pairs if frame not in ("", "0"))
+
+
+class _Cell:
+    """A column of the manifest as an attribute of its rows."""
+
+    def __init__(self, column: str) -> None:
+        self._column = column
+
+    def __get__(self, row: "ManifestRow", _: object = None) -> str:
+        return row.manifest.column(self._column)[row.index] if row is not None else ""
+
+
+class ManifestRow(Mapping[str, str]):
+    """One row: its cells by column name, and the usual ones as typed attributes."""
+
+    __slots__ = ("index", "manifest")
+
+    source = _Cell("source")
+    status = _Cell("status")
+    reason = _Cell("reason")
+    stack = _Cell("stack")
+    patient = _Cell("PatientID")
+    study = _Cell("StudyInstanceUID")
+    series = _Cell("SeriesInstanceUID")
+    instance = _Cell("SOPInstanceUID")
+
+    def __init__(self, manifest: Manifest, index: int) -> None:
+        self.manifest, self.index = manifest, index
+
+    def __getitem__(self, name: str) -> str:
+        if name not in self.manifest.names:
+            raise KeyError(name)
+        return self.manifest.column(name)[self.index]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.manifest.names)
+
+    def __len__(self) -> int:
+        return len(self.manifest.names)
+
+    def __eq__(self, other: object) -> bool:
+        is_alike = isinstance(other, ManifestRow) and other.manifest is self.manifest
+        return is_alike and hash(other) == self.index
+
+    def __hash__(self) -> int:
+        return self.index
+
+    def __repr__(self) -> str:
+        return f"<row {self.index} of {self.manifest.location}: {self.source}>"
+
+    @property
+    def is_converted(self) -> bool:
+        return self.status == "ok"
+
+    @property
+    def frame(self) -> int:
+        """Its place in its file, from 0."""
+        return self._number("frame") or 0
+
+    @property
+    def slice(self) -> int | None:
+        """Its place in its stack, from 0; None if it has none."""
+        return self._number("slice")
+
+    @property
+    def notes(self) -> set[str]:
+        return set(self.get("notes", "").split(";")) - {""}
+
+    @property
+    def placement(self) -> Placement:
+        """Where the source's pixels are in the converted image."""
+        try:
+            return Placement.from_row(self)
+        except (KeyError, ValueError):
+            raise self._damaged("the image's size and mapping") from None
+
+    @property
+    def source_size(self) -> tuple[int, int]:
+        """The rows and columns of the source image."""
+        rows, columns = self._number("Rows"), self._number("Columns")
+        if rows is None or columns is None:
+            raise InputError("no-size", "the manifest lacks its Rows and Columns; convert it again")
+        return rows, columns
+
+    @property
+    def name(self) -> str:
+        """Its path among the converted images, less the format: `p1/a.dcm` or `p1/b.dcm.0003`."""
+        if output := next(filter(None, map(self.path, IMAGE_COLUMNS)), ""):
+            return output.partition("/")[2].rpartition(".")[0]
+        has_frames = self.source in self.manifest.multiframe_sources
+        return f"{self.source}.{self.frame:04}" if has_frames else self.source
+
+    def path(self, format: str) -> str:
+        """Return its file in a format, relative to the manifest's folder; blank if it has none."""
+        return self.get(format, "")
+
+    def _number(self, name: str) -> int | None:
+        cell = self.get(name, "").removesuffix(".0")  # as pandas saves a column with blanks
+        if cell and not cell.isdecimal():
+            raise self._damaged(f"a whole number in '{name}'")
+        return int(cell) if cell else None
+
+    def _damaged(self, lacking: str) -> UsageError:
+        return UsageError(
+            f"{self.manifest.location}: the row of {self.source} lacks {lacking}. "
+            "Run `medprep convert` again to rewrite the manifest."
+        )
+
+
+def read_manifest(manifest: Location) -> Iterator[dict[str, str]]:
+    cells = Manifest.read(manifest).cells
+    names = cells.columns.tolist()
+    return (dict(zip(names, row, strict=True)) for row in cells.to_numpy().tolist())

@@ -12,11 +12,11 @@ from itertools import chain
 from operator import itemgetter
 
 from medprep.privacy.pseudonyms import Pseudonyms
+from medprep.privacy.pseudonyms import without_extension as without_extension
 
 Image = Mapping[str, str]
 """A row of a manifest. Only `source` is needed; `frame`, the UIDs and `PatientID` are used too."""
 
-_EXTENSIONS = re.compile(r"(\.(dcm|dicom|dic|ima|img|png|tiff?|jpe?g|npy))+$", re.IGNORECASE)
 _UW_MADISON_SIZE = re.compile(r"(?<=^slice_\d{4})_\d+_\d+_[\d.]+_[\d.]+$")
 _WHOLE = "/"  # marks a key as a whole path, and not the end of one
 
@@ -66,11 +66,6 @@ def match_ids(
         if (len(matching.found), len(matching.ambiguous)) > (len(best.found), len(best.ambiguous)):
             best = matching
     return best
-
-
-def without_extension(path: str) -> str:
-    """Only an image's extensions go, since a UID ends in what looks like one."""
-    return path if path[-1:].isdigit() else _EXTENSIONS.sub("", path)  # a UID's dots are slow
 
 
 def uw_madison_id(source: str) -> str | None:

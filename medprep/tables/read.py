@@ -5,20 +5,26 @@ import logging
 import os
 import zipfile
 import zlib
-from array import array
 from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from medprep.errors import UsageError
 from medprep.tables import sheets, text
 from medprep.tables.header import find_header
-from medprep.tables.table import JOINT, Rows, Table
+from medprep.tables.table import Table
 from medprep.tables.text import Record
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 log = logging.getLogger(__name__)
 
 _SAMPLE_ROWS = 200
+_BLOCK_CELLS = 100_000
 _DAMAGE = (OSError, EOFError, UnicodeError, zlib.error, zipfile.BadZipFile, csv.Error)
 
 
@@ -37,9 +43,7 @@ def read_table(path: str | os.PathLike[str]) -> Table:
 
 
 def _read_text(path: Path) -> Table:
-    encoding = text.find_encoding(path)
-    with text.open_lines(path, encoding) as lines:
-        return _assemble(path, text.split_records(path, lines))
+    return _assemble(path, text.split_records(path, text.read_text(path)))
 
 
 def _assemble(path: Path, records: Iterator[Record]) -> Table:
@@ -58,25 +62,40 @@ def _assemble(path: Path, records: Iterator[Record]) -> Table:
     else:
         columns = list(header)
 
-    width, joined, lines = len(columns), list[str](), array("q")
-    for line, cells in chain(body, records):
+    cells = _frame(_even_rows(path, chain(body, records), len(columns), header), len(columns))
+    if len(cells) and cells[0].iloc[-1].strip(" :").lower() in ("total", "sum"):
+        log.warning("%s: line %d looks like a total, and is read as data.", path, cells.index[-1])
+    # Spreadsheets save the empty columns to the right of the data.
+    while len(columns) > 1 and not columns[-1].strip() and not any(cells[len(columns) - 1]):
+        columns.pop()
+        del cells[len(columns)]
+    return Table(path, columns, cells, has_header)
+
+
+def _even_rows(
+    path: Path, records: Iterator[Record], width: int, header: list[str] | None
+) -> Iterator[Record]:
+    for line, cells in records:
         if cells == header:
             log.info("%s: left out line %d, which repeats the header.", path, line)
-            continue
-        if len(cells) != width:
-            if any(map(str.strip, cells[width:])):
-                raise UsageError(
-                    f"{path}, line {line}: {len(cells)} cells for {width} columns. "
-                    "Put quotes around a cell that holds the separator, or name every column."
-                )
-            cells = (cells + [""] * width)[:width]
-        joined.append(JOINT.join(cells))
-        lines.append(line)
+        elif len(cells) == width:
+            yield line, cells
+        elif any(map(str.strip, cells[width:])):
+            raise UsageError(
+                f"{path}, line {line}: {len(cells)} cells for {width} columns. "
+                "Put quotes around a cell that holds the separator, or name every column."
+            )
+        else:
+            yield line, (cells + [""] * width)[:width]
 
-    if joined and joined[-1].partition(JOINT)[0].strip(" :").lower() in ("total", "sum"):
-        log.warning("%s: line %d looks like a total, and is read as data.", path, lines[-1])
-    # Spreadsheets save the empty columns to the right of the data.
-    while len(columns) > 1 and not columns[-1].strip() and all(r[-1] == JOINT for r in joined):
-        columns.pop()
-        joined = [row[:-1] for row in joined]
-    return Table(path, columns, Rows(joined), lines, has_header)
+
+def _frame(records: Iterator[Record], width: int) -> "pd.DataFrame":
+    """Return the cells by line. Equal cells of nearby rows share one string, to save memory."""
+    import pandas as pd
+
+    lines, blocks = list[int](), [np.empty((0, width), object)]
+    while block := list(islice(records, 1 + _BLOCK_CELLS // width)):
+        lines += [line for line, _ in block]
+        codes, texts = pd.factorize(np.array([cells for _, cells in block], object).ravel())
+        blocks.append(texts[codes].reshape(-1, width))
+    return pd.DataFrame(np.concatenate(blocks), lines, dtype=object, copy=False)

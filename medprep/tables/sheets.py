@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from medprep.errors import UsageError, import_extra
-from medprep.tables.table import JOINT
 from medprep.tables.text import Record
 
 log = logging.getLogger(__name__)
@@ -86,4 +85,4 @@ def _as_text(value: object) -> str:
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():
         return value.date().isoformat()
     text = value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
-    return text.replace(JOINT, "")
+    return text.replace("\0", "")

@@ -1,55 +1,61 @@
 """A table in memory, with every cell as the text that was typed."""
 
-import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import overload
+from typing import TYPE_CHECKING
 
 from medprep.errors import UsageError
+from medprep.privacy.identifiers import column_key as column_key
 
-JOINT = "\0"
-"""Joins the cells of a stored row. No text file holds it."""
+if TYPE_CHECKING:
+    import numpy as np
+    import pandas as pd
+    from numpy.typing import NDArray
 
-
-class Rows(Sequence[list[str]]):
-    """Each row is kept as one string, in a fraction of the memory of a string a cell."""
-
-    def __init__(self, joined: list[str]) -> None:
-        self.joined = joined
-
-    def __len__(self) -> int:
-        return len(self.joined)
-
-    def __iter__(self) -> Iterator[list[str]]:
-        return (row.split(JOINT) for row in self.joined)
-
-    @overload
-    def __getitem__(self, index: int) -> list[str]: ...
-    @overload
-    def __getitem__(self, index: slice) -> "Rows": ...
-    def __getitem__(self, index: int | slice) -> "list[str] | Rows":
-        if isinstance(index, slice):
-            return Rows(self.joined[index])
-        return self.joined[index].split(JOINT)
+_BLANKS = frozenset(("", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n"))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Table:
     path: Path
     columns: list[str]
     """As typed. A table without a header row has `column1`, `column2` and so on."""
-    rows: Rows
-    """Each has a cell for every column. Blank rows are left out."""
-    lines: Sequence[int]
-    """The line of the file on which each row starts, from 1."""
-    has_header: bool
+    cells: "pd.DataFrame"
+    """Its columns are numbered, since names may repeat. Its index is `lines`."""
+    has_header: bool = True
+
+    @classmethod
+    def of(cls, path: str | os.PathLike[str], columns: Mapping[str, Sequence[str]]) -> "Table":
+        """Return a table of these columns, with lines from 1. Messages call it `path`."""
+        import pandas as pd
+
+        cells = pd.DataFrame(dict(enumerate(columns.values())), dtype=object)
+        return cls(Path(path), list(columns), cells.set_axis(cells.index + 1))
+
+    def __len__(self) -> int:
+        return len(self.cells)
+
+    @cached_property
+    def lines(self) -> list[int]:
+        """The line of the file on which each row starts, from 1."""
+        return self.cells.index.tolist()
+
+    @cached_property
+    def rows(self) -> list[list[str]]:
+        rows: list[list[str]] = self.cells.to_numpy().tolist()
+        return rows
+
+    def column(self, index: int) -> list[str]:
+        return self.cells[index].tolist()
 
     def find(self, *names: str) -> int | None:
-        """The column with the first of these names, ignoring case, spaces and underscores."""
-        keys = [column_key(column) for column in self.columns]
+        """Return the column with the first of these names, ignoring case, spaces and `_`."""
         for name in names:
-            found = [index for index, key in enumerate(keys) if key == column_key(name)]
+            key = column_key(name)
+            found = [index for index, other in enumerate(self._keys) if other == key]
             exact = [index for index in found if self.columns[index].strip() == name.strip()]
             if len(exact or found) > 1:
                 raise UsageError(f"{self.path} has several columns named '{name}'. Keep one.")
@@ -58,23 +64,43 @@ class Table:
         return None
 
     def require(self, name: str, flag: str) -> int:
-        """The column that the user named with `flag`."""
+        """Return the column that the user named with `flag`."""
         index = self.find(name)
         if index is None:
             raise UsageError(f"{flag} {name}: {self.path} has no such column. {self.listing()}")
         return index
 
-    def column(self, index: int) -> list[str]:
-        return [row.split(JOINT, index + 1)[index] for row in self.rows.joined]
-
     def listing(self) -> str:
-        """A sentence for error messages."""
+        """Return a sentence that names the columns, for error messages."""
         names = ", ".join(f"'{name.strip()[:40]}'" for name in self.columns[:60])
         more = ", ..." if len(self.columns) > 60 else ""
         lead = "Its columns are" if self.has_header else "It has no header row, so its columns are"
         return f"{lead}: {names}{more}."
 
+    def take(self, rows: "Sequence[int] | NDArray[np.integer]") -> "Table":
+        """Return the rows at these places, which keep their lines."""
+        return replace(self, cells=self.cells.take(rows))
 
-def column_key(name: str) -> str:
-    """What is left of a column's name to compare."""
-    return re.sub(r"[\s_\-\ufeff\u200b]", "", name).casefold()
+    def with_columns(self, replaced: Mapping[int, Iterable[str]]) -> "Table":
+        """Return a copy with other cells in some columns."""
+        import pandas as pd
+
+        cells = self.cells.copy(deep=False)
+        for index, column in replaced.items():
+            cells[index] = pd.Series(list(column), cells.index, object)
+        return replace(self, cells=cells)
+
+    def without(self, index: int) -> "Table":
+        """Return a copy that lacks one column."""
+        columns = self.columns[:index] + self.columns[index + 1 :]
+        cells = self.cells.drop(columns=index).set_axis(range(len(columns)), axis="columns")
+        return replace(self, columns=columns, cells=cells)
+
+    @cached_property
+    def _keys(self) -> list[str]:
+        return list(map(column_key, self.columns))
+
+
+def is_blank(cell: str) -> bool:
+    """Whether a cell is empty, or has a spelling that programs give to a missing value."""
+    return cell.strip().casefold() in _BLANKS

@@ -1,9 +1,7 @@
 """Delimited text: its wrapper, its encoding and its separator."""
 
-import codecs
 import csv
 import gzip
-import io
 import logging
 import re
 import zipfile
@@ -15,7 +13,6 @@ from pathlib import Path
 from typing import IO, cast
 
 from medprep.errors import UsageError
-from medprep.tables.table import JOINT
 
 log = logging.getLogger(__name__)
 
@@ -24,12 +21,8 @@ Record = tuple[int, list[str]]
 
 # Where two fit equally, the first wins: commas also stand in numbers and in phrases.
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars"}
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _NOT_A_ROW = re.compile(r"\x1a|```\w*\s*")  # DOS's end of file, and a fence from Markdown
 _SAMPLE_LINES = 100
 _MOST_UNPACKED = 256 << 20  # or this many times the packed size, if that is more:
@@ -55,43 +48,38 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
             yield file
 
 
-def find_encoding(path: Path) -> str:
-    """Read the file through once: a byte that is not UTF-8 may come on the last line."""
+def read_text(path: Path) -> str:
+    """Return the text of a table, a list or a JSON file, which may be packed."""
+    from charset_normalizer import from_bytes
+
     most = max(_MOST_UNPACKED, _MOST_EXPANSION * path.stat().st_size)
-    decoder, is_utf8, size = codecs.getincrementaldecoder("utf-8")(), True, 0
     with open_bytes(path) as file:
-        block = head = file.read(1 << 20)
-        while block:
-            if (size := size + len(block)) > most:
+        content = bytearray()
+        while block := file.read(1 << 20):
+            content += block
+            if len(content) > most:
                 raise UsageError(f"{path} unpacks to over {most >> 20:,} MB. Unpack it first.")
-            following = file.read(1 << 20)
-            try:
-                decoder.decode(block, final=not following)
-            except UnicodeDecodeError:
-                is_utf8 = False
-            block = following
-    for mark, encoding in _MARKS.items():
-        if head.startswith(mark):
-            return encoding
-    even, odd = head[0:200:2].count(0), head[1:200:2].count(0)
-    if max(even, odd) > len(head[:200]) / 4:
-        log.info("%s: read as UTF-16, since every other byte is zero.", path)
-        return "utf-16-le" if odd > even else "utf-16-be"
-    if is_utf8 or head.startswith(codecs.BOM_UTF8):
-        return "utf-8-sig"
-    log.warning("%s is not UTF-8: read as Windows-1252. If ids look wrong, save it as UTF-8.", path)
-    return "cp1252"
+    match = from_bytes(content, cp_isolation=_ENCODINGS, threshold=1.0).best()
+    if match is None or "\0" in (text := str(match)):
+        raise UsageError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+    if match.encoding == "cp1252":
+        log.warning("%s is read as Windows-1252. If ids look wrong, save it as UTF-8.", path)
+    return text
+
+
+def find_encoding(path: Path) -> str:
+    return ""
 
 
 @contextmanager
 def open_lines(path: Path, encoding: str) -> Iterator[Iterator[str]]:
-    with open_bytes(path) as file, io.TextIOWrapper(file, encoding, newline="") as lines:
-        yield _refuse_binary(path, lines)
+    yield iter([read_text(path)])
 
 
-def split_records(path: Path, lines: Iterator[str]) -> Iterator[Record]:
+def split_records(path: Path, text: str) -> Iterator[Record]:
     """Split at the separator that the first lines declare, or fit best."""
     csv.field_size_limit(2**31 - 1)  # one mask's runs can take megabytes
+    lines = _lines(text)
     sample = list(islice(lines, _SAMPLE_LINES))
     if sample and (declared := re.fullmatch(r'"?sep=([,;|\t])"?\s*', sample[0], re.IGNORECASE)):
         separator, sample[0] = declared[1], "\n"
@@ -129,10 +117,9 @@ def _records(path: Path, lines: Iterator[str], separator: str) -> Iterator[Recor
         ) from error
 
 
-def _refuse_binary(path: Path, lines: Iterator[str]) -> Iterator[str]:
-    for number, line in enumerate(lines, 1):
-        if JOINT in line:
-            raise UsageError(f"{path} is not text: line {number} has a zero byte. Save it as CSV.")
+def _lines(text: str) -> Iterator[str]:
+    for found in _LINE.finditer(text):
+        line = found[0]
         yield "\n" if len(line) < 10 and _NOT_A_ROW.fullmatch(line) else line
 
 

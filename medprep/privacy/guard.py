@@ -1,0 +1,70 @@
+"""Keeps original ids out of a pseudonymised output."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from medprep.errors import UsageError
+from medprep.privacy.pseudonyms import Pseudonyms, is_pseudonym
+from medprep.store.destination import Destination
+
+_MANIFEST = "manifest.csv"
+_PSEUDONYMISED_UID = re.compile(r"2\.25\.[0-9]{30,39}")
+
+
+def is_pseudonymised(destination: Destination, name: str = "") -> bool:
+    """Whether the file `name` of a destination would lie in an output of pseudonymised images.
+
+    The manifest's own paths tell, so a copy of an output without its state is known too.
+    """
+    for manifest in _manifests_over(destination, name):
+        with suppress(OSError), manifest.disk.open(manifest.path(_MANIFEST)) as file:
+            header, row = file.readline(10_000), file.readline(10_000).decode(errors="replace")
+            if header.startswith(b"source,") and is_pseudonym(row.partition(",")[0]):
+                return True
+    return False
+
+
+def guard_output(
+    destination: Destination,
+    pseudonyms: Pseudonyms | None,
+    ids: Iterable[str],
+    name: str = "",
+    what: str = "original ids",
+) -> None:
+    """Refuse to write `ids` into a pseudonymised output, unless a key will replace them.
+
+    Args:
+        destination: Where the command is about to write.
+        pseudonyms: The key, if the user gave one.
+        ids: The ids and paths that it would write without a key.
+        name: The file's name after the destination's prefix, if it writes only one.
+        what: What the message calls the ids.
+    """
+    if pseudonyms or not is_pseudonymised(destination, name) or not any(map(is_original, ids)):
+        return
+    raise UsageError(
+        f"{destination.locate(name)} is part of a pseudonymised output, and {what} must not enter "
+        "it. Give its manifest and --key-file, or choose another place with --out."
+    )
+
+
+def is_original(text: str) -> bool:
+    """Whether an id is neither blank nor made of a pseudonym, as `PSEUDONYM_label` is."""
+    text = text.strip().partition("_")[0] or text.strip()
+    return bool(text) and not is_pseudonym(text) and not _PSEUDONYMISED_UID.fullmatch(text)
+
+
+def _manifests_over(destination: Destination, name: str) -> Iterator[Destination]:
+    """Yield each output that has a manifest and whose prefix the file's path starts with."""
+    folder, first = destination, destination.path(name)
+    above = Path(os.path.abspath(destination.disk.folder)) if destination.disk.is_local else None
+    while True:
+        leads = {"", *(first[: cut.end()] for cut in re.finditer("_", first))}
+        yield from (Destination(folder.disk, lead) for lead in sorted(leads))
+        if above is None or above == above.parent:
+            return
+        first, above = above.name, above.parent
+        folder = Destination.of_table(above / _MANIFEST)

@@ -1,0 +1,33 @@
+"""Where the converted tree was, so that a table's longer paths can be checked against it."""
+
+import os
+from collections.abc import Callable
+
+from medprep.store.destination import STATE, Destination, Location, is_url
+
+_ORIGIN = f"{STATE}/origin"
+
+
+def origin_of(src: Location) -> str:
+    """Return the folders down to SRC, joined by `/`. An archive counts as its unpacked folder."""
+    path = os.fspath(src).partition("://")[2] if is_url(src) else os.path.abspath(src)
+    text = os.fsencode(path).decode(errors="backslashreplace")
+    return text.replace("\\", "/").strip("/").removesuffix(".zip")
+
+
+def write_origin(
+    destination: Destination, src: Location, disguise: Callable[[str], str] | None = None
+) -> None:
+    """Record `origin_of(src)` with the output, each folder's name passed through `disguise`."""
+    origin = "/".join(map(disguise or str, origin_of(src).split("/")))
+    if origin != read_origin(destination):
+        destination.disk.write(destination.path(_ORIGIN), origin.encode())
+
+
+def read_origin(destination: Destination) -> str | None:
+    """Return what `write_origin` recorded, or None if the output has no such record."""
+    try:
+        with destination.disk.open(destination.path(_ORIGIN)) as file:
+            return file.read().decode(errors="replace")
+    except OSError:
+        return None

@@ -1,0 +1,14 @@
+from .joining import Join as Join
+from .joining import join as join
+from .joining import join_names as join_names
+from .joining import status_for as status_for
+from .manifest import Manifest as Manifest
+from .manifest import ManifestRow as ManifestRow
+from .naming import competition_ids as competition_ids
+from .own import read_own_table as read_own_table
+from .public import public_table as public_table
+from .read import read_table as read_table
+from .roles import Level as Level
+from .table import Table as Table
+from .table import column_key as column_key
+from .table import is_blank as is_blank

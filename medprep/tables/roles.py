@@ -1,0 +1,57 @@
+"""What a column's name says about the things that its cells name."""
+
+import re
+from enum import Enum
+
+from medprep.privacy.identifiers import PATIENT_COLUMNS, column_key, is_id_name
+
+
+class Level(Enum):
+    """How much one row of a table names, from the least."""
+
+    FRAME = "frame"
+    FILE = "file"
+    SERIES = "series"
+    STUDY = "study"
+    FOLDER = "folder"
+    PATIENT = "patient"
+
+
+class Role(Enum):
+    """The kinds of id column. Where a table has several, the first here decides the level."""
+
+    SOURCE = r"(medprep)?source"
+    FILE = (
+        r"sop(instance)?u?id|instanceuid|f?name|(image|img|dicom|dcm)?file(id|name)?"
+        r"|(image|img|dicom|dcm)(u?id|name|index)?"
+    )
+    ANY = r"id|uid|.*path"
+    """The name does not say, so the cells do."""
+    INSTANCE_NUMBER = r"instance(number|num|no|id)?|image(number|num|no)"
+    SLICE_NUMBER = r"slice(number|num|no|id)"
+    SLICE = r"slice(index|idx)?"
+    SERIES = r"series(instance)?(u?id|name)?"
+    STUDY = r"study(instance)?(u?id|name)?"
+    FOLDER = r"(folder|dir|directory)(name)?"
+    CASE = r"(case|exam)(id|name)?"
+    PATIENT = "|".join(map(column_key, PATIENT_COLUMNS))
+
+
+NUMBERS = (Role.INSTANCE_NUMBER, Role.SLICE_NUMBER, Role.SLICE)
+"""They name a file only beside the id of its series, study or patient."""
+FRAME_COLUMNS = ("frame", "frame_index", "frame_idx")
+
+
+def role_of(name: str) -> Role | None:
+    """Return the role of a column with this name, or None if the name is not an id's."""
+    key = column_key(name)
+    role = next((role for role in Role if re.fullmatch(role.value, key)), None)
+    if role is None and is_id_name(name):
+        # `train_patient_id` and `Anon Study UID` are what their last words say.
+        ends = (role for role in (Role.PATIENT, Role.STUDY, Role.SERIES) if _ends(key, role))
+        return next(ends, Role.ANY)
+    return role
+
+
+def _ends(key: str, role: Role) -> bool:
+    return bool(re.search(f"{role.name.lower()}(instance)?u?id$", key))

@@ -1,0 +1,172 @@
+"""The rules of the join, on manifests that are made of paths and headers alone."""
+
+import logging
+
+import pytest
+
+from medprep.errors import InputError, UsageError
+from medprep.privacy.pseudonyms import Pseudonyms
+from medprep.store.destination import Destination
+from medprep.tables import Level, Manifest, Table, competition_ids, join, join_names, public_table
+
+KEY = Pseudonyms(b"sixteen bytes or more")
+HIDE = {"source": KEY.path, "PatientID": KEY.id}
+
+
+def manifest(sources, key=None, root="/data/train", **columns):
+    columns = {"source": sources.split(), **{name: c.split() for name, c in columns.items()}}
+    for name, cells in columns.items() if key else ():
+        columns[name] = list(map(HIDE.get(name, KEY.uid if "UID" in name else str), cells))
+    return Manifest.of(columns, root)
+
+
+def table(*lines):
+    names, *rows = (line.split(",") for line in lines)
+    return Table.of("t.csv", dict(zip(names, zip(*rows, strict=True), strict=True)))
+
+
+def named(result):
+    """For each row, the places of its images or the reason why it has none."""
+    found = []
+    for row in range(len(result.table)):
+        try:
+            found.append([image.index for image in result.images(row)])
+        except InputError as error:
+            found.append(error.reason)
+    return found
+
+
+FILES = {
+    "sources": "p1/s/a.dcm p2/s/b.dcm p2/s/b.dcm",
+    "frame": "0 0 1",
+    "SOPInstanceUID": "1.2.3.3 1.2.3.4 1.2.3.4",
+    "StudyInstanceUID": "1.2.9.1 1.2.9.2 1.2.9.2",
+    "PatientID": "P Q Q",
+}
+SLICES = {"sources": "1/2/7.dcm 1/2/8.dcm 1/3/7.dcm 2/1/7.dcm", "InstanceNumber": "7 8 7 7"}
+UW = {
+    "sources": "case1/case1_day0/scans/slice_0002_360_310_1.50_1.50.png",
+    "Rows": "310",
+    "Columns": "360",
+}
+CASES = [
+    *(
+        (FILES, ["id", name], [[0]])
+        for name in (
+            *("a", "a.dcm", "a.png", "a.dcm.jpg", "s/a", "p1\\s\\a.dcm", "./p1/s/a.dcm", "1.2.3.3"),
+            *("train/p1/s/a.dcm", "/data/train/p1/s/a.dcm", "D:\\kaggle\\train\\p1\\s\\a.dcm"),
+            *("p1_a", "P", "p1", "a_image", "1.2.9.1_study", "p1_study"),
+        )
+    ),
+    (FILES, ["id", "b", "", "c"], [[1, 2], "no-id", "no-image"]),
+    (FILES, ["id", "b.dcm.0001", "a.dcm"], [[2], [0]]),
+    (FILES, ["id,frame", "b,1.0", "b,", "b,2", "b,x"], [[2], [1, 2], "no-image", "bad-frame"]),
+    (FILES, ["id", "a_image", "p2_study"], [[0], [1, 2]]),
+    (FILES, ["id,StudyInstanceUID", "a_image,p1"], [[0]]),
+    (FILES, ["path", "train/p2/s/b.dcm", "test/p1/s/a.dcm"], [[1, 2], "no-image"]),
+    (FILES, ["path", "p2/s/b.dcm", "p9/s/a.dcm", "x/train/p1/s/a"], [[1, 2], *["no-image"] * 2]),
+    (FILES, ["site_id,patient_id,image_id", "1,P,a", "1,P,b", "2,,b"], [[0], "no-image", [1, 2]]),
+    (FILES, ["id,source,frame", "9,p2/s/b.dcm,1"], [[2]]),
+    (FILES, ["source,image", "clinic,a"], [[0]]),
+    (FILES, ["series_id", "s", "p1/s"], ["ambiguous", [0]]),
+    (SLICES, ["patient_id", "1", "2", "3"], [[0, 1, 2], [3], "no-image"]),
+    (SLICES, ["image_id", "7", "8"], ["ambiguous", [1]]),
+    (SLICES, ["patient_id,image_id", "2,7", "1,7", "2,8"], [[3], "ambiguous", "no-image"]),
+    (SLICES, ["study_id,series_id,instance_number", "1,2,8.0", "1,3,7", "2,1,7"], [[1], [2], [3]]),
+    (SLICES, ["series_id,instance_number", "3,7", "2,", "2,9"], [[2], "no-id", "no-image"]),
+    (
+        {"sources": "u/001.dcm u/002.dcm v/001.dcm", "StudyInstanceUID": "1.2.3.4 1.2.3.4 1.2.3.5"},
+        ["StudyInstanceUID,slice_number", "1.2.3.4,2", "1.2.3.5,1"],
+        [[1], [2]],
+    ),
+    (
+        {"sources": "u/1.dcm u/2.dcm", "InstanceNumber": "2 1"},
+        ["series_id,instance_number", "u,2"],
+        [[0]],
+    ),
+    (
+        {"sources": "u/1.dcm u/2.dcm", "InstanceNumber": "2 1"},
+        ["series,slice", "u,2"],
+        ["ambiguous"],
+    ),
+    ({"sources": "1/2.dcm 2/1.dcm"}, ["id", "1", "2"], ["ambiguous"] * 2),
+    (
+        {"sources": "a.dcm a.png", "status": "ok skipped", "reason": "- not-dicom"},
+        ["id", "a"],
+        [[0]],
+    ),
+    ({"sources": "x/a.dcm y/a.dcm", "status": "ok failed"}, ["id", "a"], ["ambiguous"]),
+    ({"sources": "a.dcm a.png"}, ["id", "a.png", "a"], [[1], "ambiguous"]),
+    (
+        {"sources": "1.dcm", "root": "/data/A"},
+        ["patient_id,image_id", "A,1", "B,1"],
+        [[0], "no-image"],
+    ),
+    ({"sources": "kidney_5/images/0000.tif"}, ["id", "kidney_5_0000"], [[0]]),
+    ({"sources": "images/0000.tif", "root": "/t/kidney_5"}, ["id", "kidney_5_0000"], [[0]]),
+    (UW, ["id", "case1_day0_slice_0002"], [[0]]),
+]
+
+
+@pytest.mark.parametrize(("images", "lines", "wanted"), CASES, ids=[str(c[1]) for c in CASES])
+def test_a_row_names_the_same_images_with_a_key_and_once_pseudonymised(
+    tmp_path, images, lines, wanted
+):
+    assert named(join(table(*lines), manifest(**images))) == wanted
+    hidden = manifest(**images, key=KEY)
+    hidden.origin = KEY.path(hidden.origin)
+    result = join(table(*lines), hidden, pseudonyms=KEY)
+    assert named(result) == wanted
+    if "ambiguous" not in wanted:
+        shown = public_table(result.table, result, Destination.for_input("t", tmp_path), "", KEY)
+        assert named(join(shown, hidden)) == wanted
+
+
+def test_a_patient_column_never_names_a_file():
+    with pytest.raises(UsageError, match="No id in 'patient_id'"):
+        join(table("patient_id", "a"), manifest(**FILES))
+
+
+def test_columns_of_any_name_make_a_key_when_they_are_given():
+    result = join(table("a,b,c", "1,3,7", "2,1,7"), manifest(**SLICES), ["a", "b", "c"])
+    assert (named(result), result.level) == ([[2], [3]], Level.FILE)
+
+
+def test_without_a_record_of_src_only_one_folder_can_be_it():
+    images = manifest("1.dcm 2.dcm", root=None)
+    assert named(join(table("path", "B/1.dcm", "B/2.dcm"), images)) == [[0], [1]]
+    assert named(join(table("path", "A/1.dcm", "B/2.dcm"), images)) == ["ambiguous"] * 2
+
+
+def test_a_path_into_another_folder_of_this_machine_names_nothing(tmp_path):
+    for site in "ab":
+        (tmp_path / site / "train").mkdir(parents=True)
+    (tmp_path / "link").symlink_to(tmp_path / "a")
+    images = manifest("1.dcm", root=tmp_path / "a/train")
+    for site, wanted in (("b", "no-image"), ("link", [0])):
+        assert named(join_names([f"{tmp_path}/{site}/train/1.dcm"], images, required=False)) == [
+            wanted
+        ]
+
+
+@pytest.mark.parametrize(
+    ("ids", "labels"),
+    [("a_any b_any", ["any"] * 2), ("P_left_l1 Q_left_l2", ["left_l1", "left_l2"])],
+)
+def test_long_ids_are_split_where_they_name_images(ids, labels):
+    result = join(table("row_id", *ids.split()), manifest(**FILES), long=True)
+    assert (named(result), result.labels) == ([[0], [1, 2]], labels)
+
+
+def test_one_line_says_which_columns_named_what(caplog):
+    with caplog.at_level(logging.INFO, "medprep"):
+        join(table("series_id,instance_number", "3,7"), manifest(**SLICES))
+    [line] = caplog.messages
+    assert "'series_id' to the folder, 'instance_number' to the InstanceNumber" in line
+
+
+def test_a_submission_has_the_ids_of_its_competition():
+    assert competition_ids(manifest(**UW)) == ["case1_day0_slice_0002"]
+    assert competition_ids(manifest("images/0001.tif", root="t/kidney_5")) == ["kidney_5_0001"]
+    assert competition_ids(manifest(**FILES)) == ["a", "b", "b"]
+    assert competition_ids(manifest("x/1.dcm y/1.dcm")) == ["x/1.dcm", "y/1.dcm"]
