@@ -155,11 +155,11 @@ class Files:
         # Patient 2 is not the series folder `1/2`, so names count at the depth where most fit.
         depths = [name.count("/") for name in self._folders]
         depths += [-1 - n for n in range(len(self._folders_above))]
-        counts = Counter(
-            depth for folders in bare.values() for depth in {depths[n] for n in folders}
-        )
+        at_depth = Counter((text, depths[n]) for text, folders in bare.items() for n in folders)
+        counts = Counter(depth for _, depth in at_depth)
+        unique = Counter(depth for (_, depth), count in at_depth.items() if count == 1)
         sign = 1 if level is Level.SERIES else -1
-        depth = max(counts, key=lambda d: (counts[d], sign * d), default=0)
+        depth = max(counts, key=lambda d: (unique[d], counts[d], sign * d), default=0)
         for text, folders in bare.items():
             usual = [n for n in folders if depths[n] == depth]
             fit.files[text] = usual if usual or is_number(text) or self._is_regular else folders

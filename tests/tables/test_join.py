@@ -69,7 +69,11 @@ CASES = [
     (FILES, ["id,source,frame", "9,p2/s/b.dcm,1"], [[2]]),
     (FILES, ["source,image", "clinic,a"], [[0]]),
     (FILES, ["series_id", "s", "p1/s"], ["ambiguous", [0]]),
-    (SLICES, ["patient_id", "1", "2", "3"], [[0, 1, 2], [3], "no-image"]),
+    (
+        {"sources": "1/1/a 1/2/a 1/3/a 2/1/a 2/2/a 2/3/a"},
+        ["patient_id", "1", "2", "3"],
+        [[0, 1, 2], [3, 4, 5], "no-image"],
+    ),
     (SLICES, ["image_id", "7", "8"], ["ambiguous", [1]]),
     (SLICES, ["patient_id,image_id", "2,7", "1,7", "2,8"], [[3], "ambiguous", "no-image"]),
     (SLICES, ["study_id,series_id,instance_number", "1,2,8.0", "1,3,7", "2,1,7"], [[1], [2], [3]]),
