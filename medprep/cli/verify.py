@@ -17,7 +17,10 @@ EXAMPLES = """
 @command(unit="output", max_failures=False)
 def verify(
     console: Console,
-    manifest: Annotated[str, Argument(metavar="MANIFEST", help="A manifest.csv or a masks.csv.")],
+    manifest: Annotated[
+        str,
+        Argument(metavar="MANIFEST", help="The table of convert, masks, patches, seg or export."),
+    ],
 ) -> None:
     """Check every output against its recorded size and hash."""
     summary = medprep.verify(**console.arguments, progress=console.progress)

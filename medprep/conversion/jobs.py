@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from medprep.conversion.opening import ImageFile
 from medprep.conversion.reading import Answer, HeaderJob
+from medprep.conversion.reading import fail as fail
 from medprep.conversion.request import Request, Work
 from medprep.errors import MedprepError
 from medprep.imaging.placement import Box

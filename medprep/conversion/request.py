@@ -1,5 +1,6 @@
 """What a run was asked to do, in the form in which it travels to the workers."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -11,6 +12,8 @@ from medprep.recipe import FRAME_FORMATS, STACK_FORMATS, Recipe
 from medprep.runner.job import Loss
 from medprep.sources.tree import Source, Tree
 from medprep.store.destination import STATE, Destination, digest
+from medprep.store.records import Output
+from medprep.store.writer import Writer
 
 DATASET = "dataset.h5"
 PARTS = f"{STATE}/parts"
@@ -35,6 +38,16 @@ class Request:
     pseudonyms: Pseudonyms | None = None
     excluded_ids: frozenset[str] = frozenset()
     tags: tuple[str, ...] = ()  # attributes that `scan` adds as columns
+    guarded: bool = True  # false with `--force`, and where no output's folder held anything
+    started: float = 0
+    after_loss: bool = False  # a worker has died on the work in hand, and may have left files
+    versions: str = ""  # digest of the versions of medprep and its codecs
+
+    def writer(self, recorded: Iterable[Output], vacant: bool = False) -> Writer:
+        """Return a writer that may replace the `recorded` files. `vacant`: its names are free."""
+        own_since = self.started if self.after_loss else None
+        guarded = self.after_loss or (self.guarded and not vacant)
+        return Writer(self.destination, recorded, guarded, own_since=own_since)
 
     @cached_property
     def policy(self) -> HeaderPolicy:

@@ -48,6 +48,11 @@ class Destination:
     disk: Disk
     lead: str = ""
 
+    def __post_init__(self) -> None:
+        # Tables hold it, as UTF-8, whatever the locale has made of the command line.
+        text = self.lead.encode(errors="surrogateescape").decode(errors="surrogateescape")
+        object.__setattr__(self, "lead", text)
+
     @classmethod
     def for_input(cls, given: Location, out: Location | None, table: bool = False) -> "Destination":
         if out is not None:
@@ -77,8 +82,11 @@ class Destination:
     def owns(self, name: str) -> bool:
         return self.disk.exists(self.path(f"{CLAIMS}/{name}"))
 
-    def claim(self, *names: str, regardless: bool = False, dry_run: bool = False) -> None:
-        """Take top-level files and folders as medprep's, unless the user has something there."""
+    def claim(self, *names: str, regardless: bool = False, dry_run: bool = False) -> list[str]:
+        """Take top-level files and folders as medprep's, and return those that were not yet.
+
+        Raises if the user has something there, unless `regardless`.
+        """
         new = [name for name in names if not self.owns(name)]
         for name in () if regardless else new:
             is_there = self.disk.exists(self.path(name)) and not self._is_empty(name)
@@ -86,6 +94,7 @@ class Destination:
                 raise self._taken(name)
         for name in () if dry_run else new:
             self.disk.write(self.path(f"{CLAIMS}/{name}"), b"")
+        return new
 
     @contextmanager
     def updating(self, name: str) -> Iterator[Path]:

@@ -77,6 +77,11 @@ class Journal:
         if error is None and self._saves and not self._shard and (superseded or crowded):
             self.compact()
 
+    @property
+    def was_saved(self) -> bool:
+        """Whether this run has stored anything."""
+        return bool(self._saves)
+
     def begin(self, keys: Iterable[str], note: bytes = b"") -> None:
         """Call before touching the outputs of these keys."""
         keys = list(keys)

@@ -10,14 +10,16 @@ import io
 import logging
 import os
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from enum import Enum
 from functools import cache
+from pathlib import Path
 
 from msgspec import Struct, json
 
 from medprep.errors import UsageError
+from medprep.runner.overlap import overlapped
 from medprep.store.cells import write_csv
 from medprep.store.destination import CLAIMS, STATE, Destination, digest, digest_stream
 from medprep.store.journal import Journal
@@ -28,7 +30,6 @@ from medprep.store.writer import Writer, digest_of
 log = logging.getLogger(__name__)
 
 _OUTCOME_COLUMNS = {"status", "reason", "message"}  # every table of medprep's has them
-_CLOCK_TICK = 0.02  # seconds by which a file's time may lag
 
 
 class Redo(Enum):
@@ -43,11 +44,11 @@ class Redo(Enum):
     BOX = "its box changed"
     STACK = "its stack changed"
     OUTPUT = "an output is missing or failed `verify`"
-    UPGRADE = "an earlier medprep made it differently"
+    UPGRADE = "an older medprep made it"
 
 
 class Begun(Struct, array_like=True):
-    """When work began that has not ended, and the names that it may have written."""
+    """When a run began that left work unfinished, and the names that this may have written."""
 
     time: float = 0
     names: list[str] = []
@@ -66,11 +67,14 @@ class Ledger:
     ) -> None:
         self.destination, self.journal, self.table = destination, journal, table
         self.force, self.dry_run = force, dry_run
+        self.started = time.time()
         self.removed: list[str] = []
         """The files that `remove` removed, or in a dry run would have."""
-        self._exists = destination.disk.census()
-        self.was_empty = cache(self._is_empty)
+        self.kept: list[str] = []
+        """The files that `remove` kept, because they were changed since they were written."""
+        self.was_empty = cache(lambda top: not destination.disk.names(destination.path(top)))
         """Whether a top-level folder held nothing when this run first asked."""
+        self._exists = destination.disk.census()
 
     def has(self, name: str) -> bool:
         """Whether a file is there, told from its folder's listing."""
@@ -81,50 +85,39 @@ class Ledger:
 
     def begin(self, keys: Iterable[str], names: Iterable[str] = ()) -> None:
         """Note that the outputs of these keys are about to be touched."""
-        self.journal.begin(keys, encode(Begun(time.time(), list(names))))
+        self.journal.begin(keys, encode(Begun(self.started, list(names))))
 
     def begun(self, key: str) -> Begun:
         """Return what `begin` noted for a key that is unfinished."""
         return json.decode(self.journal.begin_notes.get(key) or b"[]", type=Begun)
 
-    def adopt(self, name: str, since: float, format: str = "", frame: int = 0) -> Output | None:
-        """Return a record, due to be redone, of a file that work begun at `since` left behind."""
-        disk, path = self.destination.disk, self.destination.path(name)
-        try:
-            if disk.is_local and os.stat(disk.locate(path)).st_mtime < since - _CLOCK_TICK:
-                return None
-            with disk.open(path) as file:
-                size, found = digest_stream(file)
-        except OSError:
-            return None
-        return Output(name, format, frame, "", size, found, found=found)
-
     def remove(self, outputs: Iterable[Output]) -> list[Output]:
         """Remove recorded files, and return those that stay because they were changed since."""
         writer = Writer(self.destination, outputs, not self.force, self.dry_run)
-        self.removed += [name for name in list(writer.outputs) if writer.remove(name)]
-        if kept := list(writer.outputs.values()):
-            log.warning(
-                "Kept %s files that were changed since medprep wrote them, such as %s. "
-                "--prune --force removes them.",
-                *(f"{len(kept):,}", self.destination.locate(kept[0].name)),
-            )
-        return kept
+        names = list(writer.outputs)
+        for name, is_gone in zip(names, overlapped(writer.remove, names), strict=True):
+            (self.removed if is_gone else self.kept).append(name)
+        return list(writer.outputs.values())
 
-    def table_holds(self) -> bool:
-        """Whether the table is there, just as it was published."""
-        entry = self.journal.entries.get(TABLE)
-        return bool(entry) and self._table_digest() == decode_output(entry or b"").digest
+    def recorded(self, key: str) -> Output | None:
+        """Return the record of a file that `publishing` wrote under a journal key."""
+        entry = self.journal.entries.get(key)
+        return decode_output(entry) if entry else None
 
-    def refuse_changed_table(self) -> None:
-        """Raise if publishing would replace a table that somebody has edited."""
-        entry = self.journal.entries.get(TABLE)
-        if self.force or entry is None or (present := self._table_digest()) is None:
+    def holds(self, key: str = TABLE) -> bool:
+        """Whether the file published under a key is there, just as it was written."""
+        output = self.recorded(key)
+        return output is not None and digest_of(self.destination, output.name) == output.digest
+
+    def refuse_if_changed(self, output: Output | None) -> None:
+        """Raise if a file that this run will replace was edited since medprep wrote it."""
+        if self.force or output is None:
             return
-        if not decode_output(entry).may_replace(present):
+        present = digest_of(self.destination, output.name)
+        if present is not None and not output.may_replace(present):
             raise UsageError(
-                f"{self.destination.locate(self.table)} was changed since medprep wrote it. "
-                "Rename it to keep your changes, or delete it: no other work is redone."
+                f"{self.destination.locate(output.name)} was changed since medprep wrote it. "
+                "Rename it to keep your changes, or delete it, and run the command again."
             )
 
     def withdraw_table(self) -> None:
@@ -135,32 +128,32 @@ class Ledger:
     def publish(
         self, columns: Sequence[str], rows: Iterable[Sequence[object]], renew: bool = False
     ) -> None:
-        """Write the table. The same bytes stay untouched, so Make sees no change, unless `renew`.
-
-        A dry run only goes through the rows.
-        """
+        """Write the table, as `publishing` does. A dry run only goes through the rows."""
         if self.dry_run:
             for _ in rows:
                 pass
             return
-        with self.destination.disk.building(self.destination.path(self.table)) as scratch:
+        with self.publishing(TABLE, self.table, renew) as scratch:
             write_csv(scratch, columns, rows)
+
+    @contextmanager
+    def publishing(self, key: str, name: str, renew: bool = False) -> Iterator[Path]:
+        """Give a scratch file that replaces a claimed one, and record it under a journal key.
+
+        The same bytes stay untouched, so that Make sees no change, unless `renew`.
+        """
+        with self.destination.disk.building(self.destination.path(name)) as scratch:
+            yield scratch
             with scratch.open("rb") as file:
-                output = Output(self.table, "csv", 0, "table", *digest_stream(file))
-            present = self._table_digest()
+                output = Output(name, "", 0, "published", *digest_stream(file))
+            present, before = digest_of(self.destination, name), self.recorded(key)
             if present == output.digest and not renew:
                 scratch.unlink()
-                if self.table_holds():
+                if before and before.key and (before.name, before.digest) == (name, present):
                     return
-            output.found = present or ""  # in case the run dies before the table is replaced
-            self.journal.put(TABLE, encode(output))
+            output.found = present or ""  # in case the run dies before the file is replaced
+            self.journal.put(key, encode(output))
             self.journal.save()
-
-    def _table_digest(self) -> str | None:
-        return digest_of(self.destination, self.table)
-
-    def _is_empty(self, folder: str) -> bool:
-        return not self.destination.disk.names(self.destination.path(folder))
 
 
 @contextmanager
@@ -172,31 +165,54 @@ def open_ledger(
     *,
     force: bool = False,
     dry_run: bool = False,
+    shard: str = "",
+    wanted: Callable[[str], bool] | None = None,
 ) -> Iterator[Ledger]:
     """Claim the table and the top-level folders, take the command's lock, and read its journal.
 
-    Raises `UsageError`, having changed nothing, if something of the user's is in the way.
+    Raises `UsageError` if something of the user's is in the way. If that or another `UsageError`
+    ends the block before the journal is saved, no trace of the run is left. `shard` and `wanted`
+    are as for `Journal`.
     """
     disk = destination.disk
-    # Runs with other prefixes share the folder, and must keep their temporary files.
-    disk.writer = command + (digest(os.fsencode(destination.lead))[:6] if destination.lead else "")
-    is_known = not destination.owns(table) and _is_own_table(destination, table)
+    # Shards, and runs with other prefixes, share the folder and must keep their temporary files.
+    disk.writer = command + digest(os.fsencode(destination.lead))[:6] + (shard and f".{shard}")
+    is_lost = not destination.owns(table) and _is_own_table(destination, table)
+    is_new, had_folder = not disk.names(destination.path(STATE)), os.path.isdir(disk.locate(""))
+    claimed = destination.claim(table, *folders, regardless=is_lost, dry_run=dry_run)
+    journal = None
     with ExitStack() as held:
-        destination.claim(table, *folders, regardless=is_known, dry_run=dry_run)
         if not dry_run:
-            held.enter_context(lock(destination, command))
-        journal = held.enter_context(Journal(destination, command, held=dry_run))
-        ledger = Ledger(destination, journal, table, force, dry_run)
-        ledger.refuse_changed_table()
-        for folder in () if dry_run else (f"{STATE}/{command}", CLAIMS):
-            disk.sweep(destination.path(folder))
-        if not dry_run:
-            disk.sweep("")
-        yield ledger
+            held.enter_context(lock(destination, command, shared=bool(shard)))
+        if shard and not dry_run:
+            held.enter_context(lock(destination, f"{command}-{shard}"))
+        try:
+            with Journal(destination, command, shard, wanted, held=dry_run) as journal:
+                ledger = Ledger(destination, journal, table, force, dry_run)
+                if (published := ledger.recorded(TABLE)) and published.name == table:
+                    ledger.refuse_if_changed(published)
+                yield ledger
+        except UsageError:
+            if not (dry_run or shard or (journal and journal.was_saved)):
+                traces = [f"{CLAIMS}/{name}" for name in claimed]
+                for name in [*traces, f"{STATE}/{command}.lock"] if is_new else traces:
+                    disk.remove(destination.path(name))
+                if not had_folder:
+                    with suppress(OSError):
+                        os.rmdir(disk.locate(""))
+            raise
+        for folder in () if dry_run else (f"{STATE}/{command}", CLAIMS, STATE, ""):
+            disk.sweep(folder and destination.path(folder))
+    if ledger.kept:
+        log.warning(
+            "Kept %s of the files that were due to be removed, such as %s: they were changed "
+            "since medprep wrote them.",
+            *(f"{len(ledger.kept):,}", destination.locate(ledger.kept[0])),
+        )
 
 
 def _is_own_table(destination: Destination, table: str) -> bool:
-    """Whether its header shows that medprep wrote it, though the state is lost."""
+    """Whether its header shows that medprep wrote it."""
     try:
         with destination.disk.open(destination.path(table)) as file:
             header = next(csv.reader(io.TextIOWrapper(file, "utf-8-sig", newline="")), [])

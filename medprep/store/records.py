@@ -8,7 +8,7 @@ from msgspec import Raw, Struct
 from medprep.records import Image, Slice, Status
 
 STACK, RUN, LEFT_OVER = "/stack/", "/run/", "/file/"  # followed by a name, a shard and a name
-TABLE, DATASET_FILE = "/manifest", "/joined"
+TABLE, JOINED = "/manifest", "/joined"  # a command's table, and the single HDF5 file
 
 
 class Output(Struct, array_like=True, gc=False):
@@ -65,6 +65,7 @@ class Record(Struct, array_like=True, gc=False):
     made: str = ""  # digest of the request and the source's boxes; blank until it is converted
     revision: int = 0  # of the rules by which its header was read; see `dicom.upgrade`
     correction: str = ""  # what an older version got wrong in it; a part of its outputs' keys
+    versions: str = ""  # digest of the versions that converted it; blank for release 0.1
 
     @property
     def is_placed(self) -> bool:
@@ -94,6 +95,7 @@ class RunRecord(Struct, array_like=True, gc=False):
     finished: bool = False
     tree: str = ""  # of a shard that takes stacks: digest of all the sources that it divided
     boxes: str = ""  # of a shard: digest of its box table
+    folder: str = ""  # the working folder, from which the paths in `choices` lead
 
 
 encode = msgspec.json.Encoder().encode
@@ -112,3 +114,24 @@ def decode_task(key: str, entry: bytes) -> TaskRecord:
         record.outputs = [] if failure else [Output(f"masks/{key}", "", 0, "mask", size, digest)]
         record.retry = bool(failure) and failure[0] in ("crashed", "timeout", "bad-name")
     return record
+
+
+Entry = Output | Record | StackRecord | TaskRecord
+
+
+def decode_entry(command: str, key: str, entry: bytes) -> Entry | None:
+    """Decode an entry of any command's journal, or return None if it records no file."""
+    if key in (TABLE, JOINED):
+        return decode_output(entry)
+    if command != "convert":
+        return decode_task(key, entry)
+    if key.startswith(STACK):
+        return decode_stack(entry)
+    return None if key.startswith("/") else decode_record(entry)
+
+
+def outputs_of(entry: Entry | None) -> list[Output]:
+    """Return the files that an entry records."""
+    if entry is None:
+        return []
+    return [entry] if isinstance(entry, Output) else entry.outputs

@@ -7,10 +7,10 @@ with open_ledger(destination, "masks", "masks.csv", ["masks"], force=force) as l
 """
 
 import logging
-import time
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -22,10 +22,12 @@ from medprep.runner.workers import Workers
 from medprep.store.destination import Destination, digest
 from medprep.store.ledger import Ledger, Redo
 from medprep.store.records import LEFT_OVER, TABLE, Failure, Output, TaskRecord, decode_task, encode
-from medprep.store.writer import Writer
+from medprep.store.writer import IN_THE_WAY, Writer, left_behind
 from medprep.summary import Progress
 
 log = logging.getLogger(__name__)
+
+_INDEXES = "/indexes"  # the key of the files that `Plan.indexing` writes
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -85,18 +87,25 @@ class Plan(Generic[Item]):
         *,
         prune: bool = False,
         pseudonymous: bool = False,
+        indexes: Sequence[str] = (),
     ) -> None:
-        """`settings` is the `fingerprint` of what all tasks share."""
+        """`settings` is the `fingerprint` of what all tasks share.
+
+        `indexes` are files that list the tasks' files, as the table does: see `indexing`.
+        """
         self._ledger, self._settings = ledger, settings
         self._prune, self._pseudonymous = prune, pseudonymous
         self._tasks = {task.key: task for task in tasks}
+        self._names = {key: task.names for key, task in self._tasks.items()} | {_INDEXES: indexes}
         entries = ledger.journal.entries
         self._records = {k: decode_task(k, entries[k]) for k in entries if k != TABLE}
         self._left_over: dict[str, TaskRecord] = {}  # by name: files that their task has given up
         self._littered: set[str] = set()
+        if (table := ledger.recorded(TABLE)) and table.name != ledger.table:
+            self._left_over[table.name] = TaskRecord(outputs=[table])
         self._salvage()
         self._release_names()
-        wanted = {name for task in self._tasks.values() for name in task.names}
+        wanted = {name for names in self._names.values() for name in names}
         self.stale = sorted(self._left_over.keys() - wanted)
         """The files of earlier runs that no task makes now."""
         self.due = {
@@ -107,6 +116,7 @@ class Plan(Generic[Item]):
         """Why each task that has to run does."""
         if pseudonymous and not prune:
             self._refuse_original_names()
+        self._refuse_foreign_indexes()
 
     def run(
         self, workers: Workers, maker: Maker[Item, Result], progress: Progress | None = None
@@ -121,15 +131,15 @@ class Plan(Generic[Item]):
             log.info("Redoing %s.", "; ".join(causes))
         self.clear_away()
         if any(reason is not Redo.FAILED for reason in self.due.values()):
-            ledger.withdraw_table()
+            self._withdraw()
 
         def starting(batch: Sequence[_Order]) -> None:
             ledger.begin((one.key for one in batch), (n for one in batch for n in one.names))
 
-        started, job = time.time(), _MakeJob(maker, ledger.destination, ledger.dry_run)
+        job = _MakeJob(maker, ledger.destination, ledger.dry_run)
         for done, (order, answer) in enumerate(workers.map(job, self._orders(), starting), 1):
             if answer.outputs is None:
-                answer = answer._replace(outputs=self._after_loss(order, started))
+                answer = answer._replace(outputs=self._after_loss(order))
             self._record(order.key, answer)
             outcomes[order.key] = Outcome(answer.result, answer.failure)
             if progress:
@@ -147,7 +157,7 @@ class Plan(Generic[Item]):
         ledger, journal = self._ledger, self._ledger.journal
         self._sweep()
         failing = (t for t in self._tasks.values() if t.failure and not _is_away(t.failure))
-        obsolete = [output for task in failing for output in self._recorded(task)]
+        obsolete = [output for task in failing for output in self._recorded(task.key)]
         if self._prune:
             obsolete += [self._left_over[name].outputs[0] for name in self.stale]
         elif self.stale:
@@ -156,13 +166,13 @@ class Plan(Generic[Item]):
                 *(f"{len(self.stale):,}", ledger.destination.locate(self.stale[0])),
             )
         if gone := {o.name for o in obsolete} - {o.name for o in ledger.remove(obsolete)}:
-            ledger.withdraw_table()
+            self._withdraw()
             for record in self._records.values():
                 record.outputs = [o for o in record.outputs if o.name not in gone]
             self._left_over = {n: r for n, r in self._left_over.items() if n not in gone}
         records = {LEFT_OVER + name: record for name, record in self._left_over.items()}
         for key, record in self._records.items():
-            if self._tasks[key].failure:
+            if key in self._tasks and self._tasks[key].failure:
                 record.inputs = ""
             records[key] = record
         for key, record in records.items():
@@ -170,6 +180,42 @@ class Plan(Generic[Item]):
                 journal.put(key, entry)
         for key in (journal.entries.keys() | journal.unfinished) - records.keys() - {TABLE}:
             journal.drop(key)
+
+    @contextmanager
+    def indexing(self) -> Iterator[Writer]:
+        """After `run`, give a writer for the `indexes`. One that is not written is removed."""
+        ledger, before = self._ledger, self._recorded(_INDEXES)
+        writer = Writer(ledger.destination, before, not ledger.force, ledger.dry_run)
+        ledger.begin([_INDEXES], self._names[_INDEXES])
+        try:
+            yield writer
+        except InputError as error:
+            if error.reason == IN_THE_WAY:
+                raise UsageError(f"In {ledger.destination.locate('')}, {error}.") from None
+            raise
+        ledger.destination.disk.flush()
+        for name in writer.outputs.keys() - writer.written:
+            writer.remove(name)
+        self._record(_INDEXES, _Answer(None, None, list(writer.outputs.values()), retry=False))
+
+    def _withdraw(self) -> None:
+        """Remove the table and the indexes, which must not outlive what they list."""
+        ledger = self._ledger
+        ledger.withdraw_table()
+        writer = Writer(ledger.destination, self._recorded(_INDEXES), dry_run=ledger.dry_run)
+        for name in list(writer.outputs):
+            writer.remove(name)
+
+    def _refuse_foreign_indexes(self) -> None:
+        ledger, recorded = self._ledger, {o.name: o for o in self._recorded(_INDEXES)}
+        is_state_lost = not recorded and ledger.has(ledger.table)  # their bytes will tell
+        for name in self._names[_INDEXES]:
+            ledger.refuse_if_changed(recorded.get(name))
+            if name not in recorded and ledger.has(name) and not (ledger.force or is_state_lost):
+                raise UsageError(
+                    f"{ledger.destination.locate(name)} is in the way, and is not medprep's. "
+                    "Move it, or replace it with --force."
+                )
 
     def _sweep(self) -> None:
         """Remove the temporary files of workers that died."""
@@ -191,14 +237,14 @@ class Plan(Generic[Item]):
                 self._littered.add(name.rpartition("/")[0])
                 owner = recorded.get(name, key)
                 is_open = owner in ledger.journal.unfinished or owner.startswith(LEFT_OVER)
-                if is_open and (output := ledger.adopt(name, begun.time)):
+                if is_open and (output := left_behind(ledger.destination, name, begun.time)):
                     record = self._records[owner]
                     record.outputs = [*(o for o in record.outputs if o.name != name), output]
 
     def _release_names(self) -> None:
         """Set apart each file whose task is gone, or no longer has that name."""
         for key, record in list(self._records.items()):
-            names = set(self._tasks[key].names) if key in self._tasks else set()
+            names = set(self._names.get(key, ()))
             for output in record.outputs:
                 if output.name not in names:
                     self._left_over[output.name] = TaskRecord(
@@ -206,7 +252,7 @@ class Plan(Generic[Item]):
                     )
                     record.inputs = record.inputs and "renamed"
             record.outputs = [output for output in record.outputs if output.name in names]
-            if key not in self._tasks:
+            if key not in self._names:
                 del self._records[key]
 
     def _redo_reason(self, task: Task[Item]) -> Redo | None:
@@ -246,9 +292,10 @@ class Plan(Generic[Item]):
                     self.due[key] = Redo.UPGRADE
         return outcomes
 
-    def _recorded(self, task: Task[Item]) -> list[Output]:
-        own = self._records[task.key].outputs if task.key in self._records else []
-        return own + [self._left_over[n].outputs[0] for n in task.names if n in self._left_over]
+    def _recorded(self, key: str) -> list[Output]:
+        own = self._records[key].outputs if key in self._records else []
+        taken_over = (self._left_over[n] for n in self._names[key] if n in self._left_over)
+        return own + [record.outputs[0] for record in taken_over]
 
     def _orders(self) -> Iterator["_Order"]:
         # Listed before any worker writes, so that a fresh run never looks at a file.
@@ -259,20 +306,21 @@ class Plan(Generic[Item]):
         }
         for key in self.due:
             task = self._tasks[key]
-            yield _Order(key, task.names, task.item, self._recorded(task), key in guarded)
+            yield _Order(key, task.names, task.item, self._recorded(key), key in guarded)
 
-    def _after_loss(self, order: "_Order", started: float) -> list[Output]:
+    def _after_loss(self, order: "_Order") -> list[Output]:
         """Remove the files of a task whose worker died, and return those that stay."""
         ledger, outputs = self._ledger, {output.name: output for output in order.recorded}
-        outputs |= {n: output for n in order.names if (output := ledger.adopt(n, started))}
+        found = (left_behind(ledger.destination, name, ledger.started) for name in order.names)
+        outputs |= {output.name: output for output in found if output}
         self._littered.update(name.rpartition("/")[0] for name in order.names)
         return ledger.remove(outputs.values())
 
     def _record(self, key: str, answer: "_Answer") -> None:
-        task, journal = self._tasks[key], self._ledger.journal
+        journal = self._ledger.journal
         record = TaskRecord(
             settings=self._settings,
-            inputs=task.inputs,
+            inputs=self._tasks[key].inputs if key in self._tasks else "",
             pseudonymous=self._pseudonymous,
             result=Raw(encode(answer.result)),
             outputs=answer.outputs or [],
@@ -280,7 +328,7 @@ class Plan(Generic[Item]):
             retry=answer.retry,
         )
         journal.put(key, encode(record))
-        for name in task.names:
+        for name in self._names[key]:
             if name in self._left_over:
                 journal.drop(LEFT_OVER + name)
 

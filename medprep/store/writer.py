@@ -14,6 +14,7 @@ from medprep.store.records import Output
 
 IN_THE_WAY = "in-the-way"
 _UNKNOWN = "unreadable"  # in place of a digest; equal to none
+_CLOCK_TICK = 0.02  # seconds by which a file's time may lag
 
 
 def digest_of(destination: Destination, name: str) -> str | None:
@@ -25,6 +26,24 @@ def digest_of(destination: Destination, name: str) -> str | None:
         return _UNKNOWN
     except OSError:
         return None
+
+
+def left_behind(
+    destination: Destination, name: str, since: float, format: str = "", frame: int = 0
+) -> Output | None:
+    """Return a record, due to be redone, of a file that a killed writer left there.
+
+    A file that is older than `since`, when that writer's run began, is somebody else's.
+    """
+    disk, path = destination.disk, destination.path(name)
+    try:
+        if disk.is_local and os.stat(disk.locate(path)).st_mtime < since - _CLOCK_TICK:
+            return None
+        with disk.open(path) as file:
+            size, found = digest_stream(file)
+    except OSError:
+        return None
+    return Output(name, format, frame, "", size, found, found=found)
 
 
 class Writer:
@@ -40,8 +59,13 @@ class Writer:
         recorded: Iterable[Output] = (),
         guarded: bool = True,
         dry_run: bool = False,
+        own_since: float | None = None,
     ) -> None:
-        """Without `guarded`, nothing is looked at first: for `--force`, and names known as free."""
+        """Without `guarded`, nothing is looked at first: for `--force`, and names known as free.
+
+        `own_since` is the start of the run, if a worker has died on this very work.
+        """
+        self._own_since = own_since
         self._destination, self._guarded, self._dry_run = destination, guarded, dry_run
         self.outputs = {output.name: output for output in recorded}
         """By name: the files recorded before, as written or removed since."""
@@ -94,10 +118,7 @@ class Writer:
         destination = self._destination
         if name in self.written:
             destination.disk.flush()
-        elif self._guarded and digest_of(destination, name) not in (
-            None,
-            self.outputs[name].digest,
-        ):
+        elif self._guarded and not self._is_as_written(name):
             return False
         if not self._dry_run:
             destination.disk.remove(destination.path(name))
@@ -105,13 +126,29 @@ class Writer:
         self.written.discard(name)
         return True
 
+    def adopt(self, name: str) -> bool:
+        """Put a file on record if a dead worker left it there, and return whether one did."""
+        since = self._own_since
+        if since is None or not (output := left_behind(self._destination, name, since)):
+            return False
+        self.outputs[name] = output
+        return True
+
+    def _is_as_written(self, name: str) -> bool:
+        present = digest_of(self._destination, name)
+        return present in (None, self.outputs[name].digest) or self.adopt(name)
+
     def _needs_writing(self, output: Output) -> bool:
         if not self._guarded or output.name in self.written:
             return True
         present, recorded = digest_of(self._destination, output.name), self.outputs.get(output.name)
         if present == output.digest:
             return False
-        if present is None or (recorded and recorded.may_replace(present)):
+        if (
+            present is None
+            or (recorded and recorded.may_replace(present))
+            or self.adopt(output.name)
+        ):
             return True
         self.was_refused = True
         fault = "was changed since medprep wrote it" if recorded else "is not medprep's"

@@ -1,0 +1,204 @@
+"""`medprep verify`: are the outputs still the bytes that were written?"""
+
+import csv
+import io
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from medprep.errors import OutputError, UsageError
+from medprep.runner import heartbeat
+from medprep.runner.job import Job, Loss
+from medprep.runner.overlap import overlapped
+from medprep.runner.workers import Workers
+from medprep.store.cells import cell_path
+from medprep.store.destination import STATE, Destination, Location, digest_stream
+from medprep.store.journal import Journal
+from medprep.store.lock import lock
+from medprep.store.records import (
+    LEFT_OVER,
+    RUN,
+    TABLE,
+    Failure,
+    Output,
+    decode_entry,
+    decode_run,
+    encode,
+    outputs_of,
+)
+from medprep.summary import Progress, Summary, Tally
+
+
+class _Kind(NamedTuple):
+    command: str
+    path_columns: tuple[str, ...] = ()  # without any, all that the command recorded is checked
+
+
+_TABLES = {
+    "manifest.csv": _Kind("convert", ("jpg", "png", "npy", "h5", "nifti", "json")),
+    "masks.csv": _Kind("masks", ("mask",)),
+    "patches.csv": _Kind("patches", ("patch",)),
+    "seg.csv": _Kind("seg"),
+    "cases.csv": _Kind("export"),
+    "samples.csv": _Kind("export"),
+}
+
+
+class _Check(NamedTuple):
+    key: str  # of the journal's entry that records it
+    output: Output
+
+
+class _Verdict(NamedTuple):
+    failure: Failure | None = None
+    found: str = ""  # the digest of a changed file
+
+
+def verify(
+    manifest: Location,
+    *,
+    dry_run: bool = False,
+    jobs: int | None = None,
+    progress: Progress | None = None,
+) -> Summary:
+    """Check that each output of a table has the size and digest that it was written with.
+
+    No output is changed. Damaged ones are marked, so that the next run of their command redoes
+    them.
+
+    Args:
+        manifest: The table that `convert`, `masks`, `patches`, `seg` or `export` wrote.
+        dry_run: Mark nothing.
+        jobs: The number of worker processes; by default, one for each core.
+        progress: Called with the outputs done and their total.
+
+    Returns:
+        A summary in which each output is ok or failed.
+
+    >>> import medprep
+    >>> _ = medprep.convert("sample_data/train_images", out="checked", limit=2)
+    >>> medprep.verify("checked/manifest.csv").failed
+    0
+    """
+    name = _table_name(manifest)
+    (command, path_columns), destination = _TABLES[name], Destination.of_table(manifest, name)
+    listed = _listed_paths(destination, name, path_columns)
+    if not destination.owns(name):
+        raise UsageError(
+            f"There is no record of what was written beside {manifest}. Keep the folder "
+            f"{destination.path(STATE)} with it, or run `medprep {command}` again."
+        )
+    tally, again = Tally(), f"run `medprep {command}` again"
+    with ExitStack() as held:
+        try:
+            held.enter_context(lock(destination, command, shared=dry_run))
+        except OutputError:  # a read-only copy can still be checked
+            dry_run = True
+        journal = held.enter_context(Journal(destination, command, held=dry_run))
+        if _was_interrupted(journal):
+            tally.count("the last run", "failed", "interrupted", f"{again} to finish it")
+        checks = [
+            check
+            for check in _recorded(journal, command)
+            if not path_columns or check.key == TABLE or _take(listed, destination, check)
+        ]
+        bad: list[tuple[_Check, _Verdict]] = []
+        workers = held.enter_context(Workers(jobs))
+        for done, (check, verdict) in enumerate(workers.map(_Compare(destination), checks), 1):
+            if verdict.failure:
+                bad.append((check, verdict))
+            else:
+                tally.count(check.output.name, "ok")
+            if progress:
+                progress(done, len(checks))
+        _mark(journal, command, bad)
+    for check, (failure, _) in sorted(bad, key=lambda pair: pair[0].output.name):
+        assert failure
+        tally.count(destination.path(check.output.name), "failed", failure.reason, failure.message)
+    for path in sorted(listed):
+        tally.count(path, "failed", "unrecorded", f"nothing is recorded of it; {again}")
+    return tally.summary()
+
+
+def _table_name(table: Location) -> str:
+    name = next((name for name in _TABLES if os.fspath(table).endswith(name)), None)
+    if name is None:
+        raise UsageError(
+            f"{table} is not a table of outputs. Give one whose name ends in {', '.join(_TABLES)}."
+        )
+    return name
+
+
+def _listed_paths(destination: Destination, name: str, columns: Sequence[str]) -> set[str]:
+    try:
+        with destination.disk.open(destination.path(name)) as file:
+            rows = csv.DictReader(io.TextIOWrapper(file, "utf-8-sig", "replace", newline=""))
+            return {cell_path(row[c]) for row in rows for c in columns if row.get(c)}
+    except (OSError, csv.Error) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise UsageError(f"Cannot read {destination.locate(name)}: {cause}.") from error
+
+
+def _take(listed: set[str], destination: Destination, check: _Check) -> bool:
+    """Strike an output off the listed paths, and return whether it was among them."""
+    is_listed = (path := destination.path(check.output.name)) in listed
+    listed.discard(path)
+    return is_listed
+
+
+def _was_interrupted(journal: Journal) -> bool:
+    runs = (decode_run(entry) for key, entry in journal.entries.items() if key.startswith(RUN))
+    return bool(journal.unfinished) or not all(run.finished for run in runs)
+
+
+def _recorded(journal: Journal, command: str) -> Iterator[_Check]:
+    for key, entry in journal.entries.items():
+        if not key.startswith(LEFT_OVER):
+            yield from (_Check(key, o) for o in outputs_of(decode_entry(command, key, entry)))
+
+
+def _mark(journal: Journal, command: str, bad: list[tuple[_Check, _Verdict]]) -> None:
+    """Record that these outputs are to be redone, and which bytes may be replaced for that."""
+    found: dict[str, dict[str, str]] = {}
+    for check, verdict in bad:
+        found.setdefault(check.key, {})[check.output.name] = verdict.found or check.output.digest
+    for key in found.keys() - journal.unfinished:
+        record = decode_entry(command, key, journal.entries[key])
+        for output in outputs_of(record):
+            if output.name in found[key]:
+                output.key, output.found = "", found[key][output.name]
+        journal.put(key, encode(record))
+
+
+@dataclass
+class _Compare(Job[_Check, _Verdict]):
+    destination: Destination
+
+    def prepare(self, batch: Sequence[_Check]) -> None:
+        small = [check.output for check in batch if check.output.size < 1 << 20]
+        self._ready = dict(
+            zip((o.name for o in small), overlapped(self._judge, small), strict=True)
+        )
+
+    def run(self, item: _Check) -> _Verdict:
+        return self._ready.get(item.output.name) or self._judge(item.output)
+
+    def recover(self, item: _Check, loss: Loss) -> _Verdict:
+        return _Verdict(Failure(loss.reason, loss.message))
+
+    def _judge(self, output: Output) -> _Verdict:
+        try:
+            with self.destination.disk.open(self.destination.path(output.name)) as file:
+                size, found = digest_stream(file, heartbeat.beat)
+        except FileNotFoundError:
+            return _Verdict(Failure("missing", "it is not there"))
+        except OSError as error:
+            return _Verdict(Failure("unreadable", str(error.strerror)))
+        if found == output.digest:
+            return _Verdict()
+        how = f"it has {size:,} bytes, and was written with {output.size:,}"
+        return _Verdict(
+            Failure("changed", "its bytes differ" if size == output.size else how), found
+        )
