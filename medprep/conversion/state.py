@@ -49,6 +49,8 @@ def runs_in(journal: Journal) -> dict[str, RunRecord]:
 
 def joined_stacks(journal: Journal) -> dict[str, str]:
     """The key of each stack in the single HDF5 file."""
+    if JOINED in journal.entries and not json.decode(journal.entries[JOINED])[3]:
+        return {}
     return dict(json.decode(journal.entries.get(JOINED_STACKS, b"{}")))
 
 
