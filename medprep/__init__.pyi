@@ -5,7 +5,6 @@ from .conversion.load import load_stack as load_stack
 from .conversion.merge import merge as merge
 from .conversion.recipes import recipes as recipes
 from .conversion.scan import scan as scan
-from .conversion.verify import verify as verify
 from .errors import MedprepError as MedprepError
 from .labels.boxes import boxes as boxes
 from .labels.masks import masks as masks
@@ -16,5 +15,6 @@ from .recipe import Recipe as Recipe
 from .review.preview import preview as preview
 from .review.report import report as report
 from .splitting.command import folds as folds
+from .store.verify import verify as verify
 from .training.dataset import Dataset as Dataset
 from .version import __version__ as __version__

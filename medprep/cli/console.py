@@ -93,12 +93,18 @@ class Console(logging.Handler):
                 message = f": {finding.message}" if finding.message else ""
                 example = finding.example.replace("\n", "\\x0a")
                 self._print(f"  {heading}, e.g. {example}{message}")
-        for line in lines:
+        for line in (*self._removals(summary), *lines):
             self.say(line)
         self.name_outputs(summary.outputs)
         self.print_json(summary)
         if not self._allowance.covers(summary):
             raise typer.Exit(1)
+
+    def _removals(self, summary: Summary) -> list[str]:
+        names: Any = summary.details.get("removed", ())
+        if self.is_dry_run:
+            return [f"Would remove {name}" for name in names]
+        return [f"Removed {plural(len(names), 'earlier output')}."] if names else []
 
     def _print(self, text: str) -> None:
         text = text.translate(_CONTROLS)  # a file's name must not drive the terminal
