@@ -3,12 +3,22 @@
 import dataclasses
 import hashlib
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 from medprep.conditions import Condition, parse_condition
 from medprep.errors import UsageError, suggest
+from medprep.file_formats import (
+    FORMATS,
+    FRAME_FORMATS,
+    PICTURE_FORMATS,
+    PIXEL_FORMATS,
+    STACK_FORMATS,
+    format_choice,
+)
 from medprep.settings import (
     MAX_PIXELS,
     Setting,
@@ -26,13 +36,11 @@ from medprep.windows import PRESETS, Percentiles, Window, parse_window
 
 __all__ = ["FRAME_FORMATS", "PIXEL_FORMATS", "SETTINGS", "STACK_FORMATS", "Recipe", "parse_size"]
 
-PICTURE_FORMATS = ("jpg", "png")
-FRAME_FORMATS = (*PICTURE_FORMATS, "npy")
-STACK_FORMATS = ("h5", "nifti")
-PIXEL_FORMATS = (*FRAME_FORMATS, *STACK_FORMATS)
-
 _OUTPUT, _INTENSITY, _GEOMETRY, _STACKS = "Output", "Intensity", "Geometry", "Stacks"
 _PRIVACY, _SELECTION = "Headers and privacy", "Selection"
+
+When = tuple[tuple[str, Any], ...]
+"""A `[[when]]` table as pairs of a name and a value, so that a recipe can be hashed."""
 
 
 def _window(value: Any, flag: str) -> str:
@@ -53,6 +61,27 @@ def _orientation(value: Any, flag: str) -> str:
     return code
 
 
+def _when_tables(value: Any, flag: str) -> tuple[When, ...]:
+    tables = [value] if isinstance(value, dict) else value
+    try:
+        return tuple(_when_table(dict(table)) for table in tables)
+    except UsageError as error:
+        raise UsageError(f"In a [[when]] table: {error}") from None
+    except (TypeError, ValueError):
+        raise UsageError("`when` takes tables, each with a `where` and settings.") from None
+
+
+def _when_table(table: dict[str, Any]) -> When:
+    table = {str(key).replace("-", "_"): value for key, value in table.items()}
+    allowed = ["where", *(name for name in SETTINGS if SETTINGS[name].group == _INTENSITY)]
+    allowed.remove("when")
+    for name in table.keys() - allowed:
+        raise UsageError(f"'{name}' cannot be set there. {suggest(name, allowed)}")
+    if not table.get("where"):
+        raise UsageError('it needs a condition, such as where = "Modality=CT".')
+    return tuple((n, SETTINGS[n].parse(table[n], flag_of(n))) for n in allowed if n in table)
+
+
 def _bits(value: Any, flag: str) -> int:
     return int(choice("8", "16")(value, flag))
 
@@ -67,9 +96,9 @@ class Recipe:
 
     # fmt: off
     format: tuple[str, ...] = setting(
-        ("jpg",), several(choice(*PIXEL_FORMATS, jpeg="jpg", hdf5="h5", nii="nifti"), unique=True),
-        "FORMAT", "jpg, png, npy: a file a frame. h5, nifti: a file a stack. Repeatable.",
-        _OUTPUT, short="-f", repeatable=True)
+        ("jpg",), several(format_choice(*PIXEL_FORMATS), unique=True), "FORMAT",
+        f"{', '.join(FRAME_FORMATS)}: a file a frame. {', '.join(STACK_FORMATS)}: a file a stack. "
+        "Repeatable.", _OUTPUT, short="-f", repeatable=True)
     quality: int = setting(95, whole(1, 100), "1-100", "JPEG quality.", _OUTPUT, ["jpg"])
     subsampling: str = setting(
         "444", choice("444", "420"), "444|420",
@@ -101,6 +130,10 @@ class Recipe:
     suv: bool = setting(
         False, boolean, "", "Turn PET values into body-weight SUV, before any window.",
         _INTENSITY, PIXEL_FORMATS)
+    when: tuple[When, ...] = setting(
+        (), _when_tables, "",
+        "Tables, each with a `where` and the intensity settings for the files that meet it.",
+        _INTENSITY, PIXEL_FORMATS, has_flag=False)
 
     crop: str | None = setting(
         None, text, "body|BOXES.csv", "Crop to the body (one box a stack), or to a table's boxes.",
@@ -179,6 +212,8 @@ class Recipe:
             object.__setattr__(self, "spacing", self.spacing * 2)
         if conflict := self._conflict():
             raise UsageError(conflict)
+        if self.when:
+            _ = self.variants  # each table must agree with the other settings too
 
     def replace(self, **settings: Any) -> "Recipe":
         """A copy with other values for some settings."""
@@ -186,6 +221,23 @@ class Recipe:
             if name not in SETTINGS:
                 raise UsageError(f"There is no setting '{name}'. {suggest(name, SETTINGS)}")
         return dataclasses.replace(self, **settings)
+
+    @cached_property
+    def variants(self) -> tuple["Recipe", ...]:
+        """The recipe of a file that meets no `[[when]]` table, and then that of each table."""
+        if not self.when:
+            return (self,)
+        tables = [{}, *({n: value for n, value in table if n != "where"} for table in self.when)]
+        return tuple(self.replace(when=(), **table) for table in tables)
+
+    @cached_property
+    def when_conditions(self) -> tuple[tuple[Condition, ...], ...]:
+        return tuple(tuple(map(parse_condition, dict(table)["where"])) for table in self.when)
+
+    def first_when(self, holds: Callable[[Condition], bool]) -> int:
+        """Return the index in `variants` for a file, given a test of a condition on that file."""
+        fitting = (n for n, where in enumerate(self.when_conditions, 1) if all(map(holds, where)))
+        return next(fitting, 0)
 
     @cached_property
     def windows(self) -> tuple[Window, ...]:
@@ -220,17 +272,23 @@ class Recipe:
     def slice_spacing(self) -> float | None:
         return self.spacing[0] if self.spacing and len(self.spacing) == 3 else None
 
-    @property
+    @cached_property
     def measures_stack(self) -> bool:
-        """Whether all of a stack is looked at before any slice of it is made."""
-        percentiles = any(isinstance(w, Percentiles) or w in ("auto", "file") for w in self.windows)
-        return self.crop == "body" or (self.percentiles_over == "stack" and percentiles)
+        """Whether a stack's pixels are looked at before any slice of it is made."""
+        windows = [window for variant in self.variants for window in variant.windows]
+        percentiles = any(isinstance(w, Percentiles) or w in ("auto", "file") for w in windows)
+        pooled = self.percentiles_over == "stack" and percentiles
+        return self.crop == "body" or bool(self.chest_wall) or pooled
+
+    @property
+    def moves_slices(self) -> bool:
+        """Whether a stack's output slices may be other than its frames, one for one."""
+        return bool(self.depth or self.slice_spacing or self.straighten or self.orient)
 
     @property
     def links_slices(self) -> bool:
         """Whether an output slice depends on other slices than its own."""
-        resampled = bool(self.depth or self.slice_spacing or self.straighten or self.orient)
-        return resampled or self.measures_stack or self.neighbours != (0,)
+        return self.moves_slices or self.measures_stack or self.neighbours != (0,)
 
     @property
     def needs_stacks(self) -> bool:
@@ -254,14 +312,17 @@ class Recipe:
 
     def check_formats(self) -> None:
         """Before writing: whether the formats can hold what the other settings make."""
-        picture = next((format for format in self.format if format in PICTURE_FORMATS), None)
-        channels = len(self.window) * len(self.neighbours)
-        if self.keeps_values and picture:
-            raise UsageError(f"--window none keeps values that {picture} cannot: use -f npy or h5.")
-        if self.bits == 16 and "jpg" in self.format:
-            raise UsageError("--bits 16 does not fit in jpg: use -f png, npy or h5.")
-        if channels > 3 and picture:
-            raise UsageError(f"{channels} channels do not fit in {picture}: use -f npy or h5.")
+        for variant, format in product(self.variants, self.format):
+            if (most_bits := FORMATS[format].picture_bits) is None:
+                continue
+            if variant.keeps_values:
+                raise UsageError(
+                    f"--window none keeps values that {format} cannot: use -f npy or h5."
+                )
+            if variant.bits > most_bits:
+                raise UsageError(f"--bits 16 does not fit in {format}: use -f png, npy or h5.")
+            if (channels := len(variant.window) * len(self.neighbours)) > 3:
+                raise UsageError(f"{channels} channels do not fit in {format}: use -f npy or h5.")
         reslicing = {
             "A slice spacing": self.slice_spacing,
             "--straighten": self.straighten,
@@ -290,6 +351,8 @@ class Recipe:
             return "--spacing takes MM, ROW,COLUMN or SLICE,ROW,COLUMN."
         if self.size and self.size[0] * self.size[1] > MAX_PIXELS:
             return f"--size is above the limit of {MAX_PIXELS:,} pixels."
+        if self.chest_wall and self.orient:
+            return "--chest-wall and --orient both say which way an image faces: drop one."
         if self.crop == "":
             return "--crop takes 'body' or the path of a table of boxes."
         return None

@@ -1,12 +1,13 @@
 """Recipes as TOML: those in the package, the user's own, and the one saved beside an output."""
 
-import json
 import logging
 import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+
+import tomli_w
 
 from medprep.errors import UsageError, suggest
 from medprep.recipe import SETTINGS, Recipe
@@ -26,7 +27,7 @@ def builtin_names() -> list[str]:
 def resolve_recipe(recipe: RecipeSource, settings: Mapping[str, Any]) -> Recipe:
     """A recipe, given as itself or by name or file, with `settings` on top."""
     if isinstance(recipe, Recipe):
-        return recipe.replace(**settings) if settings else recipe
+        return _overridden(recipe, settings) if settings else recipe
     if recipe is None:
         return Recipe().replace(**settings)
     path = find_recipe(os.fspath(recipe))
@@ -41,9 +42,16 @@ def resolve_recipe(recipe: RecipeSource, settings: Mapping[str, Any]) -> Recipe:
     if "where" in run and "where" not in settings:
         log.warning("%s withholds a --where that could identify, and selects without it.", path)
     try:
-        return Recipe().replace(**{**stated, **settings})
+        return _overridden(Recipe().replace(**{**stated, **settings}), settings)
     except UsageError as error:
         raise UsageError(f"With the recipe {recipe}: {error}") from None
+
+
+def _overridden(recipe: Recipe, settings: Mapping[str, Any]) -> Recipe:
+    """Return `recipe` with `settings`, which win over its `[[when]]` tables too."""
+    given = settings.keys() - {"where"}
+    when = [[pair for pair in table if pair[0] not in given] for table in recipe.when]
+    return recipe.replace(**{"when": when, **settings})
 
 
 def find_recipe(name: str) -> Path:
@@ -70,10 +78,14 @@ def parse_recipe(data: bytes, name: str) -> tuple[dict[str, Any], dict[str, Any]
 
 
 def recipe_toml(settings: Mapping[str, Any], run: Mapping[str, Any] | None = None) -> str:
-    lines = [f"format_version = {FORMAT_VERSION}", *_assignments(settings)]
+    """Return the text of a recipe file. `run` records a run's own choices."""
+    plain = {name: value for name, value in settings.items() if name != "when"}
+    text = _toml({"format_version": FORMAT_VERSION, **plain})
+    for table in settings.get("when", ()):
+        text += "\n[[when]]\n" + _toml(dict(table))
     if run:
-        lines += ["", "# A record of the run. It is not loaded again.", "[run]", *_assignments(run)]
-    return "\n".join(lines) + "\n"
+        text += "\n# A record of the run. It is not loaded again.\n[run]\n" + _toml(run)
+    return text
 
 
 def all_settings(recipe: Recipe) -> dict[str, Any]:
@@ -82,10 +94,5 @@ def all_settings(recipe: Recipe) -> dict[str, Any]:
     return settings | {"crop": None if recipe.box_table else recipe.crop}
 
 
-def _assignments(values: Mapping[str, Any]) -> list[str]:
-    # These values are spelled alike in JSON and TOML, but for the DEL character.
-    return [
-        f"{key} = {json.dumps(value, ensure_ascii=False)}".replace("\x7f", "\\u007f")
-        for key, value in values.items()
-        if value is not None
-    ]
+def _toml(values: Mapping[str, Any]) -> str:
+    return tomli_w.dumps({key: value for key, value in values.items() if value is not None})

@@ -28,6 +28,7 @@ class Setting:
     affects: frozenset[str]  # the outputs whose bytes it can change
     short: str = ""
     repeatable: bool = False
+    has_flag: bool = True
 
 
 def setting(
@@ -39,8 +40,9 @@ def setting(
     affects: Iterable[str] = (),
     short: str = "",
     repeatable: bool = False,
+    has_flag: bool = True,
 ) -> Any:
-    declared = Setting(parse, metavar, help, group, frozenset(affects), short, repeatable)
+    declared = Setting(parse, metavar, help, group, frozenset(affects), short, repeatable, has_flag)
     return field(default=default, metadata={"setting": declared})
 
 

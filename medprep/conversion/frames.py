@@ -3,20 +3,23 @@
 from functools import cached_property
 
 from medprep.conversion.opening import ImageFile
-from medprep.formats.images import encode_jpeg, encode_npy, encode_png
+from medprep.file_formats import PICTURE_FORMATS
+from medprep.formats import encode
 from medprep.imaging.channels import to_picture
 from medprep.imaging.frame import Array, Frame
 from medprep.imaging.placement import Box
-from medprep.imaging.render import Rendered, render
+from medprep.imaging.render import Rendered, placement_of, render
 from medprep.imaging.values import CommonType, check_wrapping, lossless
 from medprep.recipe import Recipe
 from medprep.records import Image
-from medprep.runner import pulse
+from medprep.runner import heartbeat
 
 
 class Frames:
+    """An open file's frames, under the `[[when]]` table that the file meets."""
+
     def __init__(self, file: ImageFile, image: Image, recipe: Recipe) -> None:
-        self.file, self._image, self._recipe = file, image, recipe
+        self.file, self._image, self._recipe = file, image, recipe.variants[getattr(image, "when", 0)]
 
     def decode(self, index: int) -> Frame:
         frame = self.file.frame(index)
@@ -24,11 +27,14 @@ class Frames:
         return check_wrapping(frame, repair="wrapped-12bit" in self._recipe.repair)
 
     def render(self, index: int, crop: Box | None = None) -> Rendered:
-        rendered = render(self.decode(index), self._image.planes[index], self._recipe, crop)
+        """Return a frame as it is written, where no other slice has a part in it."""
+        image, recipe, frame = self._image, self._recipe, self.decode(index)
+        placement = placement_of((image.rows, image.columns), image.planes[index], recipe, crop)
+        rendered = render(frame, placement, recipe)
         return rendered._replace(array=self.in_file_type(rendered.array))
 
     def in_file_type(self, array: Array) -> Array:
-        """With `--window none`, all frames of a file have one type."""
+        """Return `array` in the one type that all of the file's frames have under `-w none`."""
         if self._recipe.keeps_values and len(self._image.planes) > 1 and not self._image.colour:
             common = CommonType(self._value_range)
             common.include(array)  # it may hold air, or a neighbour from another file
@@ -39,16 +45,12 @@ class Frames:
     def _value_range(self) -> CommonType:
         common = CommonType()
         indices = range(len(self._image.planes))
-        for values in pulse.spread(lambda index: lossless(self.decode(index)), indices):
+        for values in heartbeat.map_on_idle_cores(lambda n: lossless(self.decode(n)), indices):
             common.include(values)
         return common
 
 
 def encode_frame(array: Array, format: str, recipe: Recipe, is_colour: bool) -> bytes:
-    """The contents of a frame's file. A new format is a line here, and a name in `recipe.py`."""
-    if format == "npy":
-        return encode_npy(array)
-    picture = to_picture(array, recipe, is_colour)
-    if format == "png":
-        return encode_png(picture)
-    return encode_jpeg(picture, recipe.quality, recipe.subsampling)
+    """Return the contents of a frame's file."""
+    is_picture = format in PICTURE_FORMATS
+    return encode(to_picture(array, recipe, is_colour) if is_picture else array, format, recipe)

@@ -11,13 +11,11 @@ import numpy as np
 from medprep.conversion.frames import Frames, encode_frame
 from medprep.conversion.opening import ImageFile, open_image
 from medprep.errors import InputError, UsageError
-from medprep.formats.images import decode
+from medprep.formats import decode
 from medprep.imaging.channels import from_picture
 from medprep.imaging.frame import Array, Frame
-from medprep.imaging.sampling import plan_samples
 from medprep.imaging.stack_render import StackRenderer
 from medprep.imaging.stacks import Member, group_by, series_name, split_series
-from medprep.imaging.values import CommonType
 from medprep.recipe import Recipe
 from medprep.recipe_files import RecipeSource, resolve_recipe
 from medprep.records import Image
@@ -76,15 +74,11 @@ def load_stack(
             with closing(_open(inputs[int(source)], recipe)) as file:
                 return Frames(file, image, recipe).decode(frame)
 
-    planes, is_colour = [member.plane for member in members], members[0].image.colour
-    renderer = StackRenderer(planes, decode_member, recipe)
-    arrays = [rendered.array for rendered in renderer.slices(plan_samples(planes, recipe))]
-    if recipe.keeps_values and not is_colour:
-        common = CommonType()
-        for array in arrays:
-            common.include(array)
-        return np.stack(arrays, dtype=common.dtype, casting="unsafe")
-    return np.stack([_through_jpeg(a, recipe, is_colour) if as_stored else a for a in arrays])
+    is_colour = members[0].image.colour
+    renderer = StackRenderer(members, decode_member, recipe)
+    arrays = (rendered.array for rendered in renderer.slices(renderer.plan.samples))
+    stored = (_through_jpeg(a, recipe, is_colour) if as_stored else a for a in arrays)
+    return np.ascontiguousarray(renderer.gather(stored))
 
 
 def _recipe(source: RecipeSource, settings: dict[str, Any]) -> Recipe:

@@ -1,56 +1,67 @@
-"""Writes the manifest and sums up the run, from the records alone."""
+"""Makes the manifest's rows and each stack's geometry, and sums up the run, from the records."""
 
+import shutil
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from pathlib import Path
+from tempfile import SpooledTemporaryFile
 from typing import NamedTuple
 
-from medprep.conversion.catalogue import Catalogue, Lookup
+from medprep.conversion.catalogue import Catalogue, Lookup, Series
 from medprep.conversion.request import DATASET, PART, Request
-from medprep.conversion.state import STACK
-from medprep.imaging.stacks import measure_spacing
+from medprep.imaging.grid import have_one_orientation
+from medprep.imaging.placement import Box, Placement
+from medprep.imaging.sampling import plan_stack
+from medprep.imaging.stack_geometry import StackGeometry
+from medprep.imaging.stacks import Member, Stack, measure_spacing
 from medprep.notes import NOTES
-from medprep.records import Image, Record, Slice, Vector, decode_stack
+from medprep.records import Image, Slice, Vector
 from medprep.store.cells import path_cell, text_cell
 from medprep.store.journal import Journal
+from medprep.store.records import STACK, Record, decode_stack, encode
 from medprep.summary import Tally
 from medprep.tables.manifest import HEADER_COLUMNS, OUTCOME_COLUMNS, PLACE_COLUMNS
 from medprep.windows import plain_number
 
 Row = Sequence[object]
 
+_LAST_COLUMNS = ("channels", "when")
+_GEOMETRY_IN_MEMORY = 16 << 20  # bytes; more waits in a temporary file
 
-class StackFacts(NamedTuple):
+
+class _StackCells(NamedTuple):
+    """What the rows of one stack have in common."""
+
     name: str
     notes: frozenset[str]
-    files: dict[str, str]  # the name of its output in each format
+    volumes: dict[str, str | None]  # its file in each stack format
+    resliced: Row | None = None  # the cells from `slice` to the crop, if no slice is a frame
 
 
 class Manifest:
     def __init__(
         self, request: Request, sources: list[tuple[str, str]], lookup: Lookup, journal: Journal
     ) -> None:
-        self._request, self._lookup = request, lookup
+        self._request, self._lookup, self._journal = request, lookup, journal
         self._names = sorted(name for name, _ in sources)
         self._outputs = request.recipe.outputs
-        self.columns = (*OUTCOME_COLUMNS, *self._outputs, *HEADER_COLUMNS, *PLACE_COLUMNS)
+        self.columns = (
+            *(*OUTCOME_COLUMNS, *self._outputs, *HEADER_COLUMNS),
+            *(*PLACE_COLUMNS, *_LAST_COLUMNS),
+        )
         self.tally = Tally()
         self.stacks: set[str] = set()
-        self._places: dict[tuple[str, int], tuple[StackFacts, int | None]] = {}
+        self._places: dict[tuple[str, int], tuple[_StackCells, int | None]] = {}
+        self._geometry = SpooledTemporaryFile(_GEOMETRY_IN_MEMORY)  # noqa: SIM115
         catalogue = Catalogue(sources, lookup)
         self._duplicates = catalogue.duplicates
         for series in catalogue:
+            placements = _placements(series)
             for stack in series.stacks:
-                placed = [m for m in stack.members if series.records[m.source].is_placed]
-                notes = stack.notes | measure_spacing([member.plane for member in placed]).notes
-                if series.incomplete or len(placed) < len(stack.members):
-                    notes.add("incomplete")
-                facts = self._facts(stack.name, notes, journal)
-                self._places.update({(m.source, m.frame): (facts, None) for m in stack.members})
-                self._places.update({(m.source, m.frame): (facts, n) for n, m in enumerate(placed)})
-                self.stacks.update([stack.name] if placed else [])
+                self._add_stack(stack, series, placements)
 
     def rows(self) -> Iterator[Row]:
-        """Going through them fills `tally`."""
+        """Yield the rows. Going through them fills `tally`."""
         for name in self._names:
             record = self._lookup(name)
             assert record is not None
@@ -63,82 +74,149 @@ class Manifest:
             for code in sorted(notes) if record.reason != "excluded" else ():
                 self.tally.note(name, code, NOTES[code].meaning)
 
-    def _facts(self, name: str, notes: set[str], journal: Journal) -> StackFacts:
-        files: dict[str, str] = {}
-        if self._request.recipe.stack_formats and (entry := journal.entries.get(STACK + name)):
-            record = decode_stack(entry)
-            notes.update(record.notes if "nifti" in self._outputs else ())
-            for output in record.outputs:
-                if output.format in self._request.formats:
-                    files |= (
-                        {"h5": DATASET} if output.format == PART else {output.format: output.name}
+    def write_geometry(self, path: Path) -> None:
+        """Write `geometry.jsonl`. This can be done once."""
+        with self._geometry, path.open("wb") as file:
+            self._geometry.seek(0)
+            shutil.copyfileobj(self._geometry, file)
+
+    def _add_stack(
+        self, stack: Stack, series: Series, placements: dict[tuple[str, int], Placement]
+    ) -> None:
+        placed = [member for member in stack.members if series.records[member.source].is_placed]
+        notes = stack.notes | measure_spacing([member.plane for member in placed]).notes
+        if series.incomplete or len(placed) < len(stack.members):
+            notes.add("incomplete")
+        volumes, resliced = self._volumes(stack.name), None
+        if placed:
+            self.stacks.add(stack.name)
+        if geometry := self._geometry_of(stack.name, placed, placements):
+            self._geometry.write(encode(geometry) + b"\n")
+            notes = _geometry_notes(notes, geometry, has_nifti=bool(volumes.get("nifti")))
+            resliced = _resliced_cells(geometry) if geometry.is_resliced else None
+        cells = _StackCells(path_cell(stack.name), frozenset(notes), volumes, resliced)
+        self._places.update({(m.source, m.frame): (cells, None) for m in stack.members})
+        self._places.update({(m.source, m.frame): (cells, n) for n, m in enumerate(placed)})
+
+    def _geometry_of(
+        self, name: str, members: list[Member], placements: dict[tuple[str, int], Placement]
+    ) -> StackGeometry | None:
+        if not members:
+            return None
+        plan = plan_stack([member.plane for member in members], self._request.recipe)
+        centres = (members[sample.centre.nearest] for sample in plan.samples)
+        used = [placements[member.source, member.frame] for member in centres]
+        return StackGeometry.of(name, members, plan, used)
+
+    def _volumes(self, stack: str) -> dict[str, str | None]:
+        request = self._request
+        volumes: dict[str, str | None] = dict.fromkeys(request.recipe.stack_formats)
+        if volumes and (entry := self._journal.entries.get(STACK + stack)):
+            for output in decode_stack(entry).outputs:
+                if output.format in request.formats:
+                    is_part = output.format == PART
+                    volumes["h5" if is_part else output.format] = (
+                        DATASET if is_part else output.name
                     )
-        return StackFacts(name, frozenset(notes), files)
+        return volumes
 
     def _slice_rows(self, record: Record, all_notes: set[str]) -> Iterator[Row]:
+        """Yield a row for each slice, and add its notes to `all_notes`."""
         image, lead = record.image, self._request.destination.lead
         assert image is not None
         files = {(output.format, output.frame): output for output in record.outputs}
         header = files.get(("json", 0)) if "json" in self._outputs else None
         own_notes = all_notes.union(header.notes if header else ())
-        source, message, identity = (
-            path_cell(record.source),
-            text_cell(record.message),
-            identity_cells(image),
-        )
+        source, identity = path_cell(record.source), identity_cells(image)
+        outcome = record.status, record.reason, text_cell(record.message)
+        last_frame = None
         for one in record.slices:
-            stack, place = self._places[record.source, one.frame]
+            stack, index = self._places[record.source, one.frame]
+            if stack.resliced and one.frame == last_frame:
+                continue
+            last_frame = one.frame
             notes = own_notes.union(one.notes, stack.notes)
             all_notes |= notes
             paths = []
             for format in self._outputs:
                 output = header if format == "json" else files.get((format, one.frame))
-                name = output.name if output else stack.files.get(format)
+                name = output.name if output else stack.volumes.get(format)
                 paths.append(name and path_cell(lead + name))
             yield (
-                *(
-                    source,
-                    one.frame,
-                    record.status,
-                    record.reason,
-                    message,
-                    ";".join(sorted(notes)),
-                ),
-                *paths,
-                *identity,
-                path_cell(stack.name),
-                place if one.place is None else one.place,
-                *_geometry(one, image),
+                *(source, one.frame, *outcome, ";".join(sorted(notes)), *paths, *identity),
+                stack.name,
+                *(stack.resliced or _slice_cells(one, index, image)),
+                *("1" * image.colour, len(one.greys.mean), getattr(image, "when", 0) or None),
             )
 
     def _bare_row(self, record: Record, notes: set[str]) -> Row:
         stack, _ = self._places.get((record.source, 0), (None, None))
         # An excluded file is accounted for, but nothing of it enters the data set.
         image = record.image if record.reason != "excluded" else None
-        return (
+        row = (
             *(path_cell(record.source), None, record.status, record.reason),
             *(text_cell(record.message), ";".join(sorted(notes))),
             *[None] * len(self._outputs),
             *(identity_cells(image) if image else [None] * len(HEADER_COLUMNS)),
-            stack and path_cell(stack.name),
-            *[None] * (len(PLACE_COLUMNS) - 1),
+            stack and stack.name,
         )
+        return (*row, *[None] * (len(self.columns) - len(row)))
 
 
 def identity_cells(image: Image) -> Row:
+    """Return the cells of `HEADER_COLUMNS`."""
     texts = image.patient, image.study, image.series, image.instance, image.modality
     return (*map(text_cell, texts), image.number, image.rows, image.columns)
 
 
-def _geometry(one: Slice, image: Image) -> Row:
+def _placements(series: Series) -> dict[tuple[str, int], Placement]:
+    """Return the placement of each written frame, by its source and number."""
+    return {
+        (source, one.frame): _placement(one.size, one.mapping, one.crop)
+        for source, record in series.records.items()
+        for one in record.slices
+    }
+
+
+@lru_cache(maxsize=256)
+def _placement(
+    size: tuple[int, int], mapping: Vector, crop: tuple[int, int, int, int] | None
+) -> Placement:
+    scale_y, scale_x, offset_y, offset_x = mapping
+    return Placement(*size, scale_y, scale_x, offset_y, offset_x, Box(*crop) if crop else None)
+
+
+def _geometry_notes(notes: set[str], geometry: StackGeometry, has_nifti: bool) -> set[str]:
+    """Return a source stack's notes, as they hold for the converted one."""
+    if geometry.straightened:
+        notes = notes - {"tilted", "uneven-spacing"} | {"straightened"}
+    if geometry.is_resliced:
+        notes = notes | {"resliced"}
+    if has_nifti and (grid := geometry.grid) and not grid.is_square:
+        notes = notes | {"tilted"}
+    if not geometry.affine and (
+        has_nifti or not have_one_orientation([frame.plane for frame in geometry.frames])
+    ):
+        notes = notes | {"no-affine"}
+    return notes
+
+
+def _slice_cells(one: Slice, index: int | None, image: Image) -> Row:
+    spacing = image.planes[one.frame].spacing
     return (
-        *_cells(one.size, one.mapping, image.planes[one.frame].spacing, one.crop),
-        "1" * image.colour,
+        index if one.place is None else one.place,
+        *_size_cells(one.size, one.mapping, spacing, one.crop),
     )
 
 
 @lru_cache(maxsize=256)
-def _cells(size: Vector, mapping: Vector, spacing: Vector | None, crop: Vector | None) -> Row:
-    millimetres = [round(s / scale, 9) for s, scale in zip(spacing or (), mapping, strict=False)]
-    numbers = (*size, *(millimetres or (None, None)), *mapping, *(crop or [None] * 4))
+def _size_cells(size: Vector, mapping: Vector, spacing: Vector | None, crop: Vector | None) -> Row:
+    pixel = [round(s / abs(scale), 9) for s, scale in zip(spacing or (), mapping, strict=False)]
+    numbers = (*size, *(pixel or (None, None)), *mapping, *(crop or [None] * 4))
     return ["" if number is None else str(plain_number(number)) for number in numbers]
+
+
+def _resliced_cells(geometry: StackGeometry) -> Row:
+    first = geometry.slices[0]
+    pixel = (plain_number(round(side, 9)) for side in first.spacing or ())
+    return (None, first.rows, first.columns, *pixel, *[None] * 8)

@@ -1,238 +1,237 @@
-"""In a worker: converts a stack as a whole."""
+"""In a worker: converts each stack of a unit as a whole."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from itertools import chain
-from typing import Any
 
+import numpy as np
 from msgspec.structs import replace
 
 from medprep.conversion.jobs import StackWork, Unit, UnitAnswer
 from medprep.conversion.opening import as_failure
 from medprep.conversion.request import PART, Request, volume_name
-from medprep.conversion.unit_files import Shelf, UnitFile
+from medprep.conversion.unit_files import OpenFiles, UnitFile
 from medprep.conversion.writing import frame_inputs
 from medprep.errors import InputError
-from medprep.formats.volumes import Volume, VolumeWriter, open_writer
+from medprep.formats import open_writer
+from medprep.formats.volumes import Volume, VolumeWriter
 from medprep.imaging.frame import Array
-from medprep.imaging.placement import Placement
+from medprep.imaging.grid import are_parallel
 from medprep.imaging.render import Rendered, describe_slice
-from medprep.imaging.sampling import Sample, output_grid, plan_samples
+from medprep.imaging.sampling import Sample
+from medprep.imaging.stack_geometry import StackGeometry, uneven_spacing
 from medprep.imaging.stack_render import MemberError, StackRenderer
-from medprep.imaging.values import CommonType
+from medprep.imaging.stacks import Member
 from medprep.recipe_files import recipe_toml
-from medprep.records import Output, Slice, StackRecord, decode_stack, encode
-from medprep.runner import pulse
-from medprep.sources.tree import Source
-from medprep.store.destination import digest, digest_stream
-
-_UNEVEN = (
-    "NIfTI needs evenly spaced slices, and its stack's (or those that --depth picks) are not; "
-    "resample with --spacing SLICE,ROW,COLUMN, or use -f h5"
-)
+from medprep.records import Slice
+from medprep.runner.heartbeat import map_on_idle_cores
+from medprep.store.destination import digest
+from medprep.store.records import StackRecord, decode_stack, encode
+from medprep.store.writer import Writer
 
 
 def convert_unit(request: Request, unit: Unit) -> UnitAnswer:
-    with closing(Shelf()) as shelf:
-        files = [UnitFile(request, work, n, shelf) for n, work in enumerate(unit.files, 1)]
-        records = [
-            decode_stack(work.previous) if work.previous else StackRecord("", [], [])
-            for work in unit.stacks
-        ]
-        _probe([file for file in files if file.failed_before])
-        # A slice that fails changes its neighbours and its volume, so they are then made anew.
-        while not _attempt(request, unit, files, records):
-            _probe(files)
-        return UnitAnswer([file.conclude() for file in files], list(map(encode, records)))
+    """Convert a unit's stacks, and return the records of its files and of its stacks."""
+    with closing(OpenFiles()) as open_files:
+        files = [UnitFile(request, work, n, open_files) for n, work in enumerate(unit.files, 1)]
+        stacks = [_Stack(request, work, files) for work in unit.stacks]
+        suspects = [file for file in files if file.failed_before]
+        while True:
+            for file in suspects:
+                file.check_decoding()
+            for file in files:
+                file.slices, file.refusal = [], None
+            if all(stack.convert() for stack in stacks):
+                break
+            # A failed slice changes its neighbours and its volume. Find all, then start again.
+            suspects = files
+        return UnitAnswer([f.finish() for f in files], [stack.finish() for stack in stacks])
 
 
-def _probe(files: list[UnitFile]) -> None:
-    for file in files:
-        if not file.failure:
-            file.probe()
+class _Stack:
+    """One stack, and the volumes that are on record for it."""
 
+    def __init__(self, request: Request, work: StackWork, files: list[UnitFile]) -> None:
+        self._request, self._work = request, work
+        self._members = [(files[index], frame) for index, frame in work.members]
+        recorded = decode_stack(work.previous).outputs if work.previous else []
+        self._writer = Writer(request.destination, recorded, guarded=False)
 
-def _attempt(
-    request: Request, unit: Unit, files: list[UnitFile], records: list[StackRecord]
-) -> bool:
-    for file in files:
-        file.slices, file.refusal = [], None
-    for work, record in zip(unit.stacks, records, strict=True):
-        members = [(files[n], frame) for n, frame in work.members if not files[n].failure]
+    def convert(self) -> bool:
+        """Write what is due. Return False if that failed some file, which is then marked."""
+        members = self._members = [member for member in self._members if not member[0].failure]
+        if not members:
+            _remove_volumes(self._request, self._writer, kept={})
+            return True
         try:
-            _Conversion(request, work, members, record).run()
+            _Conversion(self._request, self._work, members, self._writer).run()
         except MemberError as error:
             members[error.member][0].failure = error
-            return False
         except Exception as error:
+            failure = as_failure(error)
             for file, _ in members:
-                file.failure = as_failure(error)
-            if not members:
-                raise
-            return False
-    return True
+                file.failure = failure
+        return not any(file.failure for file, _ in members)
+
+    def finish(self) -> bytes:
+        sources = list(dict.fromkeys(file.source.name for file, _ in self._members))
+        outputs = sorted(self._writer.outputs.values(), key=lambda output: output.format)
+        return encode(StackRecord(self._work.made, sources, outputs))
 
 
-class _Widened(Exception):  # noqa: N818
+def _remove_volumes(request: Request, writer: Writer, kept: dict[str, str]) -> None:
+    """Remove volumes in the request's formats, but those in `kept`, so that none looks whole."""
+    for output in list(writer.outputs.values()):
+        if output.format in request.formats and output.format not in kept:
+            writer.remove(output.name)
+
+
+class _TypeTooNarrowError(Exception):
     """A slice does not fit the type with which its volume was begun."""
 
 
 class _Conversion:
+    """One attempt at a stack, with the members that have not failed."""
+
     def __init__(
-        self,
-        request: Request,
-        work: StackWork,
-        members: list[tuple[UnitFile, int]],
-        record: StackRecord,
+        self, request: Request, work: StackWork, members: list[tuple[UnitFile, int]], writer: Writer
     ) -> None:
-        self._request, self._work, self._members, self._record = request, work, members, record
-        self._planes = [file.image.planes[frame] for file, frame in members]
-        self._samples = plan_samples(self._planes, request.recipe) if members else []
-        self._incomplete = work.incomplete or len(members) < len(work.members)
-        self._ids = [f"{f.work.source.name}/{n}/{f.work.source.stamp}" for f, n in members]
-        self._everything = digest(f"{self._ids}{work.crop}".encode())
-        self._common = CommonType()
+        self._request, self._recipe, self._work = request, request.recipe, work
+        self._members, self._writer = members, writer
+        self._is_incomplete = work.incomplete or len(members) < len(work.members)
+        self._member_ids = [f"{f.source.name}/{frame}/{f.source.stamp}" for f, frame in members]
+        self._stack_digest = digest(f"{self._member_ids}{work.crop}".encode())
         self._renderer = StackRenderer(
-            self._planes,
+            [Member(file.source.name, frame, file.image, "") for file, frame in members],
             lambda member: members[member][0].decode(members[member][1]),
             request.recipe,
             work.crop,
-            pulse.spread,
+            map_on_idle_cores,
         )
+        self._samples = self._renderer.plan.samples
 
     def run(self) -> None:
-        request, record = self._request, self._record
-        inputs = f"{self._work.name}{self._everything}{self._incomplete}"
-        keys = {f: request.key(f, inputs) for f in request.recipe.stack_formats if self._members}
-        if "h5" in keys and PART in request.formats:
-            keys[PART] = keys.pop("h5")
-        if "nifti" in keys and not self._fits_nifti():
-            del keys["nifti"]
-        for output in record.outputs:  # a stack that is no longer whole must not look as if it were
-            if output.format in request.formats and output.format not in keys:
-                request.destination.disk.remove(request.destination.path(output.name))
-        record.outputs = [
-            o
-            for o in record.outputs
-            if o.format not in request.formats or o.key == keys.get(o.format)
-        ]
-        due = {f: key for f, key in keys.items() if all(o.format != f for o in record.outputs)}
-        while not self._make(due):
-            pass  # again, in a wider type
-        record.made = self._work.made
-        record.sources = list(dict.fromkeys(file.work.source.name for file, _ in self._members))
-        picked = request.recipe.depth or request.recipe.slice_spacing
-        for place, sample in enumerate(self._samples):
-            known = self._known(sample)
+        keys = self._volume_keys()
+        recorded = {output.format: output.key for output in self._writer.outputs.values()}
+        due = {format: key for format, key in keys.items() if recorded.get(format) != key}
+        samples = [sample for sample in self._samples if due or not self._known_slice(sample)]
+        self._fetch_ahead(samples)
+        if due:
+            geometry = self._renderer.geometry()
+            if "nifti" in due and self._refuses_nifti(geometry):
+                del keys["nifti"], due["nifti"]
+        _remove_volumes(self._request, self._writer, kept=keys)
+        if due:
+            self._write_volumes(due, geometry)
+        else:
+            for _ in self._write_slices([s for s in samples if not self._known_slice(s)]):
+                pass
+        for index, sample in enumerate(self._samples):
+            known = self._known_slice(sample)
             assert known is not None
-            self._centre(sample)[0].slices.append(replace(known, place=place if picked else None))
+            place = index if self._recipe.moves_slices else None
+            self._centre(sample)[0].slices.append(replace(known, place=place))
 
-    def _fits_nifti(self) -> bool:
-        grid = output_grid(self._planes, self._samples, Placement(1, 1))
-        self._record.notes = () if grid.is_placed else ("no-affine",)
-        if grid.is_placed and grid.slice_step() is None:
-            for file, _ in self._members:
-                file.refusal = InputError("uneven-spacing", _UNEVEN)
+    def _volume_keys(self) -> dict[str, str]:
+        """Return a digest of all that each volume is made from, by the format on its record."""
+        inputs = f"{self._work.name}{self._stack_digest}{self._is_incomplete}"
+        keys = {format: self._request.key(format, inputs) for format in self._recipe.stack_formats}
+        if PART in self._request.formats:
+            keys[PART] = keys.pop("h5")
+        return keys
+
+    def _refuses_nifti(self, geometry: StackGeometry) -> bool:
+        """NIfTI's one affine would put uneven slices in the wrong place. Tell their files so."""
+        if geometry.affine or not are_parallel([one.plane for one in geometry.slices]):
             return False
+        for file, _ in self._members:
+            file.refusal = uneven_spacing("NIfTI")
         return True
 
-    def _make(self, volumes: dict[str, str]) -> bool:
-        """Make these volumes, and every slice whose row or files do not hold."""
-        samples = [sample for sample in self._samples if volumes or not self._known(sample)]
-        if not samples:
-            return True
-        self._request.tree.fetch_ahead(self._sources_of(samples))
-        slices = self._renderer.slices(samples)
-        first = next(slices)
-        dtype = self._type_with(first.array)
-        written: list[Output] = []
+    def _write_volumes(self, keys: dict[str, str], geometry: StackGeometry) -> None:
+        renderer, arrays = self._renderer, self._write_slices(self._samples)
+        if renderer.plan.turn:
+            arrays = map(np.ascontiguousarray, renderer.gather(arrays))
+        first = next(arrays)
+        volume = self._volume(geometry, first)
+
+        def fitting(array: Array) -> Array:
+            if renderer.volume_type(array) != volume.dtype:
+                raise _TypeTooNarrowError
+            return array
+
         try:
-            with ExitStack() as open_files:
-                writers = [
-                    open_files.enter_context(self._writing(format, key, first, dtype, written))
-                    for format, key in volumes.items()
-                ]
-
-                def checked() -> Iterator[tuple[Sample, Rendered]]:
-                    for sample, rendered in zip(samples, chain([first], slices), strict=True):
-                        if writers and self._type_with(rendered.array) != dtype:
-                            raise _Widened
-                        yield sample, rendered
-
-                def finish(pair: tuple[Sample, Rendered]) -> list[list[bytes]]:
-                    self._write_slice(*pair)
-                    return [writer.pack(pair[1].array) for writer in writers]
-
-                for packs in pulse.spread(finish, checked()):
+            with ExitStack() as stack:
+                writers = [self._open_volume(stack, *pair, volume) for pair in keys.items()]
+                arrays = map(fitting, chain([first], arrays))
+                for packs in map_on_idle_cores(lambda a: [w.pack(a) for w in writers], arrays):
                     for writer, packed in zip(writers, packs, strict=True):
                         writer.append(packed)
-        except _Widened:
-            return False
-        self._record.outputs += sorted(written, key=lambda output: output.format)
-        return True
+        except _TypeTooNarrowError:
+            self._write_volumes(keys, geometry)  # the renderer now knows the wider type
 
-    def _write_slice(self, sample: Sample, rendered: Rendered) -> None:
-        if self._known(sample):
-            return
-        (file, frame), inputs = self._centre(sample), self._inputs(sample)
-        try:
-            file.writer.write_frame(frame, inputs, file.in_file_type(rendered.array))
-        except InputError as error:
-            raise MemberError(sample.centre.nearest, error) from None
-        file.writer.remember(describe_slice(rendered, frame, file.writer.slice_key(inputs)))
-
-    @contextmanager
-    def _writing(
-        self, format: str, key: str, first: Rendered, dtype: Any, written: list[Output]
-    ) -> Iterator[VolumeWriter]:
-        recipe, destination = self._request.recipe, self._request.destination
-        centres = [self._centre(sample) for sample in self._samples]
+    def _volume(self, geometry: StackGeometry, first: Array) -> Volume:
+        recipe = self._recipe
         settings = recipe.changed_settings("h5") | ({"crop": None} if recipe.box_table else {})
-        volume = Volume(
-            output_grid(self._planes, self._samples, first.placement),
-            first.array.shape,
-            dtype,
-            [file.image.instance for file, _ in centres],
-            [frame for _, frame in centres],
-            {
+        frames = [geometry.frames[one.nearest] for one in geometry.slices if one.nearest is not None]
+        return Volume(
+            planes=[one.plane for one in geometry.slices],
+            grid=geometry.grid,
+            slice_shape=first.shape,
+            dtype=self._renderer.volume_type(first),
+            sop_uids=[frame.sop_uid for frame in frames],
+            frames=[frame.frame for frame in frames],
+            attributes={
                 "recipe": recipe_toml({"format": ["h5"], **settings}),
-                "incomplete": self._incomplete,
+                "incomplete": self._is_incomplete,
             },
         )
-        name = volume_name(self._work.name, format, key)
-        with destination.disk.building(destination.path(name)) as scratch:
-            with closing(open_writer(format, scratch, volume)) as writer:
-                yield writer
-            with scratch.open("rb") as file:
-                written.append(Output(name, format, 0, key, *digest_stream(file)))
 
-    def _type_with(self, array: Array) -> Any:
-        if not self._request.recipe.keeps_values or self._members[0][0].image.colour:
-            return array.dtype
-        self._common.include(array)
-        return self._common.dtype
+    def _open_volume(self, stack: ExitStack, format: str, key: str, volume: Volume) -> VolumeWriter:
+        name = volume_name(self._work.name, format, key)
+        for output in list(self._writer.outputs.values()):
+            if output.format == format and output.name != name:  # a part is named by its key
+                del self._writer.outputs[output.name]
+        path = stack.enter_context(self._writer.building(name, key, format))
+        writer = open_writer("h5" if format == PART else format, path, volume)
+        return stack.enter_context(closing(writer))
+
+    def _write_slices(self, samples: Sequence[Sample]) -> Iterator[Array]:
+        """Yield each sample's array, having written its own files if they were due."""
+        pairs = zip(samples, self._renderer.slices(samples), strict=True)
+        return map_on_idle_cores(lambda pair: self._write_slice(*pair), pairs)
+
+    def _write_slice(self, sample: Sample, rendered: Rendered) -> Array:
+        if not self._known_slice(sample):
+            (file, frame), inputs = self._centre(sample), self._slice_inputs(sample)
+            try:
+                file.writer.write_frame(frame, inputs, file.in_file_type(rendered.array))
+            except InputError as error:
+                raise MemberError(sample.centre.nearest, error) from None
+            file.writer.remember(describe_slice(rendered, frame, file.writer.slice_key(inputs)))
+        return rendered.array
 
     def _centre(self, sample: Sample) -> tuple[UnitFile, int]:
         return self._members[sample.centre.nearest]
 
-    def _known(self, sample: Sample) -> Slice | None:
+    def _known_slice(self, sample: Sample) -> Slice | None:
         file, frame = self._centre(sample)
-        return file.writer.known_slice(frame, self._inputs(sample))
+        return file.writer.known_slice(frame, self._slice_inputs(sample))
 
-    def _inputs(self, sample: Sample) -> str:
-        """Only what this slice is made from, so that a changed file redoes only its neighbours."""
-        recipe = self._request.recipe
-        inputs = frame_inputs(self._centre(sample)[0].work.source, self._work.crop)
+    def _slice_inputs(self, sample: Sample) -> str:
+        """Return only what this slice is made from, so that a changed file redoes few others."""
+        recipe, ids = self._recipe, self._member_ids
+        inputs = frame_inputs(self._centre(sample)[0].source, self._work.crop)
         if recipe.links_slices:
-            blends = (
-                b and (self._ids[b.lower], self._ids[b.upper], b.weight) for b in sample.channels
-            )
-            inputs += str(list(blends)) + (self._everything if recipe.measures_stack else "")
+            inputs += str([b and (ids[b.lower], ids[b.upper], b.weight) for b in sample.channels])
+        if recipe.measures_stack or recipe.straighten or recipe.orient:
+            inputs += self._stack_digest
         return inputs
 
-    def _sources_of(self, samples: Sequence[Sample]) -> list[Source]:
-        needed = {member for sample in samples for member in sample.members}
-        places = (
-            range(len(self._members)) if self._request.recipe.measures_stack else sorted(needed)
-        )
-        return list(dict.fromkeys(self._members[place][0].work.source for place in places))
+    def _fetch_ahead(self, samples: Sequence[Sample]) -> None:
+        """Name the sources that these samples need, in the order in which they will be read."""
+        needed = [member for sample in samples for member in sorted(sample.members)]
+        if needed and self._recipe.measures_stack:
+            needed = list(range(len(self._members)))
+        sources = dict.fromkeys(self._members[member][0].source for member in needed)
+        self._request.tree.fetch_ahead(list(sources))

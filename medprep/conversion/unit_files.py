@@ -14,7 +14,7 @@ from medprep.conversion.writing import SourceWriter
 from medprep.errors import InputError
 from medprep.imaging.frame import Array, Frame
 from medprep.records import Image, Slice, decode_record, encode
-from medprep.runner import pulse
+from medprep.runner import heartbeat
 
 _MOST_OPEN = 16
 
@@ -22,9 +22,10 @@ _MOST_OPEN = 16
 class UnitFile:
     """One source, whose header an earlier pass has read."""
 
-    def __init__(self, request: Request, work: Work, part: int, shelf: "Shelf") -> None:
-        self._request, self._part, self._shelf = request, part, shelf
-        self.work = work
+    def __init__(self, request: Request, work: Work, part: int, open_files: "OpenFiles") -> None:
+        """`part` is the number by which the runner blames it for a crash."""
+        self._request, self._part, self._open_files = request, part, open_files
+        self._work, self.source = work, work.source
         self.record = decode_record(work.previous or b"")
         assert self.record.image is not None
         self.image: Image = self.record.image
@@ -41,10 +42,10 @@ class UnitFile:
                 self.writer.write_header(frames.file)  # now, to open the file only once
             return decoded
 
-    def probe(self) -> None:
-        """Find out whether all of it can be decoded."""
+    def check_decoding(self) -> None:
+        """Decode every frame, and set `failure` if one cannot be."""
         try:
-            for frame in range(len(self.image.planes)):
+            for frame in range(0 if self.failure else len(self.image.planes)):
                 self.decode(frame)
         except InputError as error:
             self.failure = error
@@ -55,7 +56,8 @@ class UnitFile:
         with self._opened() as frames:
             return frames.in_file_type(array)
 
-    def conclude(self) -> bytes:
+    def finish(self) -> bytes:
+        """Write its header if that is still due, and return its record."""
         if not self.failure and self.slices and self.writer.needs_header:
             try:
                 with self._opened() as frames:
@@ -65,21 +67,21 @@ class UnitFile:
         record = self.record
         record.status, record.reason, record.message = "ok", "", ""
         if self.failure or not self.slices:
-            self.writer.discard(unrecorded=self.work.loss is not None)
+            self.writer.discard(unrecorded=self._work.loss is not None)
         self.writer.conclude([] if self.failure else sorted(self.slices, key=lambda s: s.frame))
         if fault := self.failure or self.refusal:
             fail(record, fault)
         elif not self.slices:
             record.status, record.reason = "skipped", "not-sampled"
             record.message = "no output slice is nearest to it"
-        return encode(replace(record, made=self._request.made(self.work.boxes)))
+        return encode(replace(record, made=self._request.made(self._work.boxes)))
 
     @contextmanager
     def _opened(self) -> Iterator[Frames]:
-        pulse.enter_part(self._part)
+        heartbeat.enter_part(self._part)
         try:
             if len(self.image.planes) > 1:
-                yield self._shelf.take(self)
+                yield self._open_files.get(self)
             else:
                 with closing((frames := self.open()).file):
                     yield frames
@@ -88,12 +90,10 @@ class UnitFile:
 
     def open(self) -> Frames:
         request = self._request
-        file = open_image(request.tree.open(self.work.source), request.recipe)
+        file = open_image(request.tree.open(self.source), request.recipe)
         try:
-            now = file.describe()
-            if (now.rows, now.columns, now.planes) != (
-                (then := self.image).rows, then.columns, then.planes
-            ):  # fmt: skip
+            now, then = file.describe(), self.image
+            if (now.rows, now.columns, now.planes) != (then.rows, then.columns, then.planes):
                 raise InputError("unreadable", "it changed during the run; run again")
         except BaseException:
             file.close()
@@ -101,15 +101,15 @@ class UnitFile:
         return Frames(file, self.image, request.recipe)
 
 
-class Shelf:
+class OpenFiles:
     """Keeps multi-frame files open, so that each is parsed once."""
 
     def __init__(self) -> None:
         self._open: dict[UnitFile, Frames] = {}
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
 
-    def take(self, file: UnitFile) -> Frames:
-        with self._turn:
+    def get(self, file: UnitFile) -> Frames:
+        with self._lock:
             self._open[file] = self._open.pop(file) if file in self._open else file.open()
             if len(self._open) > _MOST_OPEN:
                 self._open.pop(next(iter(self._open))).file.close()

@@ -15,11 +15,12 @@ import numpy as np
 from medprep.errors import UsageError
 from medprep.formats.volumes import Volume
 from medprep.imaging.frame import Array
+from medprep.imaging.grid import have_one_orientation
 
 FORMAT_VERSION = 1
 
 
-class Hdf5Writer:
+class Writer:
     def __init__(self, path: Path, volume: Volume) -> None:
         self._dtype = np.dtype(volume.dtype)
         # Shuffled, wide values beat zlib's default at libdeflate's fastest level. Bytes need more.
@@ -27,20 +28,19 @@ class Hdf5Writer:
         self._written = 0
         self._open = ExitStack()
         file = self._open.enter_context(_creating(path))
-        grid, shape = volume.grid, volume.slice_shape
+        shape = volume.slice_shape
         self._image = file.create_dataset(
             "image",
-            (len(grid.positions), *shape),
+            (len(volume.planes), *shape),
             self._dtype,
             chunks=(1, *shape),
             compression="gzip",
             shuffle=self._dtype.itemsize > 1,
         )
-        file["position"] = np.array(grid.positions)
         file["sop_uid"] = np.array(volume.sop_uids, h5py.string_dtype())
         file["frame"] = np.array(volume.frames, np.int32)
         file.attrs.update(volume.attributes)
-        file.attrs["spacing"], file.attrs["orientation"] = grid.spacing, grid.orientation
+        _write_geometry(file, volume)
         file.attrs["format_version"] = FORMAT_VERSION
 
     def pack(self, array: Array) -> list[bytes]:
@@ -58,7 +58,20 @@ class Hdf5Writer:
         self._open.close()
 
 
-def read_hdf5(file: IO[bytes], stack: str, index: int | None) -> Array:
+def _write_geometry(file: Any, volume: Volume) -> None:
+    """What is unknown, or not the same for all slices, is NaN."""
+    planes = volume.planes
+    file["position"] = np.array([plane.position or [np.nan] * 3 for plane in planes], float)
+    orientations = np.array([plane.orientation or [np.nan] * 6 for plane in planes], float)
+    if not have_one_orientation(planes):
+        file["orientation"] = orientations
+    file.attrs["orientation"] = [np.nan] * 6 if "orientation" in file else orientations[0]
+    file.attrs["spacing"] = volume.spacing
+    if volume.grid:
+        file.attrs["affine"] = volume.grid.nifti_affine
+
+
+def read(file: IO[bytes], stack: str, index: int | None) -> Array:
     with h5py.File(file) as root:
         group = root if "orientation" in root.attrs else root[stack]
         if group.attrs["format_version"] > FORMAT_VERSION:
@@ -89,7 +102,7 @@ class Joiner:
                     continue
                 target = self._root.require_group(name)
                 target.attrs.update(group.attrs)
-                for member in ("image", "position", "sop_uid", "frame"):
+                for member in (m for m in group if isinstance(group[m], h5py.Dataset)):
                     group.copy(member, target)
         return absent
 

@@ -10,16 +10,15 @@ from typing import IO, Any
 import imagecodecs
 import numpy as np
 
-from medprep.errors import import_extra
+from medprep.errors import InputError, import_extra
 from medprep.formats.volumes import Volume
 from medprep.imaging.frame import Array
-from medprep.imaging.sampling import Grid
 
 _DATA_OFFSET = 352
-_TO_RAS = np.diag([-1, -1, 1, 1])  # DICOM's axes point left and back; NIfTI's, right and front
+_LONGEST_SIDE = 32_767  # the header counts in 16 bits
 
 
-class NiftiWriter:
+class Writer:
     def __init__(self, path: Path, volume: Volume) -> None:
         self._dtype = np.dtype(volume.dtype)
         header = _header(volume).binaryblock.ljust(_DATA_OFFSET, b"\0")
@@ -45,7 +44,7 @@ class NiftiWriter:
                     shutil.copyfileobj(file, first)
 
 
-def read_nifti(file: IO[bytes], index: int | None) -> Array:
+def read(file: IO[bytes], stack: str, index: int | None) -> Array:
     with gzip.GzipFile(fileobj=file) as stream:
         data = _nibabel().Nifti1Image.from_stream(stream).dataobj
         if index is None:
@@ -56,27 +55,25 @@ def read_nifti(file: IO[bytes], index: int | None) -> Array:
 def _header(volume: Volume) -> Any:
     header, grid = _nibabel().Nifti1Header(), volume.grid
     rows, columns, *channels = volume.slice_shape
+    shape = (columns, rows, len(volume.planes), *channels)
+    if max(shape) > _LONGEST_SIDE:
+        raise InputError(
+            "too-large",
+            f"its volume has a side of {max(shape):,}, and NIfTI holds at most "
+            f"{_LONGEST_SIDE:,}; use -f h5, --size or --depth",
+        )
     header.set_data_dtype(volume.dtype)
-    header.set_data_shape((columns, rows, len(grid.positions), *channels))
+    header.set_data_shape(shape)
     header["vox_offset"], header["scl_slope"], header["scl_inter"] = _DATA_OFFSET, 1, 0
-    if not grid.is_placed:
-        header["pixdim"][1:4] = np.nan_to_num(grid.spacing[::-1], nan=1)
+    if volume.planes[0].spacing:
+        header.set_xyzt_units("mm")
+    if grid is None:
+        header["pixdim"][1:4] = np.nan_to_num(volume.spacing[::-1], nan=1)
         return header
-    affine = _affine(grid)
-    header.set_xyzt_units("mm")
-    header.set_sform(affine, "scanner")
+    header.set_sform(grid.nifti_affine, "scanner")
     # A quaternion cannot hold shear, so with tilt it is marked as not to be used.
-    axes = affine[:3, :3] / np.linalg.norm(affine[:3, :3], axis=0)
-    header.set_qform(affine, "scanner" if np.allclose(axes.T @ axes, np.eye(3), atol=1e-3) else 0)
+    header.set_qform(grid.nifti_affine, "scanner" if grid.is_square else 0)
     return header
-
-
-def _affine(grid: Grid) -> Array:
-    across, down = np.reshape(grid.orientation, (2, 3))
-    affine = np.eye(4)
-    columns = across * grid.spacing[2], down * grid.spacing[1], grid.slice_step(), grid.positions[0]
-    affine[:3] = np.array(columns, float).T
-    return np.asarray(_TO_RAS @ affine)
 
 
 def _gzip_member(data: bytes | memoryview) -> bytes:

@@ -1,59 +1,46 @@
-"""The formats that hold a stack in one file. Writers take one slice at a time."""
+"""What a stack format's writer is given, and what it offers."""
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from medprep.errors import UsageError
+from medprep.formats import read_volume as read_volume
 from medprep.imaging.frame import Array
-from medprep.imaging.sampling import Grid
-from medprep.store.disk import Disk
+from medprep.imaging.grid import Grid, have_one_orientation, have_one_spacing, slice_gap
+from medprep.records import Plane
 
 
 @dataclass(frozen=True)
 class Volume:
-    """All that is known of a stack's file once its first slice is made."""
+    """All that a stack's file holds, but its voxels."""
 
-    grid: Grid
+    planes: Sequence[Plane]  # of each slice
+    grid: Grid | None  # None if the slices have no single affine
     slice_shape: tuple[int, ...]
     dtype: Any
-    sop_uids: Sequence[str]  # of each slice's nearest source
-    frames: Sequence[int]
-    attributes: Mapping[str, object]
+    sop_uids: Sequence[str] = ()  # of each slice's nearest source frame
+    frames: Sequence[int] = ()
+    attributes: Mapping[str, object] = field(default_factory=dict)
+
+    @classmethod
+    def on(cls, grid: Grid | None, shape: tuple[int, ...], dtype: Any) -> "Volume":
+        """Return the description of an array of which no more is known than its grid."""
+        return cls(grid.planes() if grid else [Plane()] * shape[0], grid, shape[1:], dtype)
+
+    @property
+    def spacing(self) -> tuple[float, float, float]:
+        """Millimetres between slices, rows and columns; NaN where unknown or not one number."""
+        gap = slice_gap(self.planes) if have_one_orientation(self.planes) else None
+        pixel = self.planes[0].spacing if have_one_spacing(self.planes) else None
+        return (gap or math.nan, *(pixel or (math.nan, math.nan)))
 
 
 class VolumeWriter(Protocol):
     def pack(self, array: Array) -> list[bytes]:
-        """Compress one slice. Safe from threads."""
+        """Return one slice, compressed. Safe to call from threads."""
 
-    def append(self, packed: list[bytes]) -> None: ...
+    def append(self, packed: list[bytes]) -> None:
+        """Write the next slice."""
 
     def close(self) -> None: ...
-
-
-def open_writer(format: str, path: Path, volume: Volume) -> VolumeWriter:
-    if format == "nifti":
-        from medprep.formats.nifti import NiftiWriter
-
-        return NiftiWriter(path, volume)
-    from medprep.formats.hdf5 import Hdf5Writer
-
-    return Hdf5Writer(path, volume)
-
-
-def read_volume(disk: Disk, path: str, format: str, stack: str, index: int | None = None) -> Array:
-    """`(slices, rows, columns[, channels])`, or the one slice `index`."""
-    try:
-        with disk.open(path) as file:
-            if format == "nifti":
-                from medprep.formats.nifti import read_nifti
-
-                return read_nifti(file, index)
-            from medprep.formats.hdf5 import read_hdf5
-
-            return read_hdf5(file, stack, index)
-    except (OSError, EOFError, KeyError, IndexError) as error:
-        raise UsageError(
-            f"Cannot read {disk.locate(path)}: {error}. Run `medprep verify`, then convert again."
-        ) from error

@@ -19,7 +19,10 @@ def union(boxes: Iterable[Box | None]) -> Box | None:
 
 
 class Placement(NamedTuple):
-    """output = source x scale + offset, with pixel edges at whole numbers."""
+    """output = source x scale + offset, with pixel edges at whole numbers.
+
+    A negative scale mirrors that axis.
+    """
 
     height: int
     width: int
@@ -38,8 +41,33 @@ class Placement(NamedTuple):
         size = int(row["height"]), int(row["width"])
         return cls(*size, scale_y, scale_x, offset_y, offset_x, crop)
 
+    def point(self, y: float, x: float) -> tuple[float, float]:
+        """Return where a point of the source lands."""
+        return y * self.scale_y + self.offset_y, x * self.scale_x + self.offset_x
+
+    def box(
+        self, top: float, left: float, bottom: float, right: float
+    ) -> tuple[float, float, float, float]:
+        """Return where a box of the source lands, with its sides in order even if mirrored."""
+        (y1, x1), (y2, x2) = self.point(top, left), self.point(bottom, right)
+        return min(y1, y2), min(x1, x2), max(y1, y2), max(x1, x2)
+
+    def shifted(self, down: float, across: float) -> "Placement":
+        """Return the placement of a source that first moves by so many of its own pixels."""
+        offset_y, offset_x = self.point(down, across)
+        return self._replace(offset_y=offset_y, offset_x=offset_x)
+
+    def mirrored(self, vertically: bool, horizontally: bool) -> "Placement":
+        """Return the placement whose output is this one's, mirrored."""
+        height, width, scale_y, scale_x, offset_y, offset_x, crop = self
+        if vertically:
+            scale_y, offset_y = -scale_y, height - offset_y
+        if horizontally:
+            scale_x, offset_x = -scale_x, width - offset_x
+        return Placement(height, width, scale_y, scale_x, offset_y, offset_x, crop)
+
     def inverse(self, rows: int, columns: int) -> "Placement":
-        """The way back to a source of this size."""
+        """Return the way back to a source of this size."""
         scale_y, scale_x = 1 / self.scale_y, 1 / self.scale_x
         return Placement(
             rows, columns, scale_y, scale_x, -self.offset_y * scale_y, -self.offset_x * scale_x

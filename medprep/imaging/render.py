@@ -27,21 +27,17 @@ class Rendered(NamedTuple):
 
 
 def render(
-    frame: Frame,
-    plane: Plane,
-    recipe: Recipe,
-    crop: Box | None = None,
-    histogram: Histogram | None = None,
+    frame: Frame, placement: Placement, recipe: Recipe, histogram: Histogram | None = None
 ) -> Rendered:
+    """Return the frame windowed and placed. Percentiles come from `histogram`, if it is given."""
     notes = set(frame.notes)
-    placement = placement_of(frame.stored.shape[:2], plane, recipe, crop)
-    if recipe.crop and not crop:
+    if recipe.crop and not placement.crop:
         notes.add("no-box" if recipe.box_table else "no-body")
     array = apply_windows(frame, recipe, notes, histogram)
     if _is_flat(array) and not _is_flat(frame.stored):
         notes.add("blank")
     fill = AIR if recipe.keeps_values and frame.calibration and frame.calibration.is_hu else 0
-    if fill and recipe.size and array.dtype.kind == "u":
+    if fill and (recipe.size or recipe.straighten) and array.dtype.kind == "u":
         array = array.astype(np.int32)
     pixels = xxhash.xxh3_64_hexdigest(np.ascontiguousarray(frame.stored).data)
     return Rendered(move_image(array, placement, fill), placement, frozenset(notes), pixels)
@@ -55,11 +51,16 @@ def _is_flat(array: Array) -> bool:
 
 
 def placement_of(
-    shape: tuple[int, ...], plane: Plane, recipe: Recipe, crop: Box | None
+    shape: tuple[int, int],
+    plane: Plane,
+    recipe: Recipe,
+    crop: Box | None,
+    overhang: tuple[int, int] = (0, 0),
 ) -> Placement:
+    """Return where the recipe puts a frame, with room for `overhang` more rows and columns."""
     rows, columns = shape
     if not (crop or recipe.size or recipe.spacing):
-        return Placement(rows, columns)
+        return Placement(rows + overhang[0], columns + overhang[1])
     if recipe.spacing and not plane.spacing:
         raise InputError("no-spacing", "it has no Pixel Spacing to resample by; use --size instead")
     if crop:
@@ -67,34 +68,27 @@ def placement_of(
         crop = Box(max(top, 0), max(left, 0), min(bottom, rows), min(right, columns))
         if crop.bottom <= crop.top or crop.right <= crop.left:
             raise InputError("bad-box", "its box is empty or outside the image; correct the table")
+    top, left, bottom, right = crop or (0, 0, rows, columns)
     placement = place(
         rows,
         columns,
-        crop=crop,
+        crop=Box(top, left, bottom + overhang[0], right + overhang[1]),
         pixel=plane.spacing or plane.aspect,
         spacing=(recipe.spacing[-2], recipe.spacing[-1]) if recipe.spacing else None,
         size=recipe.size,
         fit=recipe.fit,
     )
-    top, left, bottom, right = crop or (0, 0, rows, columns)
     if (bottom - top) * placement.scale_y * (right - left) * placement.scale_x > MAX_PIXELS:
         raise InputError("too-large", f"resampled, it would have over {MAX_PIXELS:,} pixels")
-    return placement
+    return placement._replace(crop=crop)
 
 
-def describe_slice(rendered: Rendered, frame: int, key: str, place: int | None = None) -> Slice:
-    height, width, *_, crop = rendered.placement
-    notes, greys = tuple(sorted(rendered.notes)), measure_greys(rendered.array)
+def describe_slice(rendered: Rendered, frame: int, key: str) -> Slice:
+    """Return what the manifest and the report say of a written frame."""
+    placement, notes = rendered.placement, tuple(sorted(rendered.notes))
+    greys = measure_greys(rendered.array)
     return Slice(
-        frame,
-        (height, width),
-        rendered.placement[2:6],
-        crop,
-        notes,
-        rendered.pixels,
-        greys,
-        key,
-        place,
+        frame, placement[:2], placement[2:6], placement.crop, notes, rendered.pixels, greys, key
     )
 
 

@@ -1,18 +1,21 @@
-"""Which slices a stack gives, what each is made from, and where they lie."""
+"""Plans a stack's conversion from its headers: which slices it gives, and what each is made of."""
 
 import bisect
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from medprep.errors import InputError
-from medprep.imaging.placement import Placement
-from medprep.imaging.stacks import heights, measure_spacing, normal_of
+from medprep.imaging.grid import Grid, Turn, are_parallel, axes_of, have_one_orientation, slice_gap
+from medprep.imaging.stacks import heights
 from medprep.recipe import Recipe
-from medprep.records import Plane, Vector
+from medprep.records import Plane
 
 MAX_SLICES = 100_000
 _NEAR = 1e-4  # of a gap: a slice this near to a source is that source
+_LEAST_SHIFT = 0.02  # pixels
 
 
 class Blend(NamedTuple):
@@ -38,87 +41,121 @@ class Sample(NamedTuple):
         return {member for b in (self.centre, *self.channels) if b for member in b[:2]}
 
 
-def plan_samples(planes: Sequence[Plane], recipe: Recipe) -> list[Sample]:
-    """Neighbours are true neighbours: `--depth` picks among slices after they have got them."""
-    grid = [Blend(n, n) for n in range(len(planes))]
-    if recipe.slice_spacing and len(planes) > 1:
-        grid = _resampled(planes, recipe.slice_spacing)
-    last = len(grid) - 1
-    picks: Sequence[int] = range(len(grid))
-    if recipe.depth:
-        gaps = recipe.depth - 1
-        picks = [round(n * last / gaps) for n in range(recipe.depth)] if gaps else [last // 2]
+class StackPlan(NamedTuple):
+    samples: list[Sample]
+    shifts: list[tuple[float, float]] | None = None
+    """If the stack is straightened, how many pixels each member moves down and across."""
+    reverse: tuple[bool, ...] = (False, False, False)
+    """The axes that `--orient` reverses, where it can do so slice by slice."""
+    turn: Turn | None = None
+    """What `--orient` does to the finished volume, where it has to exchange axes."""
 
-    def neighbour(place: int) -> Blend | None:
-        return (
-            grid[min(max(place, 0), last)] if 0 <= place <= last or recipe.edge != "air" else None
+
+def plan_stack(planes: Sequence[Plane], recipe: Recipe) -> StackPlan:
+    """Return the plan for members with these planes, or raise why the recipe cannot be met."""
+    shifts = _shifts(planes) if recipe.straighten and _is_crooked(planes, recipe) else None
+    samples = _samples(planes, recipe, straighten=shifts is not None)
+    if not recipe.orient:
+        return StackPlan(samples, shifts)
+    if not are_parallel(planes):
+        raise InputError(
+            "no-affine",
+            "--orient needs parallel slices with positions, which its stack lacks; leave it out",
         )
+    steps = axes_of(planes[0])
+    span = np.subtract(planes[-1].position or (), planes[0].position or ())
+    if shifts is None and abs(span @ steps[0]) > 0:
+        steps[0] = span
+    turn = Turn.towards(steps, recipe.orient)
+    if turn.exchanges_axes:
+        return StackPlan(samples, shifts, turn=turn)
+    return StackPlan(samples[::-1] if turn.reverse[0] else samples, shifts, turn.reverse)
 
-    return [Sample(grid[n], tuple(neighbour(n + o) for o in recipe.neighbours)) for n in picks]
+
+def plan_samples(planes: Sequence[Plane], recipe: Recipe) -> list[Sample]:
+    """Return the slices that `--depth` and `--neighbours` make of a stack, were it regular."""
+    return _samples(planes, recipe, straighten=False)
 
 
-def _resampled(planes: Sequence[Plane], spacing: float) -> list[Blend]:
-    if (along := heights(planes)) is None:
-        raise InputError("no-spacing", "its stack has no positions to resample by; use --depth")
+def _is_crooked(planes: Sequence[Plane], recipe: Recipe) -> bool:
+    """Whether the slices are parallel, but tilted or uneven, or would be as `--depth` picks."""
+    if len(planes) < 2 or not are_parallel(planes):
+        return False
+    grid = Grid.of_planes(planes, (1, 1))
+    gaps = (recipe.depth or 1) - 1
+    picks_unevenly = gaps and (recipe.slice_spacing or (len(planes) - 1) % gaps)
+    return not (grid and grid.is_square) or bool(picks_unevenly)
+
+
+def _shifts(planes: Sequence[Plane]) -> list[tuple[float, float]]:
+    """Return each slice's place, in pixels, on a canvas that lies square to the normal."""
+    grid = Grid.of_planes(planes, (1, 1))
+    if grid and grid.is_square:
+        return [(0, 0)] * len(planes)
+    positions = np.array([plane.position for plane in planes])
+    shifts = positions @ axes_of(planes[0])[1:].T / np.array(planes[0].spacing)
+    shifts = (shifts - shifts.min(axis=0)) * (np.ptp(shifts, axis=0) > _LEAST_SHIFT)
+    return [(down, across) for down, across in shifts.tolist()]
+
+
+def _samples(planes: Sequence[Plane], recipe: Recipe, straighten: bool) -> list[Sample]:
+    """Neighbours are true neighbours: `--depth` picks among slices after they have got them."""
+    count, blend_at = _slice_axis(planes, recipe, straighten)
+    last = count - 1
+    picks: Sequence[float] = range(count)
+    if recipe.depth == 1:
+        picks = [last // 2]
+    elif recipe.depth:
+        picks = [n * last / (recipe.depth - 1) for n in range(recipe.depth)]
+        picks = picks if straighten else list(map(round, picks))
+
+    def neighbour(place: float) -> Blend | None:
+        is_air = recipe.edge == "air" and not 0 <= place <= last
+        return None if is_air else blend_at(min(max(place, 0), last))
+
+    return [Sample(blend_at(n), tuple(neighbour(n + o) for o in recipe.neighbours)) for n in picks]
+
+
+def _slice_axis(
+    planes: Sequence[Plane], recipe: Recipe, straighten: bool
+) -> tuple[int, Callable[[float], Blend]]:
+    """Return how many slices there are before `--depth`, and what lies at each index."""
+    if len(planes) > 1 and (recipe.slice_spacing or (straighten and not slice_gap(planes))):
+        along = _distinct_heights(planes)
+        spacing = recipe.slice_spacing or _even_spacing(along)
+    else:
+        along, spacing = range(len(planes)), 1
     count = int((along[-1] - along[0]) / spacing + _NEAR) + 1
     if count > MAX_SLICES:
         raise InputError("too-large", f"resampled, its stack would have {count:,} slices")
-    grid = []
-    for height in (along[0] + n * spacing for n in range(count)):
-        lower = min(bisect.bisect_right(along, height), len(along) - 1) - 1
+
+    def blend_at(index: float) -> Blend:
+        height = along[0] + index * spacing
+        lower = bisect.bisect_right(along, height) - 1
+        if lower == len(along) - 1:
+            return Blend(lower, lower)
         weight = (height - along[lower]) / (along[lower + 1] - along[lower])
         nearest = lower + round(weight)
         is_between = _NEAR < weight < 1 - _NEAR
-        grid.append(Blend(lower, lower + 1, weight) if is_between else Blend(nearest, nearest))
-    return grid
+        return Blend(lower, lower + 1, weight) if is_between else Blend(nearest, nearest)
+
+    return count, blend_at
 
 
-class Grid(NamedTuple):
-    """The geometry of a stack as it is written. Unknown numbers are NaN."""
-
-    positions: list[Vector]  # of the centre of each slice's first pixel
-    orientation: Vector
-    spacing: tuple[float, float, float]
-
-    @property
-    def is_placed(self) -> bool:
-        return not math.isnan(sum(self.positions[0]) + sum(self.orientation) + self.spacing[1])
-
-    def slice_step(self) -> Vector | None:
-        """From one slice to the next, if that is the same throughout; with tilt, not the normal."""
-        first, last, gaps = self.positions[0], self.positions[-1], len(self.positions) - 1
-        if not gaps:
-            return normal_of(self.orientation)
-        step = tuple((b - a) / gaps for a, b in zip(first, last, strict=True))
-        stray = max(
-            math.dist(position, [a + n * s for a, s in zip(first, step, strict=True)])
-            for n, position in enumerate(self.positions)
+def _distinct_heights(planes: Sequence[Plane]) -> Sequence[float]:
+    if (along := heights(planes)) is None:
+        raise InputError("no-spacing", "its stack has no positions to resample by; use --depth")
+    if not have_one_orientation(planes) or np.diff(along).min() < 1e-3:
+        raise InputError(
+            "no-affine",
+            "its stack's slices differ in angle or share a position, so it cannot be resampled; "
+            "use --depth, or --stack-by geometry",
         )
-        between, pixel, _ = self.spacing
-        return step if between > 0 and stray <= max(0.1 * between, 0.25 * pixel) else None
+    return along
 
 
-def output_grid(planes: Sequence[Plane], samples: Sequence[Sample], placement: Placement) -> Grid:
-    first = planes[0]
-    orientation = first.orientation or (math.nan,) * 6
-    pixel_y, pixel_x = first.spacing or (math.nan, math.nan)
-    # How far the first pixel's centre has moved from the source's, in source pixels.
-    down = (0.5 - placement.offset_y) / placement.scale_y - 0.5
-    across = (0.5 - placement.offset_x) / placement.scale_x - 0.5
-    shift = [0.0] * 3
-    if down or across:
-        directions = zip(orientation[:3], orientation[3:], strict=True)
-        shift = [across * pixel_x * right + down * pixel_y * below for right, below in directions]
-
-    def position(blend: Blend) -> Vector:
-        lower, upper = (planes[n].position or (math.nan,) * 3 for n in blend[:2])
-        return tuple(a + (b - a) * blend.weight for a, b in zip(lower, upper, strict=True))
-
-    positions = [position(sample.centre) for sample in samples]
-    sampled = [Plane(at if first.position else None, first.orientation) for at in positions]
-    between = measure_spacing(sampled).between or math.nan
-    return Grid(
-        [tuple(a + b for a, b in zip(at, shift, strict=True)) for at in positions],
-        orientation,
-        (between, pixel_y / placement.scale_y, pixel_x / placement.scale_x),
-    )
+def _even_spacing(along: Sequence[float]) -> float:
+    """Return a spacing near the finer of the usual gaps, on which both end slices lie."""
+    length = along[-1] - along[0]
+    gap = np.percentile(np.diff(along), 25, method="higher")
+    return length / math.ceil(length / gap - 0.5)

@@ -1,24 +1,35 @@
-"""A stack's slices, made one after another. Memory does not grow with the stack."""
+"""Makes a stack's slices one after another, so that memory does not grow with the stack.
 
+Only a volume whose axes `--orient` exchanges has to be held whole.
+"""
+
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from medprep.errors import InputError
 from medprep.imaging.body import Body, find_body, stack_box
 from medprep.imaging.channels import join_channels
+from medprep.imaging.chest_wall import MAMMOGRAM_MODALITIES, find_chest_wall
 from medprep.imaging.frame import Array, Frame
+from medprep.imaging.grid import have_one_spacing
 from medprep.imaging.intensity import greys_of_value
-from medprep.imaging.placement import Box
-from medprep.imaging.render import Rendered, render
-from medprep.imaging.sampling import Blend, Sample
-from medprep.imaging.values import AIR, Histogram
+from medprep.imaging.placement import Box, Placement
+from medprep.imaging.render import Rendered, placement_of, render
+from medprep.imaging.sampling import Blend, Sample, plan_stack
+from medprep.imaging.stack_geometry import StackGeometry
+from medprep.imaging.stacks import Member
+from medprep.imaging.values import AIR, CommonType, Histogram
 from medprep.recipe import Recipe
-from medprep.records import Plane
 
 Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
+
+MAX_VOLUME_BYTES = 2 << 30
+"""Of a volume that is held whole: 4,096 slices of 512 x 512 in 16 bits."""
 
 _KEPT_BYTES = 96 << 20  # of frames that were decoded to measure the stack
 
@@ -31,38 +42,50 @@ class MemberError(InputError):
         self.member = member
 
 
+class _Measures(NamedTuple):
+    """What is decided once for a whole stack, from its pixels."""
+
+    crop: Box | None
+    histogram: Histogram | None = None
+    chest_wall: str | None = None
+
+
 class StackRenderer:
     def __init__(
         self,
-        planes: Sequence[Plane],
-        load: Callable[[int], Frame],
+        members: Sequence[Member],
+        decode: Callable[[int], Frame],
         recipe: Recipe,
         crop: Box | None = None,
-        spread: Map = map,
+        map: Map = map,
     ) -> None:
-        """`load` decodes a member. `spread` is a `map` that may use threads."""
-        self._planes, self._load, self._recipe, self._spread = planes, load, recipe, spread
-        self._crop = crop
-        self._histogram: Histogram | None = None
+        """`decode` takes an index into `members`. `map` may use threads."""
+        self._members, self._decode, self._recipe, self._map = members, decode, recipe, map
+        self._given_crop = crop
+        self.plan = plan_stack([member.plane for member in members], recipe)
         self._kept: dict[int, Frame] = {}
         self._air: dict[int, list[int]] = {}  # by member, since each has its own window
-        self._is_measured = not recipe.measures_stack
+        self._common_type = CommonType()
+
+    def geometry(self, name: str = "") -> StackGeometry:
+        """Return where the source frames and the output slices lie."""
+        placements = [self._placements[sample.centre.nearest] for sample in self.plan.samples]
+        return StackGeometry.of(name, self._members, self.plan, placements)
 
     def slices(self, samples: Sequence[Sample]) -> Iterator[Rendered]:
-        """Each member is decoded once, and held only while a coming slice needs it."""
-        if samples and not self._is_measured:
-            self._measure()
+        """Yield each sample. A member is decoded once, and held while a coming slice needs it."""
+        if not samples:
+            return
+        _ = self._placements  # before any threads
         last_use = {member: n for n, sample in enumerate(samples) for member in sample.members}
-        coming = self._spread(self._render, list(last_use))  # in order of first use
+        coming = self._map(self._render, list(last_use))  # in order of first use
         held: dict[int, Rendered] = {}
-        shape = None
+        kind = None
         for n, sample in enumerate(samples):
             while not sample.members <= held.keys():
                 member, rendered = next(coming)
                 held[member] = rendered
-                if rendered.array.shape != (shape := shape or rendered.array.shape):
-                    odd = "it gives other channels than its stack's first slice; name the --window"
-                    raise MemberError(member, InputError("unsupported", odd))
+                kind = self._check_kind(member, rendered.array, kind)
             centre = held[sample.centre.nearest]
             air = self._air.get(sample.centre.nearest, [0])
             channels = [
@@ -74,48 +97,120 @@ class StackRenderer:
                 if last_use[member] == n:
                     del held[member]
 
-    def _measure(self) -> None:
-        recipe, bodies = self._recipe, list[Body | None]()
+    def volume_type(self, array: Array) -> Any:
+        """Return the type that holds this slice, and all that were given before it."""
+        if not self._recipe_of(0).keeps_values or self._members[0].image.colour:
+            return array.dtype
+        self._common_type.include(array)
+        return self._common_type.dtype
+
+    def gather(self, arrays: Iterable[Array]) -> Array:
+        """Return the plan's slices as one array, turned if the plan exchanges axes."""
+        count, volume = len(self.plan.samples), np.empty(0)
+        for index, array in enumerate(arrays):
+            dtype = self.volume_type(array)
+            if not index or dtype != volume.dtype:
+                _refuse_large_volume(count * array.size * dtype.itemsize)
+                narrower, volume = volume, np.empty((count, *array.shape), dtype)
+                if index:
+                    volume[:index] = narrower[:index]
+                del narrower
+            volume[index] = array
+        return self.plan.turn.apply(volume) if self.plan.turn else volume
+
+    def _recipe_of(self, member: int) -> Recipe:
+        return self._recipe.variants[getattr(self._members[member].image, "when", 0)]
+
+    def _check_kind(self, member: int, array: Array, expected: object) -> object:
+        recipe = self._recipe_of(member)
+        kind = array.shape, recipe.keeps_values or recipe.bits
+        if expected not in (None, kind):
+            fault = (
+                "it gives another size, depth or number of channels than its stack's first "
+                "slice; name the --window, and give a --size"
+            )
+            raise MemberError(member, InputError("unsupported", fault))
+        return kind
+
+    @cached_property
+    def _placements(self) -> list[Placement]:
+        """Return each member's placement."""
+        recipe, (crop, _, chest_wall) = self._recipe, self._measures
+        image, planes = self._members[0].image, [member.plane for member in self._members]
+        shape = image.rows, image.columns
+        if shifts := self.plan.shifts:
+            down, across = (math.ceil(max(axis) - 1e-3) for axis in zip(*shifts, strict=True))
+            canvas = placement_of(shape, planes[0], recipe, crop, (down, across))
+            placements = [canvas.shifted(*shift) for shift in shifts]
+        elif have_one_spacing(planes):  # the first serves for all, which may be rounded otherwise
+            placements = [placement_of(shape, planes[0], recipe, crop)] * len(planes)
+        else:
+            placements = [placement_of(shape, plane, recipe, crop) for plane in planes]
+        _, vertically, horizontally = self.plan.reverse
+        horizontally |= chest_wall not in (None, recipe.chest_wall)
+        return [placement.mirrored(vertically, horizontally) for placement in placements]
+
+    @cached_property
+    def _measures(self) -> _Measures:
+        recipe, count = self._recipe, len(self._members)
+        if not recipe.measures_stack:
+            return _Measures(self._given_crop)
+        pools = recipe.percentiles_over == "stack"
+        bodies: list[Body | None] = []
 
         def look(member: int) -> tuple[Body | None, Histogram | None]:
             frame = self._frame(member)
             if frame.stored.nbytes * (member + 1) <= _KEPT_BYTES:
                 self._kept[member] = frame
             body = find_body(frame) if recipe.crop == "body" else None
-            if recipe.percentiles_over == "stack" and frame.calibration:
+            if pools and frame.calibration:
                 return body, Histogram.of(frame.stored, frame.calibration)
             return body, None
 
         def histograms() -> Iterator[Histogram]:
-            for body, histogram in self._spread(look, range(len(self._planes))):
+            members = range(count if pools or recipe.crop == "body" else 0)
+            for body, histogram in self._map(look, members):
                 bodies.append(body)
                 yield from [histogram] if histogram else []
 
         pooled = Histogram.pooled(histograms())
-        self._histogram = pooled if recipe.percentiles_over == "stack" else None
-        self._crop = stack_box(bodies) if recipe.crop == "body" else self._crop
-        self._is_measured = True
+        chest_wall = None
+        if recipe.chest_wall and self._members[0].image.modality in MAMMOGRAM_MODALITIES:
+            middle = self._kept[count // 2] = self._frame(count // 2)
+            chest_wall = find_chest_wall(middle)
+        crop = stack_box(bodies) if recipe.crop == "body" else self._given_crop
+        return _Measures(crop, pooled if pools else None, chest_wall)
 
     def _frame(self, member: int) -> Frame:
         with suppress(KeyError):
             return self._kept.pop(member)
         try:
-            return self._load(member)
+            return self._decode(member)
         except InputError as error:
             raise MemberError(member, error) from None
 
     def _render(self, member: int) -> tuple[int, Rendered]:
-        frame, recipe = self._frame(member), self._recipe
-        # The first plane's spacing serves for all, so that rounding gives every slice one size.
-        rendered = render(frame, self._planes[0], recipe, self._crop, self._histogram)
+        frame, recipe = self._frame(member), self._recipe_of(member)
+        rendered = render(frame, self._placements[member], recipe, self._measures.histogram)
+        notes = set()
+        if recipe.chest_wall and self._measures.chest_wall != recipe.chest_wall:
+            notes.add("mirrored" if self._measures.chest_wall else "no-chest-wall")
         if recipe.edge == "air" and len(recipe.neighbours) > 1:
-            is_hu = frame.calibration is not None and frame.calibration.is_hu
-            if is_hu:
+            if frame.calibration and frame.calibration.is_hu:
                 air = [AIR] if recipe.keeps_values else greys_of_value(AIR, frame, recipe)
                 self._air[member] = air
             else:
-                rendered = rendered._replace(notes=rendered.notes | {"not-hu"})
-        return member, rendered
+                notes.add("not-hu")
+        return member, rendered._replace(notes=rendered.notes | notes) if notes else rendered
+
+
+def _refuse_large_volume(size: int) -> None:
+    if size > MAX_VOLUME_BYTES:
+        raise InputError(
+            "too-large",
+            f"its whole volume takes {size / 2**30:.1f} GiB, and the limit in memory is "
+            f"{MAX_VOLUME_BYTES >> 30} GiB; make it smaller with --spacing, --size or --depth",
+        )
 
 
 def _filled(like: Array, values: list[int]) -> Array:
@@ -128,5 +223,6 @@ def _blended(blend: Blend, held: dict[int, Rendered]) -> Array:
     if not blend.weight:
         return lower
     dtype = np.result_type(lower, upper)
-    mixed: Array = lower * np.float64(1 - blend.weight) + upper * np.float64(blend.weight)
-    return (mixed if dtype.kind == "f" else np.rint(mixed)).astype(dtype)
+    mixed: Array = lower * np.float64(1 - blend.weight)
+    mixed += upper * np.float64(blend.weight)
+    return (mixed if dtype.kind == "f" else np.rint(mixed, out=mixed)).astype(dtype)

@@ -1,0 +1,47 @@
+"""The formats that medprep writes, each declared once. Its code is a module in `formats/`.
+
+The table stands apart from that package so that `Recipe` and `--help` need no numpy.
+"""
+
+from typing import Literal, NamedTuple
+
+from medprep.settings import Parser, choice
+
+
+class Format(NamedTuple):
+    name: str  # as a flag's value, a folder and a column of the manifest
+    extension: str
+    holds: Literal["frame", "stack"]
+    module: str  # in `medprep.formats`
+    aliases: tuple[str, ...] = ()
+    picture_bits: int | None = None  # the most, if it holds only grey or RGB; None for any array
+    is_lossy: bool = False
+
+
+FORMATS = {
+    format.name: format
+    for format in (
+        Format("jpg", "jpg", "frame", "jpeg", ("jpeg",), picture_bits=8, is_lossy=True),
+        Format("png", "png", "frame", "png", picture_bits=16),
+        Format("npy", "npy", "frame", "npy"),
+        Format("h5", "h5", "stack", "hdf5", ("hdf5",)),
+        Format("nifti", "nii.gz", "stack", "nifti", ("nii", "nii.gz")),
+    )
+}
+PIXEL_FORMATS = tuple(FORMATS)
+FRAME_FORMATS = tuple(name for name in FORMATS if FORMATS[name].holds == "frame")
+STACK_FORMATS = tuple(name for name in FORMATS if FORMATS[name].holds == "stack")
+PICTURE_FORMATS = tuple(name for name in FORMATS if FORMATS[name].picture_bits)
+
+
+def format_choice(*names: str) -> Parser:
+    """Return a parser `(value, flag) -> name` that takes these formats and their aliases."""
+    return choice(*names, **{alias: name for name in names for alias in FORMATS[name].aliases})
+
+
+def format_of(path: str) -> str | None:
+    """Return the format that a file's extension stands for, if any."""
+    for name, extension, _, _, aliases, *_ in FORMATS.values():
+        if path.lower().endswith(tuple(f".{ending}" for ending in (extension, *aliases))):
+            return name
+    return None

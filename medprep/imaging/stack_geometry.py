@@ -1,0 +1,208 @@
+"""Where a stack's source frames and converted slices lie, and the ways between the two."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+from msgspec import Struct
+
+from medprep.errors import InputError, UsageError
+from medprep.imaging.frame import Array
+from medprep.imaging.grid import Grid, axes_of, have_one_orientation
+from medprep.imaging.placement import Placement
+from medprep.imaging.sampling import Blend, StackPlan
+from medprep.imaging.stacks import Member, heights
+from medprep.records import Plane, Vector
+
+
+class Section(Struct, gc=False):
+    """A 2D image's size and its place in the patient, as DICOM states them. None is unknown."""
+
+    rows: int
+    columns: int
+    position: Vector | None
+    orientation: Vector | None
+    spacing: tuple[float, float] | None
+
+    @property
+    def plane(self) -> Plane:
+        return Plane(self.position, self.orientation, self.spacing)
+
+    @property
+    def grid(self) -> Grid | None:
+        """A grid of this one slice, if its place is known."""
+        return Grid.of_planes([self.plane], (self.rows, self.columns))
+
+
+class SourceFrame(Section, gc=False):
+    source: str
+    frame: int
+    sop_uid: str
+    slice: int | None  # the converted slice nearest to it; None if the stack is resliced
+
+
+class ConvertedSlice(Section, gc=False):
+    nearest: int | None = None  # an index into the source frames; None if the stack is resliced
+    placement: Placement | None = None  # from that frame to this slice
+
+
+class StackGeometry(Struct, gc=False):
+    """One stack, before and after conversion. It is a line of `geometry.jsonl`."""
+
+    stack: str
+    frame_of_reference: str
+    affine: list[list[float]] | None  # of the converted volume, as NIfTI has it
+    straightened: bool
+    frames: list[SourceFrame]  # all of them, in the order of the source
+    slices: list[ConvertedSlice]  # in the order of the converted volume
+
+    @classmethod
+    def of(
+        cls,
+        name: str,
+        members: Sequence[Member],
+        plan: StackPlan,
+        placements: Sequence[Placement],
+    ) -> Self:
+        """Return the geometry that a plan gives. `placements` has one for each sample."""
+        planes = [member.plane for member in members]
+        sampled = [
+            _converted_plane(planes, sample.centre, placement, plan.shifts is not None)
+            for sample, placement in zip(plan.samples, placements, strict=True)
+        ]
+        sizes = {placement[:2] for placement in placements}
+        grid = Grid.of_planes(sampled, sizes.pop()) if len(sizes) == 1 else None
+        nearest: Sequence[int | None]
+        if plan.turn:
+            if grid is None:
+                raise uneven_spacing("exchanging axes for --orient", reason="no-affine")
+            grid = grid.turned(plan.turn)
+            slices = [
+                ConvertedSlice(*grid.shape[1:], p.position, p.orientation, p.spacing)
+                for p in grid.planes()
+            ]
+            nearest = [None] * len(members)
+        else:
+            slices = [
+                ConvertedSlice(*by[:2], p.position, p.orientation, p.spacing, s.centre.nearest, by)
+                for p, s, by in zip(sampled, plan.samples, placements, strict=True)
+            ]
+            nearest = _nearest_slices(planes, plan)
+        frames = [
+            SourceFrame(
+                *(m.image.rows, m.image.columns, p.position, p.orientation, p.spacing),
+                *(m.source, m.frame, m.image.instance, index),
+            )
+            for m, p, index in zip(members, planes, nearest, strict=True)
+        ]
+        affine = grid.nifti_affine.tolist() if grid else None
+        frame_of_reference = members[0].image.frame_of_reference
+        return cls(name, frame_of_reference, affine, plan.shifts is not None, frames, slices)
+
+    @property
+    def is_resliced(self) -> bool:
+        """Whether `--orient` exchanged axes, so that no slice corresponds to a source frame."""
+        return self.slices[0].nearest is None
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """Of the converted volume, without its channels."""
+        return len(self.slices), self.slices[0].rows, self.slices[0].columns
+
+    @property
+    def grid(self) -> Grid | None:
+        """The converted volume's grid, if it has a single affine."""
+        if self.affine is None:
+            return None
+        return Grid.from_nifti(self.shape[::-1], self.affine, self.frame_of_reference)
+
+    @property
+    def source_grid(self) -> Grid | None:
+        """The grid of the source frames, if they have a single affine."""
+        size = self.frames[0].rows, self.frames[0].columns
+        return Grid.of_planes([f.plane for f in self.frames], size, self.frame_of_reference)
+
+    def to_source(self, volume: Array, *, labels: bool = True) -> Array:
+        """Return an array on the converted slices as `(frames, rows, columns[, channels])`.
+
+        A frame that was left out gets its nearest slice, and what was cropped away gets 0.
+        """
+        from medprep.imaging.resample import move_image, move_mask, resample
+
+        if volume.shape[:3] != self.shape:
+            raise UsageError(f"The array has shape {volume.shape}, and its stack {self.shape}.")
+        first = self.frames[0]
+        shape = (len(self.frames), first.rows, first.columns, *volume.shape[3:])
+        output = np.zeros(shape, volume.dtype)
+        if (self.is_resliced or self.straightened) and (grid := self.grid):
+            if source := self.source_grid:
+                return resample(volume, grid, source, labels=labels)
+            for index, frame in enumerate(self.frames):
+                output[index] = resample(volume, grid, frame.grid or grid, labels=labels)[0]
+            return output
+        for index, frame in enumerate(self.frames):
+            assert frame.slice is not None
+            placement = self.slices[frame.slice].placement
+            assert placement is not None
+            back = placement.inverse(frame.rows, frame.columns)
+            output[index] = (move_mask if labels else move_image)(volume[frame.slice], back)
+            if crop := placement.crop:  # the margin hid these pixels
+                hidden = np.ones(shape[1:3], bool)
+                hidden[crop.top : crop.bottom, crop.left : crop.right] = False
+                output[index, hidden] = 0
+        return output
+
+
+def uneven_spacing(what: str, reason: str = "uneven-spacing") -> InputError:
+    """Return the error for something that a stack with uneven gaps cannot have."""
+    return InputError(
+        reason,
+        f"{what} needs evenly spaced slices, and its stack's (or those that --depth picks) are "
+        "not; add --straighten",
+    )
+
+
+def _converted_plane(
+    planes: Sequence[Plane], blend: Blend, placement: Placement, straightened: bool
+) -> Plane:
+    """Return the plane of the slice that `placement` makes of a blend of two members."""
+    plane = planes[blend.nearest]
+    _, _, scale_y, scale_x, offset_y, offset_x, _ = placement
+    if not blend.weight and placement[2:6] == (1, 1, 0, 0):
+        return plane
+    pixel_y, pixel_x = plane.spacing or (0, 0)
+    spacing = (pixel_y / abs(scale_y), pixel_x / abs(scale_x)) if plane.spacing else None
+    if not plane.orientation:
+        return Plane(spacing=spacing)
+    across, down = plane.orientation[:3], plane.orientation[3:]
+    orientation = (
+        *(part * np.sign(scale_x).item() + 0.0 for part in across),
+        *(part * np.sign(scale_y).item() + 0.0 for part in down),
+    )
+    lower, upper = planes[blend.lower].position, planes[blend.upper].position
+    # How far the first pixel's centre has moved from the source's, in source pixels.
+    rows, columns = (0.5 - offset_y) / scale_y - 0.5, (0.5 - offset_x) / scale_x - 0.5
+    if not (lower and upper and plane.position) or ((rows or columns) and not plane.spacing):
+        return Plane(None, orientation, spacing)
+    start = [a + (b - a) * blend.weight for a, b in zip(lower, upper, strict=True)]
+    if straightened:  # the placement holds the sideways part of the way from the nearest member
+        normal = axes_of(planes[0])[0]
+        start = (plane.position + normal * (normal @ np.subtract(start, plane.position))).tolist()
+    position = tuple(
+        at + (columns * pixel_x * right + rows * pixel_y * below)
+        for at, right, below in zip(start, across, down, strict=True)
+    )
+    return Plane(position, orientation, spacing)
+
+
+def _nearest_slices(planes: Sequence[Plane], plan: StackPlan) -> list[int]:
+    """Return, for each member, the index of the output slice that is nearest to it."""
+    centres = [sample.centre for sample in plan.samples]
+    own = {blend.lower: index for index, blend in enumerate(centres) if not blend.weight}
+    if len(own) == len(planes):
+        return [own[member] for member in range(len(planes))]
+    along = np.array((have_one_orientation(planes) and heights(planes)) or range(len(planes)))
+    at = np.array([along[b.lower] + (along[b.upper] - along[b.lower]) * b.weight for b in centres])
+    order = at.argsort(kind="stable")
+    nearest = order[np.searchsorted((at[order][1:] + at[order][:-1]) / 2, along)]
+    return [own.get(member, index) for member, index in enumerate(nearest.tolist())]
