@@ -173,7 +173,9 @@ class _Conversion:
     def _volume(self, geometry: StackGeometry, first: Array) -> Volume:
         recipe = self._recipe
         settings = recipe.changed_settings("h5") | ({"crop": None} if recipe.box_table else {})
-        frames = [geometry.frames[one.nearest] for one in geometry.slices if one.nearest is not None]
+        frames = [
+            geometry.frames[one.nearest] for one in geometry.slices if one.nearest is not None
+        ]
         return Volume(
             planes=[one.plane for one in geometry.slices],
             grid=geometry.grid,

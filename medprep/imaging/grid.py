@@ -169,7 +169,9 @@ def have_one_orientation(planes: Sequence[Plane]) -> bool:
 
 
 def have_one_spacing(planes: Sequence[Plane]) -> bool:
-    return _alike({plane.spacing for plane in planes}, _SAME_SPACING * max(planes[0].spacing or [0]))
+    return _alike(
+        {plane.spacing for plane in planes}, _SAME_SPACING * max(planes[0].spacing or [0])
+    )
 
 
 def _alike(vectors: set[Vector | None], slack: float) -> bool:

@@ -1,5 +1,7 @@
 """Order, splitting and findings of stacks; volumes; 2.5D; geometry."""
 
+import tomllib
+
 import cv2
 import h5py
 import imagecodecs
@@ -148,7 +150,7 @@ def test_hdf5_is_plain_lossless_and_placed(tmp_path, layout):
         assert stack["sop_uid"].asstr()[2] == rows[0]["SOPInstanceUID"]
         assert stack.attrs["spacing"].tolist() == [2, 0.5, 0.5]
         assert (stack.attrs["format_version"], stack.attrs["incomplete"]) == (1, False)
-        assert 'window = ["none"]' in stack.attrs["recipe"]
+        assert tomllib.loads(stack.attrs["recipe"])["window"] == ["none"]
 
 
 def test_a_volume_takes_the_type_that_its_last_slice_needs(tmp_path):
