@@ -21,12 +21,13 @@ import psutil
 from iterstrat.ml_stratifiers import MultilabelStratifiedKFold
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold
 
-from medprep.splitting.balance import count_by_group, measure
+from medprep.splitting.balance import measure
+from medprep.splitting.counts import count_by_group
 from medprep.splitting.grouping import link_rows
 from medprep.splitting.groups import bind
+from medprep.splitting.label_table import LabelTable
 from medprep.splitting.labelling import read_indicators
 from medprep.splitting.search import split
-from medprep.splitting.sheet import open_sheet
 from medprep.store.cells import write_csv
 from medprep.tables import read_table
 
@@ -95,10 +96,10 @@ def compare(folder, case):
     """Only the split is timed: every splitter gets the labels and groups ready made."""
     table = read_table(folder / case["file"])
     is_long = case["label_kind"] == "long"
-    sheet = open_sheet(table, table.columns[0] if is_long else None, [])
-    indicators = read_indicators(sheet, table.columns[1:] if is_long else case["labels"])
-    links = link_rows(sheet, [] if is_long else [case["group"]], report=False)
-    group = bind(list(links.values()), len(sheet))
+    data = LabelTable.of(table, table.columns[0] if is_long else None, None)
+    indicators = read_indicators(data, table.columns[1:] if is_long else case["labels"])
+    links = link_rows(data, [] if is_long else [case["group"]])
+    group = bind(list(links.values()), len(data))
     if is_long:  # a row an image, as the other splitters need
         indicators = [each._replace(rows=group[each.rows]) for each in indicators]
         group = np.unique(group)

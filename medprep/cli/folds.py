@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 EXAMPLES = r"""
 medprep folds train.csv --group patient_id --label cancer --label density
+medprep folds train.csv --group StudyInstanceUID --label 'C[1-7]'
 medprep folds train.csv --group 'id~case\d+' --label segmentation --holdout 0.2
 medprep folds stage_2_train.csv --long ID --label Label --join train_manifest.csv
 medprep folds more.csv --label cancer --extend train_folds.csv
@@ -43,7 +44,8 @@ def folds(
             "--label",
             "-l",
             metavar="COL",
-            help="Balance this column: 0/1, categories, A|B lists, numbers or masks. Repeatable.",
+            help="Balance this column, or those that a glob fits: 0/1, categories, A|B lists, "
+            "numbers or masks. Repeatable.",
         ),
     ] = None,
     folds: Annotated[
@@ -70,13 +72,10 @@ def folds(
             rich_help_panel=_JOINING,
         ),
     ] = None,
+    id_column: options.IdColumn = None,
     on: Annotated[
         str | None,
-        Option(
-            metavar="COL",
-            help="The table's column of ids. Default: the one that fits best.",
-            rich_help_panel=_JOINING,
-        ),
+        Option(metavar="COL", help="Another name for --id-column.", rich_help_panel=_JOINING),
     ] = None,
     key_file: Annotated[
         Path | None,

@@ -37,17 +37,10 @@ class Balance:
     """How many groups have rows in more than one fold."""
 
 
-def count_by_group(indicators: Sequence[Indicator], group: Integers) -> Integers:
-    """A row for each group: its size, then its count of each indicator."""
-    sizes = np.bincount(group)
-    counts = [np.bincount(group[each.rows], minlength=len(sizes)) for each in indicators]
-    return np.column_stack([sizes, *counts])
-
-
 def measure(
     indicators: Sequence[Indicator], group: Integers, fold: Integers, folds: int
 ) -> Balance:
-    """The balance of any split, from each row's group and fold. A fold below 0 is left out."""
+    """Return the balance of a split, from each row's group and fold, if that is not below 0."""
 
     def spread(name: str, rows: Integers) -> Spread:
         rows = rows[fold[rows] >= 0]

@@ -8,18 +8,24 @@ import numpy as np
 
 from medprep.errors import UsageError
 from medprep.privacy.keys import Originals, read_key
+from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.splitting.assigning import assign, bind_to_earlier
-from medprep.splitting.balance import Balance, count_by_group, measure
+from medprep.splitting.balance import Balance, measure
 from medprep.splitting.bounds import Integers
-from medprep.splitting.disguise import disguise
-from medprep.splitting.files import HELD_OUT, FoldFiles, read_with_holdout, split_off_folds
-from medprep.splitting.grouping import choose_groups, link_rows, warn_of_split_patients
+from medprep.splitting.counts import Counts, among, count_by_group
+from medprep.splitting.files import HELD_OUT, FoldFiles, require_folds
+from medprep.splitting.grouping import (
+    choose_groups,
+    link_rows,
+    warn_of_split_patients,
+    warn_of_weak_groups,
+)
 from medprep.splitting.groups import bind
-from medprep.splitting.labelling import default_labels, likely_labels, read_indicators
+from medprep.splitting.label_table import LabelTable, some_rows
+from medprep.splitting.labelling import choose_labels, is_manifest, likely_labels, read_indicators
 from medprep.splitting.search import FREE
-from medprep.splitting.sheet import Sheet, open_sheet, read_joined
-from medprep.store.destination import Destination, Location
-from medprep.tables import Table, read_table
+from medprep.store.destination import Location
+from medprep.tables import Manifest, Table, public_table, read_table
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +62,8 @@ def folds(
     seed: int = 0,
     long: str | None = None,
     join: Location | None = None,
-    on: str | None = None,
+    on: str | Sequence[str] | None = None,
+    id_column: str | Sequence[str] = (),
     key_file: Location | None = None,
     holdout: float | None = None,
     extend: Location | None = None,
@@ -66,40 +73,60 @@ def folds(
 ) -> Folds:
     """Write the table again with a `fold` column: no group in two folds, and labels even.
 
-    >>> folds("train.csv", group="patient_id", label=["cancer", "density"])  # doctest: +SKIP
+    Args:
+        table: The labels, as CSV, `.xlsx` or `.parquet`.
+        group: Columns whose values each stay in one fold. `COLUMN~PATTERN` takes the part of each
+            cell that a regular expression matches. By default, the patient where that is evident.
+        label: Columns to balance, by name or by a glob such as `C[1-7]`.
+        folds: How many folds to make; 5 by default.
+        seed: Another seed gives other folds.
+        long: The column of a long table, whose cells are an image's id, `_` and a label's name.
+        join: A manifest, so that `group` and `label` can name its columns too.
+        on: Another name for `id_column`.
+        id_column: The columns that name the images of `join`. By default they are found by name.
+        key_file: The key of a pseudonymised manifest. The output then has its pseudonyms.
+        holdout: The share of the rows to move to a file of their own, for testing.
+        extend: An earlier table of folds, whose groups stay where they are.
+        out: The file to write; `TABLE_folds.csv` by default.
+        dry_run: Whether to make the folds and write nothing.
+        jobs: Unused, as the search runs on one core.
+
+    Returns:
+        The balance of the folds, and the files that were written.
+
+    >>> import medprep
+    >>> result = medprep.folds("sample_data/train.csv", label="any", folds=2, out="folds.csv")
+    >>> result.balance.rows.counts, result.balance.leaked_groups
+    ([7, 7], 0)
     """
+    on = [*_listed(on or ()), *_listed(id_column)]
     _check_flags(folds, seed, holdout, join, on, key_file)
-    files = FoldFiles(table, out)
-    pseudonyms = read_key(key_file, Destination.of_table(join)) if key_file and join else None
-    images = read_joined(join)
-    sheet = open_sheet(_without_folds(table), long, images, on, pseudonyms)
-    unmatched = _report_join(sheet)
-    groups = choose_groups(sheet, _listed(group))
-    labels = _listed(label) or default_labels(sheet)
-    indicators = read_indicators(sheet, labels)
+    files, manifest = FoldFiles(table, out), None if join is None else Manifest.read(join)
+    pseudonyms = read_key(key_file, manifest.destination) if key_file and manifest else None
+    originals = Originals(key_file) if key_file else None
+    data = LabelTable.of(_without_folds(table), long, manifest, on, pseudonyms)
+    unmatched = _count_unmatched(data)
+    groups, labels = choose_groups(data, _listed(group)), choose_labels(data, _listed(label))
+    indicators = read_indicators(data, labels)
+    shown = _as_written(data, files, groups, labels, pseudonyms, originals)
+    if extend and pseudonyms:  # the old table knows its groups by their pseudonyms alone
+        if any("~" in name and not data.has(name) for name in groups):
+            raise UsageError(
+                "--extend cannot find a --group pattern in pseudonyms. "
+                "Put that part of the id in a column of its own."
+            )
+        data = LabelTable.of(shown, long, manifest, on)
 
-    shown, originals = sheet.table, None
-    if pseudonyms and key_file and sheet.join:
-        shown, replaced = disguise(sheet, sheet.join, pseudonyms, groups, labels)
-        originals = Originals(key_file)
-        originals.add(replaced)
-        if extend:  # the old table knows its groups by their pseudonyms alone
-            if any("~" in name and not sheet.has(name) for name in groups):
-                raise UsageError(
-                    "--extend cannot find a --group pattern in pseudonyms. "
-                    "Put that part of the id in a column of its own."
-                )
-            sheet = open_sheet(shown, long, images, on)
-
-    links = link_rows(sheet, groups)
+    links = link_rows(data, groups)
+    warn_of_weak_groups(data, groups, links)
     if extend:
-        old, old_fold = read_with_holdout(extend)
+        old, old_fold = require_folds(extend)
         folds = _folds_of_earlier(folds, old_fold, extend)
-        old_sheet = open_sheet(old, long, images, on)
-        row_group, earlier = bind_to_earlier(sheet, links, old_sheet, old_fold, groups)
+        old_data = LabelTable.of(old, long, manifest, on)
+        row_group, earlier = bind_to_earlier(data, links, old_data, old_fold, groups)
     else:
         folds = folds or _DEFAULT_FOLDS
-        row_group = bind(list(links.values()), len(sheet))
+        row_group = bind(links.values(), len(data))
         earlier = np.full(row_group.max() + 1, FREE)
     counts = count_by_group(indicators, row_group)
     group_fold = assign(counts, earlier, folds, holdout, seed)
@@ -107,12 +134,12 @@ def folds(
 
     balance = measure(indicators, row_group, fold, folds)
     _warn_of_rare_labels(balance, folds)
-    warn_of_split_patients(sheet, groups, fold)
+    warn_of_split_patients(data, groups, fold)
     if not dry_run:
         if originals:
             originals.save()
         files.write(shown, fold)
-    held = _holdout(counts[group_fold == HELD_OUT])
+    held = _holdout(among(counts, group_fold == HELD_OUT))
     outputs = [files.folds, files.holdout] if held else [files.folds]
     return Folds(folds, seed, groups, balance, held, unmatched, [] if dry_run else outputs)
 
@@ -125,15 +152,44 @@ def measure_folds(
     long: str | None = None,
     join: Location | None = None,
 ) -> Balance:
-    """The balance of any table with a `fold` column. By default, of all that look like labels."""
-    rest, fold = split_off_folds(read_table(table))
+    """Return the balance of a table of folds: by default, in all that looks like a label."""
+    rows, fold = require_folds(table)
+    rows, fold = rows.take(np.flatnonzero(fold != HELD_OUT)), fold[fold != HELD_OUT]
     if not len(fold):
         raise UsageError(f"{table} has no rows.")
-    sheet = open_sheet(rest, long, read_joined(join))
-    groups = choose_groups(sheet, _listed(group))
-    indicators = read_indicators(sheet, _listed(label) or likely_labels(rest, besides=groups))
-    row_group = bind(list(link_rows(sheet, groups, report=False).values()), len(sheet))
-    return measure(indicators, row_group, fold, int(fold.max()) + 1)
+    data = LabelTable.of(rows, long, None if join is None else Manifest.read(join))
+    groups = choose_groups(data, _listed(group))
+    labels = choose_labels(data, _listed(label)) if label else likely_labels(rows, besides=groups)
+    row_group = bind(link_rows(data, groups).values(), len(data))
+    return measure(read_indicators(data, labels), row_group, fold, int(fold.max()) + 1)
+
+
+def _as_written(
+    data: LabelTable,
+    files: FoldFiles,
+    groups: Sequence[str],
+    labels: Sequence[str],
+    pseudonyms: Pseudonyms | None,
+    originals: Originals | None,
+) -> Table:
+    """Return the table as the output may show it: with a key, with pseudonyms for its ids."""
+    table, long = data.table, data.long
+    hide = {table.find(group, group.partition("~")[0]) for group in groups}
+    if is_manifest(table) and not pseudonyms:  # what groups its rows is already under its rules
+        hide.clear()
+    if long and not (data.join and data.join.labels):  # the label's name stays readable
+        table = table.with_columns({long.column: long.images})
+        hide.add(long.column)
+    shown = public_table(
+        *(table, data.join, files.destination, files.name, pseudonyms),
+        keep=[place for name in labels if (place := table.find(name)) is not None],
+        hide=[place for place in hide if place is not None],
+        originals=originals,
+    )
+    if not pseudonyms or long is None or table is data.table:
+        return shown if pseudonyms else data.table
+    cells = zip(shown.column(long.column), long.labels, strict=True)
+    return shown.with_columns({long.column: map("_".join, cells)})
 
 
 def _listed(names: str | Sequence[str]) -> list[str]:
@@ -150,7 +206,8 @@ def _check_flags(
     if holdout and not 0.001 <= holdout <= 0.999:
         raise UsageError(f"--holdout {holdout:g}: give a fraction of the rows, such as 0.2.")
     if join is None and (on or key_file):
-        raise UsageError(f"{'--on' if on else '--key-file'} is for --join. Give the manifest too.")
+        flag = "--id-column" if on else "--key-file"
+        raise UsageError(f"{flag} is for --join. Give the manifest too.")
 
 
 def _without_folds(path: Location) -> Table:
@@ -160,33 +217,32 @@ def _without_folds(path: Location) -> Table:
             f"{path} already has a 'fold' column. Give the table without it; "
             f"to keep its folds, add --extend {path}."
         )
-    if not table.rows:
+    if not len(table):
         raise UsageError(f"{path} has a header and no rows. Give a row for each image or study.")
     return table
 
 
-def _report_join(sheet: Sheet) -> int:
-    if sheet.join is None:
-        return 0
-    name = sheet.table.columns[sheet.join.ids.column]
-    log.info("Joined '%s' to the manifest by %s.", name, sheet.join.matching.way)
-    if len(unmatched := sheet.join.unmatched()):
-        fit = "no image, or several files," if sheet.join.matching.ambiguous else "no image"
-        log.warning("The manifest has %s for %s.", fit, sheet.some_rows(unmatched))
+def _count_unmatched(data: LabelTable) -> int:
+    unmatched = np.flatnonzero(data.join.subject < 0 if data.join else [])
+    if data.join and len(unmatched):
+        log.warning(
+            "No image is joined to %s: %s.",
+            *(some_rows(data.table, unmatched), data.join.problem(int(unmatched.min()))),
+        )
     return len(unmatched)
 
 
-def _holdout(counts: Integers) -> Holdout | None:
-    rows, *labels = counts.sum(axis=0).tolist()
-    return Holdout(rows, len(counts), labels) if rows else None
+def _holdout(counts: Counts) -> Holdout | None:
+    rows, *labels = (int(column.counts.sum()) for column in counts)
+    return Holdout(rows, len(counts[0].groups), labels) if rows else None
 
 
-def _folds_of_earlier(asked: int | None, old_fold: Integers, path: Location) -> int:
+def _folds_of_earlier(given: int | None, old_fold: Integers, path: Location) -> int:
     count = int(old_fold.max(initial=0)) + 1
     if count < 2:
         raise UsageError(f"--extend {path} has fewer than 2 folds. Make new ones without it.")
-    if asked not in (None, count):
-        raise UsageError(f"--folds {asked}, but {path} has {count}. Leave out --folds.")
+    if given not in (None, count):
+        raise UsageError(f"--folds {given}, but {path} has {count}. Leave out --folds.")
     return count
 
 

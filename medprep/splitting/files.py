@@ -10,7 +10,6 @@ import pandas as pd
 
 from medprep.errors import UsageError
 from medprep.splitting.bounds import Integers
-from medprep.splitting.groups import Coded
 from medprep.store.cells import write_csv
 from medprep.store.destination import Destination, Location, lone_file
 from medprep.tables import Table, column_key, read_table
@@ -25,31 +24,31 @@ _FOLDS, _HOLDOUT = "folds.csv", "holdout.csv"
 class FoldFiles:
     def __init__(self, table: Location, out: Location | None) -> None:
         default = Destination.for_input(table, None, table=True)
-        self._destination, self._name = lone_file(default, _FOLDS, out)
-        self._holdout_name = _holdout_name(self._name)
-        self.folds = self._destination.locate(self._name)
-        self.holdout = self._destination.locate(self._holdout_name)
+        self.destination, self.name = lone_file(default, _FOLDS, out)
+        self._holdout_name = _holdout_name(self.name)
+        self.folds = self.destination.locate(self.name)
+        self.holdout = self.destination.locate(self._holdout_name)
         for path in (self.folds, self.holdout):
             if os.path.exists(path) and os.path.exists(table) and os.path.samefile(path, table):
                 raise UsageError(f"{path} is the input itself. Name another file with --out.")
 
     def write(self, table: Table, fold: Integers) -> None:
-        """Both files or, if the user has a file in the place of either, neither."""
+        """Write both files or, if the user has a file in the place of either, neither."""
         folds = fold.tolist()
         with ExitStack() as stack:
-            scratch = stack.enter_context(self._destination.publishing(self._name))
-            rows = zip(table.rows, folds, strict=True)
+            scratch = stack.enter_context(self.destination.publishing(self.name))
+            rows = zip(table.iter_rows(), folds, strict=True)
             write_csv(scratch, [*table.columns, "fold"], ([*r, f] for r, f in rows if f >= 0))
             if HELD_OUT in folds:
-                scratch = stack.enter_context(self._destination.publishing(self._holdout_name))
-                rows = zip(table.rows, folds, strict=True)
+                scratch = stack.enter_context(self.destination.publishing(self._holdout_name))
+                rows = zip(table.iter_rows(), folds, strict=True)
                 write_csv(scratch, table.columns, (row for row, f in rows if f == HELD_OUT))
         if HELD_OUT not in folds:
             self._drop_earlier_holdout()
 
     def _drop_earlier_holdout(self) -> None:
         """Its rows are in the folds now, so a model tested on it would look too good."""
-        destination, name = self._destination, self._holdout_name
+        destination, name = self.destination, self._holdout_name
         if not destination.owns(name) or not destination.disk.exists(destination.path(name)):
             return
         with suppress(UsageError):
@@ -61,26 +60,30 @@ class FoldFiles:
         log.warning("%s is from an earlier run: its rows are in the folds now.", self.holdout)
 
 
-def split_off_folds(table: Table) -> tuple[Table, Integers]:
-    """A table without its `fold` column, and that column's numbers."""
-    index = table.find("fold")
-    if index is None:
-        raise UsageError(f"{table.path} has no 'fold' column. Give one that `medprep folds` wrote.")
-    column = Coded.of(table.column(index)).map(lambda cell: cell.strip().removesuffix(".0"))
-    for text in column.texts:
+def read_folds(path: Location) -> tuple[Table, Integers | None]:
+    """Return a table without its `fold` column, and each row's fold, or None if it has none.
+
+    The rows of its holdout, if one lies beside it, are added with the fold `HELD_OUT`.
+    """
+    table = read_table(path)
+    if (index := table.find("fold")) is None:
+        return table, None
+    texts = [cell.strip().removesuffix(".0") for cell in table.column(index)]
+    for line, text in zip(table.lines, texts, strict=True):
         if not (text.isdecimal() and len(text) < 7):
-            line = table.lines[column.rows_with(text)[0]]
             raise UsageError(f"{table.path}, line {line}: the fold '{text}' is not 0, 1, 2, ...")
-    rest = table.without(index)
-    return rest, np.array(list(map(int, column.texts)), np.int64)[column.codes]
+    return _with_holdout(table.without(index), np.array(list(map(int, texts)), np.int64))
 
 
-def read_with_holdout(path: Location) -> tuple[Table, Integers]:
-    """The rows of a table of folds and of its holdout, if it has one, and each row's fold."""
-    return add_holdout(*split_off_folds(read_table(path)))
+def require_folds(path: Location) -> tuple[Table, Integers]:
+    """Return what `read_folds` does, for a table that must have folds."""
+    table, fold = read_folds(path)
+    if fold is None:
+        raise UsageError(f"{path} has no 'fold' column. Give one that `medprep folds` wrote.")
+    return table, fold
 
 
-def add_holdout(table: Table, fold: Integers) -> tuple[Table, Integers]:
+def _with_holdout(table: Table, fold: Integers) -> tuple[Table, Integers]:
     path = table.path.with_name(_holdout_name(table.path.name))
     if not path.is_file():
         return table, fold
@@ -89,9 +92,8 @@ def add_holdout(table: Table, fold: Integers) -> tuple[Table, Integers]:
         log.warning("%s is not taken for the holdout of %s: its columns differ.", path, table.path)
         return table, fold
     log.info("Took the held-out rows from %s.", path)
-    return replace(table, cells=pd.concat([table.cells, held.cells])), np.append(
-        fold, np.full(len(held.rows), HELD_OUT)
-    )
+    both = replace(table, cells=pd.concat([table.cells, held.cells]))
+    return both, np.append(fold, np.full(len(held), HELD_OUT))
 
 
 def _holdout_name(folds_name: str) -> str:

@@ -3,19 +3,17 @@
 import logging
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 
 from medprep.errors import UsageError
-from medprep.privacy.identifiers import PATIENT_COLUMNS
+from medprep.privacy.identifiers import PATIENT_COLUMNS, is_id_name
 from medprep.splitting.bounds import Integers
-from medprep.splitting.groups import Coded, Link, unlinked
-from medprep.splitting.joining import id_columns
-from medprep.splitting.labels import is_blank
-from medprep.splitting.sheet import Sheet
-from medprep.tables import column_key
+from medprep.splitting.groups import Link, unlinked
+from medprep.splitting.label_table import LabelTable, map_distinct, some_rows
+from medprep.tables import Join, Table, column_key, is_blank
 
 log = logging.getLogger(__name__)
 
@@ -28,146 +26,146 @@ _LESSER_COLUMNS = (
 _PATIENTS_IN_IDS = {r"case\d+": r"case\d+_day\d+", r"patient\d+": r"patient\d+[/\\]study\d+"}
 """UW-Madison's and CheXpert's: the patient's part of an id, and how to know such an id."""
 _WHOLE_NUMBER = re.compile(r"0*([0-9]+)([.,]0)?")
+_JOINT = "\x01"  # sorts before any text
 
 
-def evident_patient(sheet: Sheet) -> str | None:
-    """What `--group` would be for the patient, if the table or its manifest makes that plain."""
-    table = sheet.table
+def evident_patient(data: LabelTable) -> str | None:
+    """Return what `--group` would be for the patient, if the table or its manifest shows that."""
+    table = data.table
     if (index := table.find(*PATIENT_COLUMNS)) is not None:
         return table.columns[index].strip()
-    for index in id_columns(table):
+    named = [index for index, name in enumerate(table.columns) if name.strip()]
+    for index in [index for index in named if is_id_name(table.columns[index])] or named[:1]:
         cells = [cell for cell in table.column(index) if cell.strip()]
         for part, sign in _PATIENTS_IN_IDS.items():
             if cells and all(re.search(sign, cell) for cell in cells):
                 return f"{table.columns[index].strip()}~{part}"
-    if sheet.join and any(image.get("PatientID") for image in sheet.join.images):
-        return "PatientID"
-    return None
+    return "PatientID" if data.join and any(data.join.manifest.column("PatientID")) else None
 
 
-def choose_groups(sheet: Sheet, asked: Sequence[str]) -> list[str]:
-    if asked:
-        return list(dict.fromkeys(asked))
-    if patient := evident_patient(sheet):
+def patient_keys(table: Table, join: Join | None = None) -> list[str] | None:
+    """Return each row's patient, blank where unknown, or None if no column shows patients."""
+    data = LabelTable(table, None, join)
+    if (patient := evident_patient(data)) is None:
+        return None
+    keys = _keys(_typed_keys(data, patient))
+    return keys[~keys.index.duplicated()].reindex(range(len(table)), fill_value="").tolist()
+
+
+def choose_groups(data: LabelTable, given: Sequence[str]) -> list[str]:
+    """Return the `--group` values that were given, or else the evident patient."""
+    if given:
+        return list(given)
+    if patient := evident_patient(data):
         log.info("No --group was given, so patients are taken from '%s'.", patient)
     return [patient] if patient else []
 
 
-def link_rows(sheet: Sheet, groups: Sequence[str], report: bool = True) -> dict[str, Link]:
-    """Keys that give every row a group, by a name that is the same for a table like this one."""
-    links = {f"--group {column_key(g)}": group_link(sheet, g, report) for g in groups}
-    links = dict(sorted(links.items()))
-    if report:
-        for group in groups:
-            if len(blank := unlinked([links[f"--group {column_key(group)}"]], len(sheet))):
-                log.warning(
-                    "'%s' is unknown in %s. Blanks are not taken for one group, so a patient "
-                    "among them may be in two folds.",
-                    *(group, sheet.some_rows(blank)),
-                )
-    loose = unlinked(list(links.values()), len(sheet))
-    lesser = _lesser_links(sheet, loose) if len(loose) else {}
-    links |= lesser
-    if report and not groups:
-        _warn_independent(sheet, [name for name, link in lesser.items() if _binds(link)])
-    for name, ids in (("--long", sheet.long), ("--join", sheet.join and sheet.join.ids)):
+def link_rows(data: LabelTable, groups: Sequence[str]) -> dict[str, Link]:
+    """Return keys that give every row a group, by names that are alike for a similar table."""
+    links = {_link_name(g): _keys(_typed_keys(data, g)) for g in sorted(groups, key=column_key)}
+    if len(loose := unlinked(links.values(), len(data))):
+        links |= _lesser_links(data, loose)
+    for name, ids in (("--long", data.long and data.long.images), ("--join", _join_ids(data))):
         if ids:
-            links[name] = Link.of(ids.images.map(_key))
-    return links | {"": _own_keys(sheet, unlinked(list(links.values()), len(sheet)))}
+            links[name] = _keys(pd.Series(ids, dtype=object))
+    return links | {"": _own_keys(data.table, unlinked(links.values(), len(data)))}
 
 
-def group_link(sheet: Sheet, group: str, report: bool) -> Link:
-    """The keys of one `--group`: a column, or `COLUMN~PATTERN`."""
-    name, _, pattern = (group, "", "") if sheet.has(group) else group.partition("~")
-    if sheet.join and (joined := sheet.joined_name(name)):
-        rows, typed = sheet.join.link(joined)
-    else:
-        rows, typed = np.arange(len(sheet)), sheet.column(name, "--group")[1]
-    typed = _matching_parts(sheet, typed, group, pattern) if pattern else typed
-    keys = typed.map(_key)
-    spellings = {text.strip() for text in typed.texts if not is_blank(text)}
-    if report and (respelt := len(spellings) - len(set(keys.texts) - {""})):
-        log.info(
-            "In '%s', ids that differ only in case or zeros, as 007 and 7 do, are one group (%d).",
-            *(group, respelt),
+def warn_of_weak_groups(data: LabelTable, groups: Sequence[str], links: dict[str, Link]) -> None:
+    """Say where `link_rows` took ids for one, or had none to go by."""
+    for group in groups:
+        link = links[_link_name(group)]
+        spellings = {t.strip() for t in _typed_keys(data, group).unique() if not is_blank(t)}
+        if respelt := len(spellings) - link.nunique():
+            log.info(
+                "In '%s', ids that differ only in case or zeros, as 007 and 7 do, are one group "
+                "(%d).",
+                *(group, respelt),
+            )
+        if len(blank := unlinked([link], len(data))):
+            log.warning(
+                "'%s' is unknown in %s. Blanks are not taken for one group, so a patient "
+                "among them may be in two folds.",
+                *(group, some_rows(data.table, blank)),
+            )
+    if not groups:
+        shared = [name for name in _LESSER_COLUMNS if name in links and not links[name].is_unique]
+        shared += ["an image"] if data.long else []
+        log.warning(
+            "No patient column is evident, so rows are taken as independent%s. One patient may be "
+            "in two folds: name the column with --group, or bring it in with --join MANIFEST.",
+            f" unless they share {' or '.join(shared)}" if shared else "",
         )
-    filled = Link.of(keys)
-    return Link(rows[filled.rows], filled.keys)
 
 
-def warn_of_split_patients(sheet: Sheet, groups: Sequence[str], fold: Integers) -> None:
-    """For a `--group` that is finer than the patient."""
-    patient = evident_patient(sheet)
+def warn_of_split_patients(data: LabelTable, groups: Sequence[str], fold: Integers) -> None:
+    """Say if a `--group` that is finer than the patient has put one in two folds."""
+    patient = evident_patient(data)
     if patient is None or column_key(patient) in map(column_key, groups):
         return
-    rows, (texts, codes) = group_link(sheet, patient, report=False)
-    any_fold = np.zeros(len(texts), np.int64)
-    any_fold[codes] = fold[rows]
-    if count := len(np.unique(codes[any_fold[codes] != fold[rows]])):
+    keys = _keys(_typed_keys(data, patient))
+    if count := (pd.Series(fold[keys.index]).groupby(keys.to_numpy()).nunique() > 1).sum():
         log.warning(
             "Patients in more than one fold: %d. Add --group '%s' to keep each in one.",
             *(count, patient),
         )
 
 
-def _key(cell: str) -> str:
-    """An id without what a spreadsheet may have changed. Binding too much never leaks."""
-    if is_blank(cell):
-        return ""
-    text = unicodedata.normalize("NFKC", cell).strip().casefold()
-    return number[1] if (number := _WHOLE_NUMBER.fullmatch(text)) else text
+def _link_name(group: str) -> str:
+    return f"--group {column_key(group)}"
 
 
-def _matching_parts(sheet: Sheet, column: Coded, group: str, pattern: str) -> Coded:
+def _join_ids(data: LabelTable) -> list[str] | None:
+    return data.join.ids if data.join else None
+
+
+def _typed_keys(data: LabelTable, group: str) -> Link:
+    """Return the cells that one `--group` means: a column's, or for `COLUMN~PATTERN` parts."""
+    name, _, pattern = (group, "", "") if data.has(group) else group.partition("~")
+    cells = data.values(name, "--group")
+    if not pattern:
+        return cells
     try:
         search = re.compile(pattern).search
     except re.error as error:
         raise UsageError(f"--group {group}: not a regular expression ({error}).") from None
-    parts = column.map(lambda cell: found[0] if (found := search(cell)) else "")
-    if not any(parts.texts):
+    parts = map_distinct(cells, lambda cell: found[0] if (found := search(cell)) else "")
+    if not any(parts):
         raise UsageError(
-            f"--group {group} matches no cell of {sheet.table.path}. "
+            f"--group {group} matches no cell of {data.table.path}. "
             "Put it in single quotes, so that the shell keeps its backslashes."
         )
     return parts
 
 
-def _lesser_links(sheet: Sheet, loose: Integers) -> dict[str, Link]:
-    """Keys for rows that have no group. Only a UID ties them to other rows: study 1 may recur."""
+def _keys(cells: "pd.Series[str]") -> Link:
+    """Return ids without what a spreadsheet may have changed. Binding too much never leaks."""
+
+    def key(cell: str) -> str:
+        text = "" if is_blank(cell) else unicodedata.normalize("NFKC", cell).strip().casefold()
+        return number[1] if (number := _WHOLE_NUMBER.fullmatch(text)) else text
+
+    keys = map_distinct(cells, key)
+    return keys[keys != ""]
+
+
+def _lesser_links(data: LabelTable, loose: Integers) -> dict[str, Link]:
+    """Return keys for rows without a group. Only a UID ties them to others: study 1 may recur."""
     links = {}
-    for name in filter(sheet.has, _LESSER_COLUMNS):
-        if sheet.long and sheet.long.column == sheet.table.find(name):
-            continue
-        rows, keys = group_link(sheet, name, report=False)
-        kept = np.isin(rows, loose)
-        if name.endswith("UID"):
-            kept = np.isin(keys.codes, keys.codes[kept])
-        links[name] = Link(rows[kept], keys.take(np.flatnonzero(kept)))
+    for name in filter(data.has, _LESSER_COLUMNS):
+        if not (data.long and data.long.column == data.table.find(name)):
+            keys = _keys(data.values(name, "--group"))
+            own = keys[keys.index.isin(loose)]
+            links[name] = keys[keys.isin(own)] if name.endswith("UID") else own
     return links
 
 
-def _binds(link: Link) -> bool:
-    return len(link.keys.texts) < len(link.rows)
-
-
-def _own_keys(sheet: Sheet, rows: Integers) -> Link:
-    """A key apiece, made of the row's cells, so that its fold does not hang on its place."""
-    names = [column_key(name) for name in sheet.table.columns]
-    columns = sorted((i for i, name in enumerate(names) if name), key=names.__getitem__)
-    seen: Counter[str] = Counter()
-    keys = []
-    for row in rows.tolist():
-        cells = sheet.table.rows[row]
-        text = "\0".join([cells[column].strip() for column in columns])
-        seen[text] += 1
-        keys.append(f"{text}\0{seen[text]}")
-    return Link(rows, Coded.of(keys))
-
-
-def _warn_independent(sheet: Sheet, shared: Sequence[str]) -> None:
-    shared = [*shared, "an image"] if sheet.long else shared
-    log.warning(
-        "No patient column is evident, so rows are taken as independent%s. One patient may be in "
-        "two folds: name the column with --group, or bring it in with --join MANIFEST.",
-        f" unless they share {' or '.join(shared)}" if shared else "",
-    )
+def _own_keys(table: Table, rows: Integers) -> Link:
+    """Return a key apiece, made of the row's cells, so that its fold does not hang on its place."""
+    names = [column_key(name) for name in table.columns]
+    columns = sorted((index for index, name in enumerate(names) if name), key=names.__getitem__)
+    texts = [_JOINT.join(map(str.strip, row)) for row in table.take(rows).iter_rows(columns)]
+    keys = pd.Series(texts, rows, object)
+    repeat = keys.groupby(np.array(texts, object), sort=False).cumcount() + 1
+    return keys + _JOINT + repeat.astype(str).astype(object)

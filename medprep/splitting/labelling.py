@@ -3,15 +3,17 @@
 import logging
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
 
 import numpy as np
+import pandas as pd
 
 from medprep.errors import UsageError
-from medprep.splitting.groups import Coded
-from medprep.splitting.joining import is_id_name
+from medprep.privacy.identifiers import is_id_name
+from medprep.splitting.bounds import Integers
+from medprep.splitting.label_table import LabelTable, some_rows
 from medprep.splitting.labels import Indicator, Kind, Label, as_number, parse_label
-from medprep.splitting.sheet import Sheet
 from medprep.tables import Table
 from medprep.tables.manifest import HEADER_COLUMNS, OUTCOME_COLUMNS, OUTPUT_COLUMNS, PLACE_COLUMNS
 
@@ -30,109 +32,160 @@ _READINGS: dict[Kind, str] = {
 }
 
 
-def read_indicators(sheet: Sheet, names: Sequence[str]) -> list[Indicator]:
-    """What to balance, for the columns that `--label` names."""
-    indicators, by_kind = [], defaultdict(list)
-    for name in names:
-        labels = read_labels(sheet, name)
-        found = [indicator for label in labels for indicator in label.indicators()]
+def label_columns(table: Table, patterns: Sequence[str], flag: str = "--label") -> list[int]:
+    """Return the places of the columns that these names or globs, such as `C[1-7]`, stand for.
+
+    A glob ignores case, and passes over columns that are named like ids.
+    """
+    places = []
+    for pattern in patterns:
+        if table.find(pattern) is not None or not set(pattern) & set("*?["):
+            places.append(table.require(pattern, flag))
+            continue
+        names = {p: name.strip() for p, name in enumerate(table.columns) if not is_id_name(name)}
+        found = [
+            p for p, name in names.items() if name and fnmatchcase(name.lower(), pattern.lower())
+        ]
         if not found:
-            raise UsageError(f"--label {name} is blank in every row of {sheet.table.path}.")
-        if sheet.long and len(names) > 1:
-            found = [Indicator(f"{name}: {each.name}", each.rows) for each in found]
-        indicators += found
-        by_kind[labels[0].kind].append(name)
-    for kind, reading in _READINGS.items():
-        if columns := by_kind[kind]:
-            more = f" and {len(columns) - 3} more" if len(columns) > 3 else ""
-            log.info("Read %s%s as %s.", ", ".join(map(repr, columns[:3])), more, reading)
-    return indicators
+            raise UsageError(f"{flag} {pattern} fits no column of {table.path}. {table.listing()}")
+        places += found
+    return list(dict.fromkeys(places))
 
 
-def default_labels(sheet: Sheet) -> list[str]:
-    """Without `--label`: the one other column of a long table, else nothing but a hint."""
-    if sheet.long and len(sheet.table.columns) == 2:
-        name = sheet.table.columns[1 - sheet.long.column]
+def read_labels(
+    table: Table, column: int, long_labels: Sequence[str] | None = None, flag: str = "--label"
+) -> list[Label]:
+    """Return the labels in one column: one, unless it holds lists or the table is long.
+
+    `long_labels` says which label each row of a long table gives.
+    """
+    return list(
+        _labels(table, table.columns[column].strip(), table.cells[column], long_labels, flag)
+    )
+
+
+def choose_labels(data: LabelTable, given: Sequence[str]) -> list[str]:
+    """Return the columns that `--label` names. Without it, a column only if that is evident."""
+    table = data.table
+    if given:
+        found = (
+            [joined]
+            if (joined := data.manifest_column(pattern))
+            else [table.columns[place].strip() for place in label_columns(table, [pattern])]
+            for pattern in given
+        )
+        return list(dict.fromkeys(name for names in found for name in names))
+    if data.long and len(table.columns) == 2:
+        name = table.columns[1 - data.long.column]
         log.info("No --label was given, so the labels are taken from '%s'.", name)
         return [name]
-    if _is_manifest(sheet.table) and len(sheet.column("status", "--label")[1].texts) > 1:
+    if is_manifest(table) and data.values("status", "--label").nunique() > 1:
         # Else the rows of skipped files would make up for a fold's lack of images.
         log.info("No --label was given, so the manifest's 'status' is balanced.")
         return ["status"]
-    likely = ", ".join(likely_labels(sheet.table))
+    likely = ", ".join(likely_labels(table))
     hint = f" These columns look like labels: {likely}." if likely else ""
     log.warning("No --label was given, so only the sizes of the folds are balanced.%s", hint)
     return []
 
 
-def read_labels(sheet: Sheet, name: str, flag: str = "--label") -> list[Label]:
-    """The labels in one column: one, unless it holds lists or the table is long."""
-    name, column = sheet.column(name, flag)
-    _check_numbers(sheet, name, column)
-    labels = parse_label(name, column)
-    if any(len(label.classes) > _MOST_CATEGORIES for label in labels):
-        raise UsageError(
-            f"{flag} {name}: that column of {sheet.table.path} has {len(column.texts):,} different "
-            "texts, as ids have. Name a column of 0/1, categories, numbers or A|B lists."
-        )
-    parts = _parts(sheet, name, labels)
-    if parts is None:
-        return labels
-    return [
-        label.within(part + label.name.removeprefix(name), parts.rows_with(part))
-        for part in sorted(parts.texts)
-        for label in labels
-    ]
+def read_indicators(data: LabelTable, names: Sequence[str]) -> list[Indicator]:
+    """Return the sets of rows to balance, for these columns of the table or its manifest."""
+    indicators, by_kind = [], defaultdict(dict[str, None])
+    for name in names:
+        cells, long_labels = data.values(name, "--label"), data.long and data.long.labels
+        if data.manifest_column(name):
+            cells, long_labels = _as_lists(cells, len(data)), None
+        found = []
+        for label in _labels(data.table, name, cells, long_labels, "--label"):
+            found += label.indicators()
+            by_kind[label.kind][name] = None
+        if not found:
+            raise UsageError(f"--label {name} is blank in every row of {data.table.path}.")
+        if data.long and len(names) > 1:
+            found = [Indicator(f"{name}: {each.name}", each.rows) for each in found]
+        indicators += found
+    for kind, reading in _READINGS.items():
+        if columns := list(by_kind[kind]):
+            more = f" and {len(columns) - 3} more" if len(columns) > 3 else ""
+            log.info("Read %s%s as %s.", ", ".join(map(repr, columns[:3])), more, reading)
+    return indicators
 
 
 def likely_labels(table: Table, besides: Sequence[str] = ()) -> list[str]:
-    """The columns that look like labels: a few distinct values, or lists, or masks."""
-    sample = list(table.rows[:: 1 + len(table.rows) // _SAMPLE_ROWS])
-    if _is_manifest(table):
+    """Return the columns that look like labels: a few distinct values, or lists, or masks."""
+    sample = table.cells.iloc[:: 1 + len(table) // _SAMPLE_ROWS]
+    if is_manifest(table):
         besides = (*besides, *OUTCOME_COLUMNS, *OUTPUT_COLUMNS, *HEADER_COLUMNS, *PLACE_COLUMNS)
     likely = []
     for index, name in enumerate(map(str.strip, table.columns)):
         if not name or is_id_name(name) or name in (*besides, "fold"):
             continue
-        column = Coded.of(row[index] for row in sample)
-        kinds = {label.kind for label in parse_label(name, column)}
-        is_few = len(column.texts) <= min(_FEW_VALUES, len(sample) // 2)
-        if len(column.texts) > 1 and (is_few or kinds & {"0/1", "list", "masks"}):
+        count, label = sample[index].nunique(), next(parse_label(name, sample[index]), None)
+        is_few = count <= min(_FEW_VALUES, len(sample) // 2)
+        if count > 1 and (is_few or (label and label.kind in ("0/1", "list", "masks"))):
             likely.append(name)
     return likely
 
 
-def _is_manifest(table: Table) -> bool:
+def is_manifest(table: Table) -> bool:
     return {*OUTCOME_COLUMNS, "stack"} <= set(table.columns)
 
 
-def _parts(sheet: Sheet, name: str, labels: Sequence[Label]) -> Coded | None:
-    """Which label each row gives, where one column holds several in turn."""
-    if sheet.long and not sheet.joined_name(name):
-        return sheet.long.labels
-    has_masks = any(label.kind == "masks" for label in labels)
-    if has_masks and (index := sheet.table.find(*_CLASS_COLUMNS)) is not None:
-        log.info("Took '%s' for the class of each mask in '%s'.", sheet.table.columns[index], name)
-        return Coded.of(sheet.table.column(index)).map(str.strip)
-    return None
+def _labels(
+    table: Table, name: str, cells: "pd.Series[str]", long_labels: Sequence[str] | None, flag: str
+) -> Iterator[Label]:
+    """Yield labels one at a time, since a column of lists may hold a thousand."""
+    _check_numbers(table, name, cells)
+    parts = _rows_by_name(long_labels) if long_labels else None
+    for label in parse_label(name, cells):
+        if len(label.classes) > _MOST_CATEGORIES:
+            raise UsageError(
+                f"{flag} {name}: that column of {table.path} has {cells.nunique():,} different "
+                "texts, as ids have. Name a column of 0/1, categories, numbers or A|B lists."
+            )
+        if (
+            label.kind == "masks"
+            and not parts
+            and (index := table.find(*_CLASS_COLUMNS)) is not None
+        ):
+            log.info("Took '%s' for the class of each mask in '%s'.", table.columns[index], name)
+            parts = _rows_by_name([cell.strip() for cell in table.column(index)])
+        if parts:
+            ending = label.name.removeprefix(name)
+            yield from (label.within(part + ending, rows) for part, rows in parts.items())
+        else:
+            yield label
 
 
-def _check_numbers(sheet: Sheet, name: str, column: Coded) -> None:
+def _rows_by_name(names: Sequence[str]) -> dict[str, Integers]:
+    rows = pd.Series(range(len(names))).groupby(np.array(names, object)).indices
+    return {str(name): np.asarray(rows[name], np.int64) for name in sorted(rows, key=str)}
+
+
+def _as_lists(values: "pd.Series[str]", row_count: int) -> "pd.Series[str]":
+    """Return one cell for each row, with several values as `A|B`."""
+    cells = values if values.index.is_unique else values.groupby(level=0).agg("|".join)
+    return cells.reindex(range(row_count), fill_value="")
+
+
+def _check_numbers(table: Table, name: str, cells: "pd.Series[str]") -> None:
     """One slip would turn a column of numbers into categories, and 1,234 can be read two ways."""
-    texts = [text for text in column.texts if as_number(text) is None]
+    distinct = list(cells.unique())
+    texts = [text for text in distinct if as_number(text) is None]
     if not texts:
-        commas = [text for text in column.texts if "," in text]
+        commas = [text for text in distinct if "," in text]
         if commas and all(_THOUSANDS.fullmatch(text.strip()) for text in commas):
             raise UsageError(
-                f"{sheet.table.path}, line {sheet.table.lines[column.rows_with(commas[0])[0]]}: "
+                f"{table.path}, line {table.lines[cells.tolist().index(commas[0])]}: "
                 f"the comma of {commas[0]} in '{name}' may mark decimals or thousands. "
                 "Save the table with decimal points and no thousands separator."
             )
     elif len(texts) <= _FEW_VALUES and not any(" " in t.strip() or "|" in t for t in texts):
-        strays = np.concatenate([column.rows_with(text) for text in texts])
-        numbered = [any(map(str.isdigit, text)) for text in column.texts]
-        if 10 * len(strays) < np.count_nonzero(np.array(numbered)[column.codes]):
+        strays = np.flatnonzero(cells.isin(texts))
+        numbered = cells.isin([text for text in distinct if any(map(str.isdigit, text))])
+        if 10 * len(strays) < numbered.sum():
             log.warning(
                 "'%s' holds numbers but for %s, such as '%s', so it is read as categories.",
-                *(name, sheet.some_rows(strays), texts[0]),
+                *(name, some_rows(table, strays), texts[0]),
             )

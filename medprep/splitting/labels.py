@@ -2,22 +2,23 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
 
 from medprep.splitting.bounds import Integers
-from medprep.splitting.groups import Coded
+from medprep.tables import is_blank
 
 Kind = Literal["0/1", "categories", "list", "numbers", "masks"]
 
 MOST_CLASSES = 32
 """A column with more distinct numbers than this is balanced by quantile."""
 _QUANTILES = 10
-_BLANKS = frozenset(("", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n"))
 _BLANKS_AMONG_NUMBERS = frozenset(("", "none", "-", "\N{EN DASH}", "\N{EM DASH}", "?", "."))
 _TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 _NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[+-]?[0-9]+)?")
@@ -42,15 +43,19 @@ class Label:
     classes: tuple[str, ...] = ()
 
     def within(self, name: str, rows: Integers) -> "Label":
-        """A label of all rows, narrowed to those that hold one label of a long table."""
+        """Return a label of all rows, narrowed to those that hold one label of a long table."""
         return replace(self, name=name, rows=rows, values=self.values[rows])
 
     def indicators(self) -> list[Indicator]:
         known = np.sort(self.values[~np.isnan(self.values)])
         distinct = np.unique(known)
         if self.kind == "categories":
-            sets = {f"={self.classes[int(v)]}": self.values == v for v in distinct}
-        elif self.kind != "numbers":
+            places = pd.Series(self.values).groupby(self.values).indices
+            return [
+                Indicator(f"{self.name}={self.classes[int(v)]}", self.rows[places[v]])
+                for v in distinct
+            ]
+        if self.kind != "numbers":
             sets = {"": self.values == 1}
             # Even sizes and positives leave the negatives even, unless few or among blanks.
             negatives = int(np.count_nonzero(known == 0))
@@ -68,46 +73,46 @@ class Label:
         return [Indicator(self.name + ending, self.rows[held]) for ending, held in sets.items()]
 
 
-def is_blank(cell: str) -> bool:
-    """Empty, or a spelling that programs give to a missing value."""
-    return cell.strip().casefold() in _BLANKS
-
-
-def parse_label(name: str, column: Coded) -> list[Label]:
-    """The label in a column, or a 0/1 label for each name in a column of `A|B` lists."""
+def parse_label(name: str, cells: "pd.Series[str]") -> Iterator[Label]:
+    """Yield the label in a column, or a 0/1 label for each name in a column of `A|B` lists."""
+    codes, distinct = pd.factorize(cells)
     texts = [
         "" if is_blank(text) else " ".join(unicodedata.normalize("NFC", text).split())
-        for text in column.texts
+        for text in distinct.tolist()
     ]
-    rows = np.arange(len(column.codes))
+    rows = np.arange(len(codes))
 
-    def label(name: str, kind: Kind, values: Iterable[float]) -> Label:
-        return Label(name, kind, rows, np.fromiter(values, np.float32)[column.codes])
+    def label(name: str, kind: Kind, values: ArrayLike, classes: Iterable[str] = ()) -> Label:
+        return Label(name, kind, rows, np.asarray(values, np.float32)[codes], tuple(classes))
 
     if (numbers := _as_numbers(texts)) is not None:
         binary = all(number in (0, 1) or np.isnan(number) for number in numbers)
-        return [label(name, "0/1" if binary else "numbers", numbers)]
-    if all(map(_RUNS_OR_NONE.fullmatch, texts)):
-        return [label(name, "masks", (" " in text for text in texts))]
-    if any("|" in text for text in texts):
-        lists = [[item.strip() for item in text.split("|")] for text in texts]
-        held = [{item.casefold() for item in items} for items in lists]
-        return [
-            label(f"{name}={spelling}", "list", (key in items for items in held))
-            for key, spelling in _spellings(item for items in lists for item in items).items()
-        ]
-    spellings = _spellings(texts)
-    places = {key: float(place) for place, key in enumerate(spellings)}
-    categories = label(name, "categories", (places.get(t.casefold(), np.nan) for t in texts))
-    return [replace(categories, classes=tuple(spellings.values()))]
+        yield label(name, "0/1" if binary else "numbers", numbers)
+    elif all(map(_RUNS_OR_NONE.fullmatch, texts)):
+        yield label(name, "masks", [" " in text for text in texts])
+    elif any("|" in text for text in texts):
+        holders, items = defaultdict(list), set()
+        for code, text in enumerate(texts):
+            for item in map(str.strip, text.split("|")):
+                holders[item.casefold()].append(code)
+                items.add(item)
+        for key, spelling in _spellings(items).items():
+            yield label(
+                f"{name}={spelling}", "list", np.bincount(holders[key], None, len(texts)) > 0
+            )
+    else:
+        spellings = _spellings(texts)
+        places = {key: float(place) for place, key in enumerate(spellings)}
+        values = [places.get(text.casefold(), np.nan) for text in texts]
+        yield label(name, "categories", values, spellings.values())
 
 
 def as_number(text: str) -> float | None:
-    """A number with a decimal point or comma, true or false, or NaN for a blank. Else None."""
+    """Return a number, a truth value as 0 or 1, NaN for a blank, or None for other text."""
     text = unicodedata.normalize("NFKC", text).strip().casefold().replace("\N{MINUS SIGN}", "-")
     if _NUMBER.fullmatch(text):
         return float(text.replace(",", "."))
-    return np.nan if text in _BLANKS or text in _BLANKS_AMONG_NUMBERS else _TRUTHS.get(text)
+    return np.nan if is_blank(text) or text in _BLANKS_AMONG_NUMBERS else _TRUTHS.get(text)
 
 
 def _as_numbers(texts: list[str]) -> list[float] | None:
@@ -120,7 +125,7 @@ def _as_numbers(texts: list[str]) -> list[float] | None:
 
 
 def _spellings(texts: Iterable[str]) -> dict[str, str]:
-    """One spelling for each text whatever its case, in alphabetical order."""
+    """Return one spelling for each text whatever its case, in alphabetical order."""
     by_key = {text.casefold(): text for text in sorted(set(texts) - {""}, reverse=True)}
     return dict(sorted(by_key.items()))
 

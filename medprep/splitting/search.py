@@ -13,9 +13,11 @@ from collections.abc import Sequence
 from math import fsum, inf
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from medprep.splitting.bounds import Integers, least_excess
+from medprep.splitting.counts import Counts
 from medprep.splitting.dice import Dice
 
 Floats = NDArray[np.float64]
@@ -29,14 +31,13 @@ _GROWTH, _DECAY = 1.4, 0.99
 
 
 def split(
-    counts: Integers, shares: Sequence[int], seed: int = 0, pinned: Integers | None = None
+    counts: Counts, shares: Sequence[int], seed: int = 0, pinned: Integers | None = None
 ) -> Integers:
-    """Each group's part.
+    """Return each group's part.
 
-    `counts` has a row for each group: its size, then its count of each label. `pinned` gives the
-    part of groups that must stay where they are, and `FREE` for the others.
+    `pinned` gives the part of groups that must stay where they are, and `FREE` for the others.
     """
-    part = np.full(len(counts), FREE, np.int64) if pinned is None else pinned.copy()
+    part = np.full(len(counts[0].groups), FREE, np.int64) if pinned is None else pinned.copy()
     if (part != FREE).all():
         return part
     search = _Search(_canonical(counts), shares, part, Dice(seed))
@@ -45,22 +46,23 @@ def split(
 
 
 class _Search:
-    def __init__(self, counts: Integers, shares: Sequence[int], part: Integers, dice: Dice):
+    def __init__(self, counts: Counts, shares: Sequence[int], part: Integers, dice: Dice):
         self.part, self.dice = part, dice
         self.shares, self.whole = np.array(shares), sum(shares)
         self.free = np.flatnonzero(part == FREE)
         self.kind, self.kinds = _kinds(counts)
-        self.totals = counts.sum(axis=0).astype(np.float64)
-        self.largest = counts.max(axis=0).astype(np.float64)
-        self.bounds = np.array([least_excess(column, shares) for column in counts.T])
-        self.held = np.array([counts[part == p].sum(axis=0) for p in range(len(shares))], float)
+        self.totals = np.array([n.sum() for _, n in counts], float)
+        self.largest = np.array([n.max() for _, n in counts], float)
+        self.bounds = np.array([least_excess(n, shares) for _, n in counts])
+        pinned = [np.bincount(part[groups] + 1, n, len(shares) + 1)[1:] for groups, n in counts]
+        self.held = np.column_stack(pinned).astype(float)
         self.weights = 1 / (self.totals * self.totals)
         self.urgency = np.ones(len(self.totals))
 
     def place(self) -> None:
         """Heaviest in rare labels first, each group goes where its labels are most lacking."""
         weights = _whole_numbers(self.weights, 3 * self.totals * self.totals)
-        heft = (self.kinds * self.kinds) @ weights
+        heft = np.einsum("kl,kl,l->k", self.kinds, self.kinds, weights, dtype=float)
         heft *= 1024 + self.dice.below(1024, len(heft))  # so that seeds differ in large groups too
         groups = self.dice.shuffled(self.free)
         groups = groups[np.argsort(self.kind[groups], kind="stable")]
@@ -69,7 +71,7 @@ class _Search:
             start, end = edges[kind], edges[kind + 1]
             while start < end:
                 batch = 1 + (end - start) // (4 * self.whole)  # alike groups go many at a time
-                load = batch * self.kinds[kind]
+                load = batch * self.kinds[kind].astype(float)
                 chosen = (((2 * self.held + load) @ (weights * load)) / self.shares).argmin()
                 self.held[chosen] += load
                 self.part[groups[start : start + batch]] = chosen
@@ -118,7 +120,7 @@ class _Search:
     def _exchange(self, giver: int, taker: int, label: int, gap: Floats) -> bool:
         """Make the best exchange of two parts' offers unless it does harm. Was it a gain?"""
         given, taken = self._offers(giver, label), self._offers(taker, label)
-        x, y = (self.kinds[self.kind[offers]].sum(axis=1) for offers in (given, taken))
+        x, y = (self.kinds[self.kind[o]].sum(axis=1, dtype=float) for o in (given, taken))
         reach = 6 * self.largest
         terms = reach * (self.whole * reach + np.abs(gap))
         weights = _whole_numbers(self.weights * self.urgency, terms)
@@ -159,19 +161,32 @@ class _Search:
         return offers
 
 
-def _canonical(counts: Integers) -> Integers:
-    """Without empty or repeated labels, and in an order in which their names have no say."""
-    distinct = {column.astype(">u4").tobytes(): column for column in counts.T[1:] if column.any()}
-    return np.column_stack([counts[:, 0], *(distinct[key] for key in sorted(distinct))])
+def _canonical(counts: Counts) -> Counts:
+    """Return the counts without empty or repeated labels, in an order that no name affects."""
+    distinct = {
+        np.column_stack([~column.groups, column.counts]).astype(">u4").tobytes(): column
+        for column in counts[1:]
+        if len(column.groups)
+    }
+    return [counts[0], *(distinct[key] for key in sorted(distinct))]
 
 
-def _kinds(counts: Integers) -> tuple[Integers, Floats]:
-    """Each group's kind, and each kind's counts. The last of both is `_NOBODY`'s."""
-    numbers: dict[bytes, int] = {}
-    kind = [numbers.setdefault(row.tobytes(), len(numbers)) for row in counts]
-    kinds = np.zeros((len(numbers) + 1, counts.shape[1]))
-    kinds[kind] = counts
-    return np.array([*kind, len(numbers)]), kinds
+def _kinds(counts: Counts) -> tuple[Integers, NDArray[np.unsignedinteger]]:
+    """Return each group's kind, and each kind's counts. The last of both is `_NOBODY`'s.
+
+    Groups with the same counts are of one kind. Kinds are numbered as they first appear.
+    """
+    kind, largest = np.zeros(len(counts[0].groups), np.int64), int(counts[0].counts.max())
+    unused = 1
+    for groups, n in counts:  # each label divides the kinds so far
+        divided = np.unique(kind[groups] * (largest + 1) + n, return_inverse=True)[1]
+        kind[groups] = unused + divided
+        unused += int(divided.max()) + 1
+    kind, numbers = pd.factorize(kind)
+    kinds = np.zeros((len(numbers) + 1, len(counts)), np.min_scalar_type(largest))
+    for label, (groups, n) in enumerate(counts):
+        kinds[kind[groups], label] = n
+    return np.append(kind, len(numbers)), kinds
 
 
 def _whole_numbers(weights: Floats, largest_terms: Floats) -> Floats:

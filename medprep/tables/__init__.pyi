@@ -1,6 +1,7 @@
 from .joining import Join as Join
 from .joining import join as join
 from .joining import join_names as join_names
+from .joining import split_long as split_long
 from .joining import status_for as status_for
 from .manifest import Manifest as Manifest
 from .manifest import ManifestRow as ManifestRow

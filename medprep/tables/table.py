@@ -1,7 +1,7 @@
 """A table in memory, with every cell as the text that was typed."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from numpy.typing import NDArray
 
+_BLOCK_CELLS = 1_000_000
 _BLANKS = frozenset(("", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n"))
 
 
@@ -45,8 +46,14 @@ class Table:
 
     @cached_property
     def rows(self) -> list[list[str]]:
-        rows: list[list[str]] = self.cells.to_numpy().tolist()
-        return rows
+        return list(self.iter_rows())
+
+    def iter_rows(self, columns: Sequence[int] | None = None) -> Iterator[list[str]]:
+        """Yield each row's cells, or those in some columns, without holding all as lists."""
+        cells = self.cells if columns is None else self.cells[list(columns)]
+        step = 1 + _BLOCK_CELLS // len(self.columns)
+        for start in range(0, len(cells), step):
+            yield from cells.iloc[start : start + step].to_numpy().tolist()
 
     def column(self, index: int) -> list[str]:
         return self.cells[index].tolist()

@@ -4,16 +4,24 @@ import hashlib
 from itertools import product
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from medprep.splitting.balance import measure
 from medprep.splitting.bounds import least_excess
+from medprep.splitting.counts import Column
 from medprep.splitting.dice import Dice
-from medprep.splitting.groups import Coded, Link, bind
+from medprep.splitting.groups import bind
 from medprep.splitting.labels import Indicator, parse_label
-from medprep.splitting.search import FREE, split
+from medprep.splitting.search import FREE
+from medprep.splitting.search import split as split_columns
+
+
+def split(counts, *arguments, **keywords):
+    columns = [Column(np.flatnonzero(column), column[column > 0]) for column in counts.T]
+    return split_columns(columns, *arguments, **keywords)
 
 
 def counts_of(groups, largest, rarities):
@@ -102,7 +110,8 @@ def test_as_many_groups_as_folds_leaves_no_fold_empty():
     st.lists(st.tuples(st.sampled_from("abcdefgh"), st.sampled_from(["", *"stuvwxyz"])), min_size=1)
 )
 def test_rows_are_one_group_exactly_when_a_chain_of_keys_joins_them(rows):
-    group = bind([Link.of(Coded.of(column)) for column in zip(*rows, strict=True)], len(rows))
+    columns = map(pd.Series, zip(*rows, strict=True))
+    group = bind([keys[keys != ""] for keys in columns], len(rows))
     joined = np.array([[a[0] == b[0] or a[1] == b[1] != "" for a in rows] for b in rows])
     for _ in range(5):
         joined = joined @ joined
@@ -110,7 +119,7 @@ def test_rows_are_one_group_exactly_when_a_chain_of_keys_joins_them(rows):
 
 
 def indicators(*cells):
-    labels = parse_label("x", Coded.of(cells))
+    labels = parse_label("x", pd.Series(cells))
     return {each.name: each.rows.tolist() for label in labels for each in label.indicators()}
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from medprep.errors import UsageError
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.splitting.bounds import Integers
-from medprep.splitting.groups import Coded, Link
+from medprep.splitting.old.groups import Coded, Link
 from medprep.tables import Table, column_key
 from medprep.tables.matching import Image, Matching, match_ids
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from medprep.errors import UsageError
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.splitting.bounds import Integers
-from medprep.splitting.groups import Coded
-from medprep.splitting.joining import Ids, Join, id_columns, join_images
+from medprep.splitting.old.groups import Coded
+from medprep.splitting.old.joining import Ids, Join, id_columns, join_images
 from medprep.store.destination import Location
 from medprep.tables import Table
 from medprep.tables.manifest import read_manifest

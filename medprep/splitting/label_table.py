@@ -1,0 +1,85 @@
+"""A table of labels, together with the columns that `--long` and `--join` add to it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from medprep.privacy.pseudonyms import Pseudonyms
+from medprep.splitting.bounds import Integers
+from medprep.tables import Join, Manifest, Table, column_key, join, split_long
+
+
+class LongIds(NamedTuple):
+    """A column whose cells are an image's id, `_` and the name of a label."""
+
+    column: int
+    images: list[str]
+    labels: list[str]
+
+
+@dataclass(frozen=True)
+class LabelTable:
+    table: Table
+    long: LongIds | None = None
+    join: Join | None = None
+
+    @classmethod
+    def of(
+        cls,
+        table: Table,
+        long: str | None,
+        manifest: Manifest | None,
+        on: Sequence[str] = (),
+        pseudonyms: Pseudonyms | None = None,
+    ) -> "LabelTable":
+        joined = None
+        if manifest is not None:
+            joined = join(table, manifest, on, pseudonyms=pseudonyms, long=long or True)
+        if long:
+            column = table.require(long, "--long")
+            return cls(table, LongIds(column, *split_long(table, column)), joined)
+        if joined and joined.labels:
+            return cls(table, LongIds(joined.key[-1], joined.ids, joined.labels), joined)
+        return cls(table, None, joined)
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def manifest_column(self, name: str) -> str | None:
+        """Return the joined manifest's column of this name, unless the table has one itself."""
+        if self.join is None or self.table.find(name) is not None:
+            return None
+        return next(
+            (c for c in self.join.manifest.names if column_key(c) == column_key(name)), None
+        )
+
+    def has(self, name: str) -> bool:
+        return self.table.find(name) is not None or self.manifest_column(name) is not None
+
+    def values(self, name: str, flag: str) -> "pd.Series[str]":
+        """Return a column's values by row, from 0.
+
+        In a column of the manifest, a row has as many values as its images have between them.
+        """
+        if self.join is None or (column := self.manifest_column(name)) is None:
+            return self.table.cells[self.table.require(name, flag)].reset_index(drop=True)
+        cells = self.join.manifest.column(column)
+        distinct = [sorted({cells[p] for p in places} - {""}) for places in self.join.subjects]
+        by_row = pd.Series([*distinct, []], dtype=object).take(self.join.subject)
+        return by_row.reset_index(drop=True).explode().dropna()
+
+
+def map_distinct(cells: "pd.Series[str]", change: Callable[[str], str]) -> "pd.Series[str]":
+    """Return the changed cells, having called `change` once for each distinct one."""
+    codes, texts = pd.factorize(cells)
+    changed = np.array([change(text) for text in texts.tolist()], object)
+    return pd.Series(changed[codes], cells.index, object)
+
+
+def some_rows(table: Table, rows: Integers) -> str:
+    """Return words for these rows. Messages give lines, because an id may be confidential."""
+    line = table.lines[int(rows.min())]
+    return f"1 row (line {line})" if len(rows) == 1 else f"{len(rows):,} rows (e.g. line {line})"
