@@ -41,7 +41,8 @@ def command(
             _parameter("verbose", options.Verbose, False),
             _parameter("version", options.Version, False),
         ][0 if unit and max_failures else 1 :]
-        parameters = [*own[:2], *map(_setting_flag, settings), *own[2:], *shared]
+        from_recipe = [_setting_flag(name) for name in settings if SETTINGS[name].has_flag]
+        parameters = [*own[:2], *from_recipe, *own[2:], *shared]
 
         @functools.wraps(function)
         def run(
