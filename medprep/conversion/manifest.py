@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from medprep.conversion.catalogue import Catalogue, Lookup, Series
 from medprep.conversion.request import DATASET, PART, Request
+from medprep.errors import InputError
 from medprep.imaging.grid import have_one_orientation
 from medprep.imaging.placement import Box, Placement
 from medprep.imaging.sampling import plan_stack
@@ -38,9 +39,14 @@ class _StackCells(NamedTuple):
     resliced: Row | None = None  # the cells from `slice` to the crop, if no slice is a frame
 
 
-class Manifest:
+class ManifestRows:
     def __init__(
-        self, request: Request, sources: list[tuple[str, str]], lookup: Lookup, journal: Journal
+        self,
+        request: Request,
+        sources: list[tuple[str, str]],
+        lookup: Lookup,
+        journal: Journal,
+        catalogue: Catalogue | None = None,
     ) -> None:
         self._request, self._lookup, self._journal = request, lookup, journal
         self._names = sorted(name for name, _ in sources)
@@ -53,7 +59,7 @@ class Manifest:
         self.stacks: set[str] = set()
         self._places: dict[tuple[str, int], tuple[_StackCells, int | None]] = {}
         self._geometry = SpooledTemporaryFile(_GEOMETRY_IN_MEMORY)  # noqa: SIM115
-        catalogue = Catalogue(sources, lookup)
+        catalogue = catalogue or Catalogue(sources, lookup)
         self._duplicates = catalogue.duplicates
         for series in catalogue:
             placements = _placements(series)
@@ -101,12 +107,16 @@ class Manifest:
     def _geometry_of(
         self, name: str, members: list[Member], placements: dict[tuple[str, int], Placement]
     ) -> StackGeometry | None:
+        """Return None if the stack was not converted from just these members."""
         if not members:
             return None
-        plan = plan_stack([member.plane for member in members], self._request.recipe)
-        centres = (members[sample.centre.nearest] for sample in plan.samples)
-        used = [placements[member.source, member.frame] for member in centres]
-        return StackGeometry.of(name, members, plan, used)
+        try:
+            plan = plan_stack([member.plane for member in members], self._request.recipe)
+            centres = (members[sample.centre.nearest] for sample in plan.samples)
+            used = [placements[member.source, member.frame] for member in centres]
+            return StackGeometry.of(name, members, plan, used)
+        except (InputError, KeyError):  # a file that it shares with another stack was refused
+            return None
 
     def _volumes(self, stack: str) -> dict[str, str | None]:
         request = self._request
@@ -161,6 +171,9 @@ class Manifest:
             stack and stack.name,
         )
         return (*row, *[None] * (len(self.columns) - len(row)))
+
+
+Manifest = ManifestRows
 
 
 def identity_cells(image: Image) -> Row:

@@ -1,7 +1,7 @@
 """In a worker: converts each stack of a unit as a whole."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from itertools import chain
 
 import numpy as np
@@ -27,7 +27,7 @@ from medprep.records import Slice
 from medprep.runner.heartbeat import map_on_idle_cores
 from medprep.store.destination import digest
 from medprep.store.records import StackRecord, decode_stack, encode
-from medprep.store.writer import Writer
+from medprep.store.writer import IN_THE_WAY, Writer
 
 
 def convert_unit(request: Request, unit: Unit) -> UnitAnswer:
@@ -55,7 +55,7 @@ class _Stack:
         self._request, self._work = request, work
         self._members = [(files[index], frame) for index, frame in work.members]
         recorded = decode_stack(work.previous).outputs if work.previous else []
-        self._writer = Writer(request.destination, recorded, guarded=False)
+        self._writer = request.writer(recorded)
 
     def convert(self) -> bool:
         """Write what is due. Return False if that failed some file, which is then marked."""
@@ -141,12 +141,16 @@ class _Conversion:
         return keys
 
     def _refuses_nifti(self, geometry: StackGeometry) -> bool:
-        """NIfTI's one affine would put uneven slices in the wrong place. Tell their files so."""
+        """NIfTI's one affine would put uneven slices in the wrong place."""
         if geometry.affine or not are_parallel([one.plane for one in geometry.slices]):
             return False
-        for file, _ in self._members:
-            file.refusal = uneven_spacing("NIfTI")
+        self._refuse(uneven_spacing("NIfTI"))
         return True
+
+    def _refuse(self, cause: InputError) -> None:
+        """Tell the stack's files that one format is missing. Their other outputs stay."""
+        for file, _ in self._members:
+            file.refusal = cause
 
     def _write_volumes(self, keys: dict[str, str], geometry: StackGeometry) -> None:
         renderer, arrays = self._renderer, self._write_slices(self._samples)
@@ -162,7 +166,7 @@ class _Conversion:
 
         try:
             with ExitStack() as stack:
-                writers = [self._open_volume(stack, *pair, volume) for pair in keys.items()]
+                writers = [stack.enter_context(self._open(*pair, volume)) for pair in keys.items()]
                 arrays = map(fitting, chain([first], arrays))
                 for packs in map_on_idle_cores(lambda a: [w.pack(a) for w in writers], arrays):
                     for writer, packed in zip(writers, packs, strict=True):
@@ -189,14 +193,21 @@ class _Conversion:
             },
         )
 
-    def _open_volume(self, stack: ExitStack, format: str, key: str, volume: Volume) -> VolumeWriter:
-        name = volume_name(self._work.name, format, key)
-        for output in list(self._writer.outputs.values()):
-            if output.format == format and output.name != name:  # a part is named by its key
-                del self._writer.outputs[output.name]
-        path = stack.enter_context(self._writer.building(name, key, format))
-        writer = open_writer("h5" if format == PART else format, path, volume)
-        return stack.enter_context(closing(writer))
+    @contextmanager
+    def _open(self, format: str, key: str, volume: Volume) -> Iterator[VolumeWriter]:
+        name, outputs = volume_name(self._work.name, format, key), self._writer.outputs
+        for older in [n for n in outputs if outputs[n].format == format and n != name]:
+            del outputs[older]  # a part of the single HDF5 file is named by its key
+        try:
+            with (
+                self._writer.building(name, key, format) as path,
+                closing(open_writer("h5" if format == PART else format, path, volume)) as writer,
+            ):
+                yield writer
+        except InputError as error:
+            if error.reason != IN_THE_WAY or isinstance(error, MemberError):
+                raise
+            self._refuse(error)
 
     def _write_slices(self, samples: Sequence[Sample]) -> Iterator[Array]:
         """Yield each sample's array, having written its own files if they were due."""
