@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 
 _FRAME = re.compile(r"([0-9]{1,9})([.,]0+)?")
 _MOST_LONG_LABELS = 1000
+_HARMLESS = ("no-image", "empty", "outside", "no-box", "no-prediction")
 
 
 class Join:
@@ -247,7 +248,7 @@ def split_long(table: Table, column: int) -> tuple[list[str], list[str]]:
 
 def status_for(reason: str) -> str:
     """Return the status of a row with this problem. Converting only some images is no failure."""
-    return "skipped" if reason in ("no-image", "empty", "outside") else "failed"
+    return "skipped" if reason in _HARMLESS else "failed"
 
 
 def _frame_column(table: Table, named: Sequence[int]) -> int | None:

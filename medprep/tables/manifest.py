@@ -182,6 +182,8 @@ class ManifestRow(Mapping[str, str]):
     @property
     def placement(self) -> Placement:
         """Where the source's pixels are in the converted image."""
+        if "resliced" in self.notes:
+            raise InputError("resliced", "--orient exchanged its stack's axes, so it is no slice")
         try:
             return Placement.from_row(self)
         except (KeyError, ValueError):

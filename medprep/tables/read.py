@@ -24,7 +24,8 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _SAMPLE_ROWS = 200
-_BLOCK_CELLS = 100_000
+_BLOCK_CELLS = 200_000
+_WIDE = 200  # beyond this, columns are a label each, and take a byte a cell as categories
 _DAMAGE = (OSError, EOFError, UnicodeError, zlib.error, zipfile.BadZipFile, csv.Error)
 
 
@@ -93,9 +94,13 @@ def _frame(records: Iterator[Record], width: int) -> "pd.DataFrame":
     """Return the cells by line. Equal cells of nearby rows share one string, to save memory."""
     import pandas as pd
 
-    lines, blocks = list[int](), [np.empty((0, width), object)]
+    lines, blocks = list[int](), [(np.empty((0, width), np.uint8), np.empty(0, object))]
     while block := list(islice(records, 1 + _BLOCK_CELLS // width)):
         lines += [line for line, _ in block]
         codes, texts = pd.factorize(np.array([cells for _, cells in block], object).ravel())
-        blocks.append(texts[codes].reshape(-1, width))
-    return pd.DataFrame(np.concatenate(blocks), lines, dtype=object, copy=False)
+        blocks.append((codes.astype(np.min_scalar_type(len(texts))).reshape(-1, width), texts))
+    index, columns = pd.Index(lines, np.int64), {}
+    for place in range(width):
+        cells = np.concatenate([texts[codes[:, place]] for codes, texts in blocks])
+        columns[place] = pd.Series(cells, index, "category" if width > _WIDE else object)
+    return pd.DataFrame(columns, copy=False)

@@ -3,6 +3,7 @@
 import csv
 import gzip
 import logging
+import math
 import re
 import zipfile
 from collections import Counter
@@ -21,7 +22,8 @@ Record = tuple[int, list[str]]
 
 # Where two fit equally, the first wins: commas also stand in numbers and in phrases.
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars"}
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_ENCODINGS = {"utf_8": 0, "utf_32": 0, "utf_16": 1, "cp1252": 2, "utf_16_le": 3, "utf_16_be": 3}
+"""Those that are read, each with its rank where several can decode a file."""
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _NOT_A_ROW = re.compile(r"\x1a|```\w*\s*")  # DOS's end of file, and a fence from Markdown
 _SAMPLE_LINES = 100
@@ -59,12 +61,15 @@ def read_text(path: Path) -> str:
             content += block
             if len(content) > most:
                 raise UsageError(f"{path} unpacks to over {most >> 20:,} MB. Unpack it first.")
-    match = from_bytes(content, cp_isolation=_ENCODINGS, threshold=1.0).best()
-    if match is None or "\0" in (text := str(match)):
+    matches = from_bytes(content, cp_isolation=list(_ENCODINGS), threshold=math.inf)
+    # Ids are too little like language for `best`: it takes `Müller` for two Chinese letters.
+    in_order = sorted(matches, key=lambda match: _ENCODINGS.get(match.encoding, 0))
+    match = next((match for match in in_order if "\0" not in str(match)), None)
+    if match is None:
         raise UsageError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
     if match.encoding == "cp1252":
         log.warning("%s is read as Windows-1252. If ids look wrong, save it as UTF-8.", path)
-    return text
+    return str(match)
 
 
 def find_encoding(path: Path) -> str:
