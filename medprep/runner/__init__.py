@@ -1,1 +1,1 @@
-"""Runs a job on worker processes, and contains their crashes."""
+"""Runs jobs on joblib, contains their crashes and hangs, and overlaps calls that wait."""

@@ -2,52 +2,64 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Sequence
 from typing import Generic
 
 from medprep.runner.job import Item
 
-LARGEST_BATCH = 512
+_BATCH_SECONDS = 0.25  # long enough to hide a round trip, short enough to lose little in a kill
+_LARGEST_BATCH = 512
+_DRAW_SECONDS = 0.005
 
 
 class Backlog(Generic[Item]):
     """Items waiting for a worker. They are drawn lazily, so work starts while a tree is walked."""
 
-    def __init__(
-        self, items: Iterable[Item], workers: Callable[[], int], batch_seconds: float
-    ) -> None:
+    def __init__(self, items: Iterable[Item]) -> None:
         self._stream = iter(items)
-        self._waiting: deque[Item] = deque()
-        self._workers = workers
-        self._batch_seconds = batch_seconds
-        self._size = 1
+        self.waiting: deque[Item] = deque()
         self.drawn_all = False
+        self._batch_size = 1
 
     def __bool__(self) -> bool:
-        if not self._waiting:
+        if not self.waiting:
             self.draw()
-        return bool(self._waiting)
+        return bool(self.waiting)
 
-    def draw(self, seconds: float = 0.005) -> None:
+    def draw(self) -> None:
         """Pull items from the stream for a moment, and at least one if there is any."""
-        deadline = time.monotonic() + seconds
+        deadline = time.monotonic() + _DRAW_SECONDS
         for item in self._stream:
-            self._waiting.append(item)
+            self.waiting.append(item)
             if time.monotonic() > deadline:
                 return
         self.drawn_all = True
 
-    def take(self, everything: bool = False) -> list[Item]:
-        size = len(self._waiting) if everything else self._size
-        if size > 1 and not everything:
-            # Batches shrink toward the end, so that all workers finish together.
-            size = min(size, len(self._waiting) // (2 * self._workers()) or 1)
-        return [self._waiting.popleft() for _ in range(size)]
+    def take(self, workers: int) -> list[Item]:
+        """Return the next batch. Batches shrink toward the end, so that workers finish together."""
+        size = min(self._batch_size, len(self.waiting) // (2 * workers) or 1)
+        return [self.waiting.popleft() for _ in range(size)]
 
-    def put_back(self, items: list[Item]) -> None:
-        self._waiting.extendleft(reversed(items))
+    def put_back(self, items: Sequence[Item]) -> None:
+        self.waiting.extendleft(reversed(items))
 
     def learn(self, items: int, seconds: float) -> None:
         """Size later batches from how long one took."""
-        ideal = int(self._batch_seconds * items / max(seconds, 1e-6))
-        self._size = max(1, min(ideal, 4 * self._size, LARGEST_BATCH))
+        ideal = int(_BATCH_SECONDS * items / max(seconds, 1e-6))
+        self._batch_size = max(1, min(ideal, 4 * self._batch_size, _LARGEST_BATCH))
+
+
+class Singly(Backlog[Item]):
+    """Items that each go in a batch of their own."""
+
+    def take(self, workers: int) -> list[Item]:
+        return [self.waiting.popleft()]
+
+
+class Together(Backlog[Item]):
+    """Items that are one batch already."""
+
+    def take(self, workers: int) -> list[Item]:
+        batch, self.waiting = [*self.waiting, *self._stream], deque()
+        self.drawn_all = True
+        return batch

@@ -1,112 +1,119 @@
-"""A Dask cluster as the engine.
-
-Each of the cluster's threads drives one ordinary worker process. So a crash or a hang is contained
-just as it is locally, and no codec runs inside Dask's own workers.
-"""
+"""A Dask cluster as joblib's backend. Each of its threads relays batches to a worker process."""
 
 import logging
-import multiprocessing
 import pickle
-import threading
 import time
-import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
-from contextlib import suppress
-from typing import Any, NamedTuple, Self
+from contextlib import contextmanager, suppress
+from functools import cached_property, lru_cache
+from typing import Any
+
+from joblib import delayed
 
 from medprep.errors import UsageError, import_extra
 from medprep.runner.backlog import Backlog
-from medprep.runner.job import Item, Job, Loss, Result, Retry
+from medprep.runner.batch import Answer, Order
+from medprep.runner.dispatch import Blame, Engine, ExecutorBackend, WorkersDiedError
+from medprep.runner.engines import relay_batch
+from medprep.runner.job import Loss
 from medprep.runner.workers import Workers
 from medprep.version import __version__
 
 log = logging.getLogger(__name__)
 
-_BATCH_SECONDS = 0.5
 _WAIT_SECONDS = 10  # for the scheduler to answer, and for a first worker
 _RECOUNT_SECONDS = 5
+_KILLS_WORKERS = Loss("crashed", "it took several Dask workers down")
 
 
-class Order(NamedTuple):
-    """What each batch of one `map` takes along."""
+class Cluster(Workers):
+    """`Workers` on the Dask scheduler at `address`.
 
-    run: str
-    version: str
-    job: bytes
-    timeout: float | None
-    check: Callable[[], str]
+    `check` runs on each Dask worker before any work, and returns what is wrong there, if anything.
+    """
 
-
-class Cluster:
     def __init__(self, address: str, timeout: float | None, check: Callable[[], str]) -> None:
-        """`check` runs on each worker before any work, and says what is wrong there."""
-        self._dask = import_extra("distributed", "dask", "--scheduler")
-        self._timeout, self._check, self._run = timeout, check, uuid.uuid4().hex
-        self._threads, self._counted_at = 0, 0.0
+        super().__init__(timeout=timeout)
+        dask = import_extra("distributed", "dask", "--scheduler")
+        # Dask logs a traceback for each thing that it can no longer do once the scheduler is lost.
+        dask_log = logging.getLogger("distributed")
+        if not log.isEnabledFor(logging.DEBUG):
+            for logger in (dask_log, dask_log.getChild("client")):
+                self._to_close.callback(logger.setLevel, logger.level)
+                logger.setLevel(logging.CRITICAL)
         try:
-            self._client = self._dask.Client(address, timeout=_WAIT_SECONDS, set_as_default=False)
+            self._client = dask.Client(address, timeout=_WAIT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
+            self._to_close.close()
             raise UsageError(
                 f"Cannot reach a Dask scheduler at {address}: {error}. Check the address, and that "
                 "`dask scheduler` runs there."
             ) from error
+        self._to_close.callback(self._client.close)
+        self._dask_engine = _Dask(self._client, check)
 
-    def __enter__(self) -> Self:
-        return self
+    def _engine(self) -> Engine:
+        return self._dask_engine
 
-    def __exit__(self, *_: object) -> None:
-        if self._threads and self._client.status == "running":
-            with suppress(Exception):  # the cluster may be the very thing that failed
-                self._client.run(_end_run, self._run, on_error="ignore")
-        self._client.close()
 
-    def map(
-        self,
-        job: Job[Item, Result],
-        items: Iterable[Item],
-        starting: Callable[[Sequence[Item]], None] | None = None,
-    ) -> Iterator[tuple[Item, Result]]:
-        backlog = Backlog(items, self._count_threads, _BATCH_SECONDS)
-        order = Order(self._run, __version__, pickle.dumps(job), self._timeout, self._check)
-        running, batches = self._dask.as_completed(loop=self._client.loop), {}
+class _Dask(Engine):
+    def __init__(self, client: Any, check: Callable[[], str], alone: bool = False) -> None:
+        self._client, self._check, self._alone = client, check, alone
+        self._inspected = alone
 
-        def submit(batch: list[Item]) -> None:
-            if starting:
-                starting(batch)
-            # As bytes, or Dask would search every field of every item for futures.
-            future = self._client.submit(_run_batch, pickle.dumps((order, batch)), pure=False)
-            batches[future] = batch
-            running.add(future)
+    @property
+    def slots(self) -> int:
+        return 1 if self._alone else super().slots
 
-        while backlog or batches:
-            while backlog and len(batches) < 2 * self._count_threads():
-                submit(backlog.take())
-            backlog.draw()
-            batch = batches.pop(future := next(running))
-            try:
-                answers, seconds = pickle.loads(future.result())
-            except self._dask.KilledWorker:  # Dask has tried it on other workers already
-                if len(batch) > 1:
-                    for item in batch:
-                        submit([item])
-                elif isinstance(outcome := job.recover(batch[0], _KILLS_WORKERS), Retry):
-                    submit([outcome.item])
-                else:
-                    yield batch[0], outcome
-            except (CancelledError, self._dask.comm.CommClosedError) as error:
+    @contextmanager
+    def running(self, backlog: Backlog[Any], order: Order) -> Iterator[ExecutorBackend]:
+        from distributed import KilledWorker
+        from distributed.comm import CommClosedError
+
+        self._unanswered: list[int] = []
+        executor = self._client.get_executor(pure=False)
+        try:
+            if not self._inspected:
+                self._inspect_workers()
+            self.size = 1 if self._alone else self._count_threads()
+            yield ExecutorBackend(executor)
+        except KilledWorker:  # Dask has tried the batch on other workers already
+            blamed = dict.fromkeys(self._unanswered, Blame(_KILLS_WORKERS))
+            raise WorkersDiedError(_KILLS_WORKERS.message, blamed) from None
+        except Exception as error:
+            if isinstance(error, CancelledError | CommClosedError) or not self._is_connected():
                 raise UsageError("Lost the Dask scheduler. Run again to go on.") from error
-            else:
-                backlog.learn(len(batch), seconds)
-                yield from answers
+            raise
+        finally:
+            with suppress(Exception):  # the scheduler may be the very thing that failed
+                executor.shutdown(wait=False)
+
+    def task(self, order: Order, slot: int, items: list[Any]) -> Any:
+        self._unanswered.append(slot)
+        return delayed(_run_batch)(__version__, self._packed_check, order, slot, items)
+
+    def answered(self, answer: Answer) -> None:
+        self._unanswered.remove(answer.slot)
+
+    def has_grown(self) -> bool:
+        if self._alone or time.monotonic() < self._counted_at + _RECOUNT_SECONDS:
+            return False
+        return self._count_threads() > self.size
+
+    def for_suspects(self) -> Engine:
+        return _Dask(self._client, self._check, alone=True)
+
+    @cached_property
+    def _packed_check(self) -> bytes:
+        return pickle.dumps(self._check)
+
+    def _is_connected(self) -> bool:
+        return bool(self._client.status == "running")
 
     def _count_threads(self) -> int:
-        if not self._threads:
-            self._inspect_workers()
-        if time.monotonic() > self._counted_at + _RECOUNT_SECONDS or not self._threads:
-            self._threads = max(1, sum(self._client.nthreads().values()))
-            self._counted_at = time.monotonic()
-        return self._threads
+        self._counted_at = time.monotonic()
+        return max(1, sum(self._client.nthreads().values()))
 
     def _inspect_workers(self) -> None:
         try:
@@ -127,50 +134,23 @@ class Cluster:
         for worker, trouble in self._client.run(self._check).items():
             if trouble:
                 raise UsageError(f"The Dask worker {worker} {trouble}")
+        self._inspected = True
 
 
-_KILLS_WORKERS = Loss("crashed", "it took several Dask workers down")
-
-# What follows runs in Dask's workers.
-_pools: dict[tuple[str, int], tuple[Workers, dict[bytes, Job[Any, Any]]]] = {}
-_ended: set[str] = set()
-
-
-def _run_batch(packed: bytes) -> bytes:
-    order, batch = pickle.loads(packed)
-    key = order.run, threading.get_ident()
-    if key not in _pools:  # a worker that joined late has not been inspected
-        if (
-            trouble := _other_version(__version__)
-            if order.version != __version__
-            else order.check()
-        ):
-            raise UsageError(f"A Dask worker {trouble}")
-        for stale in [other for other in _pools if other[1] == key[1]]:
-            _pools.pop(stale)[0].close()
-        multiprocessing.current_process().daemon = False  # or it could have no child
-        _pools[key] = Workers(1, order.timeout), {}
-    pool, jobs = _pools[key]
-    if order.job not in jobs:
-        jobs[order.job] = pickle.loads(order.job)
-
-    def stop_if_ended(_: object) -> None:
-        if order.run in _ended:
-            raise UsageError("The run has ended.")
-
-    start = time.monotonic()
-    try:
-        answers = list(pool.map(jobs[order.job], batch, stop_if_ended, at_once=True))
-    except BaseException:
-        pool.close()
-        raise
-    return pickle.dumps((answers, time.monotonic() - start))
+def _run_batch(version: str, check: bytes, order: Order, slot: int, items: list[Any]) -> Answer:
+    """Runs in a Dask worker, which may have joined after the others were inspected."""
+    if (
+        trouble := _other_version(__version__)
+        if version != __version__
+        else _inspect(order.id, check)
+    ):
+        raise UsageError(f"A Dask worker {trouble}")
+    return relay_batch(order, slot, items)
 
 
-def _end_run(run: str) -> None:
-    _ended.add(run)
-    for key in [key for key in _pools if key[0] == run]:
-        _pools.pop(key)[0].close()
+@lru_cache(maxsize=8)
+def _inspect(order_id: str, check: bytes) -> str:
+    return str(pickle.loads(check)())
 
 
 def _other_version(version: str) -> str:

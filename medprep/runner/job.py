@@ -1,4 +1,4 @@
-"""What a task gives the runner, and what the runner tells it when a worker dies."""
+"""What a command gives the runner, and what the runner tells it when a worker dies."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -26,33 +26,35 @@ class Retry(Generic[Item]):
 
 
 class Job(ABC, Generic[Item, Result]):
-    """Work to do on each of many items. It is pickled once for each worker."""
+    """Work to do on each of many items. Each worker gets its own copy, through `pickle`.
+
+    An item may be run twice, for example when another item of its batch kills the worker.
+    """
 
     imports: tuple[str, ...] = ()
     """Modules that a worker loads before its first item, outside that item's time limit."""
 
     def prepare(self, batch: Sequence[Item]) -> None:
-        """In a worker, before a batch: a chance to fetch ahead."""
+        """Called in a worker before each batch, as a chance to fetch ahead."""
 
     @abstractmethod
     def run(self, item: Item) -> Result:
-        """In a worker. An exception ends the whole run, so return an item's failure as data."""
+        """Return an item's result, in a worker. An exception ends the run, so failures are data."""
 
     def finish(self) -> None:
-        """In a worker, after a batch and before its results are handed over."""
+        """Called in a worker after each batch."""
 
     @abstractmethod
     def recover(self, item: Item, loss: Loss) -> Result | Retry[Item]:
-        """In the parent: what stands for an item that took its worker down."""
+        """Return what stands for an item that took its worker down."""
 
 
 class Engine(Protocol):
-    """Local workers, or a cluster's."""
+    """The former way to annotate `Workers`."""
 
     def map(
         self,
         job: Job[Item, Result],
         items: Iterable[Item],
         starting: Callable[[Sequence[Item]], None] | None = None,
-    ) -> Iterator[tuple[Item, Result]]:
-        """Each item with its result, in any order. `starting` hears of each batch first."""
+    ) -> Iterator[tuple[Item, Result]]: ...

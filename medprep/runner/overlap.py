@@ -1,12 +1,146 @@
-"""Overlaps calls that wait, as each does on a network mount or in a bucket."""
+"""Overlaps calls that wait, as each one does on a network mount or in a bucket.
 
+Threads cost more than they save on a local disk, so calls are made in place and timed, and move to
+threads only once they are seen to wait. Walks, reads and writes all go through `Overlap`.
+"""
+
+import threading
+import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cached_property
 from typing import TypeVar
+
+from medprep.errors import InputError
+from medprep.runner import heartbeat
 
 T = TypeVar("T")
 U = TypeVar("U")
 
+THREADS = 24
+MOST_CALLS = 2 * THREADS  # begun ahead, or left behind
+MOST_BYTES = 24 << 20  # that those calls may hold
+
+_FREE_WAIT = 0.0001  # seconds that a call may wait, on average, before threads pay
+_LONGEST_COUNTED = 0.001  # so that one call that lost its core proves nothing
+_ENOUGH_WAITED = 0.0025
+_CALLS_BEFORE_RETEST = 4096  # a disk may only have been cold
+
+
+class Overlap:
+    """Watches one kind of call, and has threads for it."""
+
+    def __init__(self) -> None:
+        self._waited = 0.0
+        self._calls_left = 0
+
+    @property
+    def pays(self) -> bool:
+        """Whether the next call should go to `submit` rather than to `call`."""
+        return self._calls_left > 0 and heartbeat.allow_threads()
+
+    def call(self, function: Callable[..., U], *arguments: object) -> U:
+        """Make a call in this thread, and learn from how long it waits."""
+        start, busy = time.perf_counter(), time.thread_time()
+        try:
+            return function(*arguments)
+        finally:
+            wait = (time.perf_counter() - start) - (time.thread_time() - busy)
+            self._waited = max(0.0, self._waited + min(wait, _LONGEST_COUNTED) - _FREE_WAIT)
+            if self._waited > _ENOUGH_WAITED:
+                self._waited, self._calls_left = 0.0, _CALLS_BEFORE_RETEST
+
+    def submit(self, function: Callable[..., U], *arguments: object) -> Future[U]:
+        self._calls_left -= 1
+        return self._threads.submit(function, *arguments)
+
+    def map(self, function: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
+        running: deque[Future[U]] = deque()
+        for item in items:
+            if self.pays:
+                running.append(self.submit(function, item))
+                if len(running) > MOST_CALLS:
+                    yield running.popleft().result()
+            else:
+                while running:
+                    yield running.popleft().result()
+                yield self.call(function, item)
+        while running:
+            yield running.popleft().result()
+
+    @cached_property
+    def _threads(self) -> ThreadPoolExecutor:
+        return ThreadPoolExecutor(THREADS)
+
 
 def overlapped(function: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
-    """Return `map(function, items)`."""
-    return map(function, items)
+    """Return `map(function, items)`, which runs ahead on threads once its calls are seen to wait.
+
+    `items` is drawn in the caller's thread. `function` must be safe to call from several at once.
+    """
+    return Overlap().map(function, items)
+
+
+class WriteQueue:
+    """The writes that a worker has left behind it, while it goes on with its batch."""
+
+    def __init__(self) -> None:
+        self._overlap = Overlap()
+        self._running: deque[tuple[Future[None], int, int]] = deque()
+        self._bytes = 0
+        self._turn = threading.Lock()
+        self.place = 0  # in its batch, of the item in hand
+        self.refused: set[int] = set()  # the places of items whose write raised an InputError
+
+    @contextmanager
+    def collecting(self) -> Iterator[None]:
+        """Take the writes that `write_behind` is given in this block, and then wait for them."""
+        self.refused, token = set(), _queue.set(self)
+        try:
+            yield
+            self.wait()
+        finally:
+            _queue.reset(token)
+
+    def add(self, write: Callable[[], None], size: int) -> None:
+        if not self._overlap.pays:
+            self._overlap.call(write)
+            return
+        with self._turn:
+            self._running.append((self._overlap.submit(write), size, self.place))
+            self._bytes += size
+        self.wait(MOST_CALLS)
+
+    def wait(self, calls_left: int = 0) -> None:
+        with self._turn:
+            while len(self._running) > calls_left or self._bytes > MOST_BYTES:
+                write, size, place = self._running.popleft()
+                self._bytes -= size
+                try:
+                    write.result()
+                except InputError:
+                    self.refused.add(place)
+
+
+_queue: ContextVar[WriteQueue | None] = ContextVar("write_queue", default=None)
+
+
+def write_behind(write: Callable[[], None], size: int) -> None:
+    """Call `write`, which holds `size` bytes. In a job, it may go on until the batch ends.
+
+    If it then raises an `InputError`, its item is run again with its writes made in place, so that
+    the error reaches the job.
+    """
+    if queue := _queue.get():
+        queue.add(write, size)
+    else:
+        write()
+
+
+def wait_for_writes() -> None:
+    """Wait until what this batch has given to `write_behind` is stored."""
+    if queue := _queue.get():
+        queue.wait()

@@ -1,0 +1,45 @@
+"""Chooses how to run batches, from the backend that `joblib.parallel_config` has made active."""
+
+import pickle
+import time
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import joblib
+from joblib.parallel import LokyBackend, get_active_backend
+
+from medprep.runner.backlog import Backlog, Together
+from medprep.runner.batch import Answer, Order, run_batch
+from medprep.runner.dispatch import Dispatcher, Engine
+from medprep.runner.processes import Processes
+
+
+def configured_engine(jobs: int | None) -> Engine:
+    backend, configured = get_active_backend()
+    n_jobs = jobs or configured or -1
+    # Inside a task of the caller's own `Parallel`, the backend is a fallback that nobody chose.
+    if type(backend) is LokyBackend or backend.nesting_level:
+        return Processes(n_jobs if n_jobs > 0 else max(joblib.cpu_count() + 1 + n_jobs, 1))
+    return CallersBackend(backend, n_jobs)
+
+
+class CallersBackend(Engine):
+    """Threads do the work themselves. Any other worker relays it to a process of medprep's."""
+
+    def __init__(self, backend: Any, n_jobs: int) -> None:
+        self._backend, self.size = backend, backend.effective_n_jobs(n_jobs)
+        self._run = run_batch if getattr(backend, "uses_threads", False) else relay_batch
+
+    def running(self, backlog: Backlog[Any], order: Order) -> AbstractContextManager[Any]:
+        return nullcontext(self._backend)
+
+    def task(self, order: Order, slot: int, items: list[Any]) -> Any:
+        return joblib.delayed(self._run)(order, slot, items)
+
+
+def relay_batch(order: Order, slot: int, items: list[Any]) -> Answer:
+    """Run a batch in a child process, so that a crash or a hang spares the worker that asks."""
+    start = time.monotonic()
+    pairs = list(Dispatcher(pickle.loads(order.job), order).run(Together(items), Processes(1)))
+    items, results = [item for item, _ in pairs], [result for _, result in pairs]
+    return Answer(slot, results, time.monotonic() - start, items=items)

@@ -1,0 +1,182 @@
+"""The default engine: joblib's loky processes, watched for crashes, hangs and runaway memory.
+
+joblib keeps one executor for a whole program, replaces it whenever it is asked for other settings,
+and kills it after any error. medprep has executors of its own, so the caller's are left in peace.
+"""
+
+import logging
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from multiprocessing.shared_memory import SharedMemory
+from multiprocessing.util import Finalize
+from typing import Any
+
+from joblib import delayed
+from joblib.externals import loky
+
+from medprep.runner import heartbeat
+from medprep.runner.backlog import Backlog
+from medprep.runner.batch import Answer, Order, run_batch, set_up_process
+from medprep.runner.dispatch import BATCHES_PER_WORKER, Engine, ExecutorBackend
+from medprep.runner.watchdog import Watchdog
+
+WORKER_ENVIRONMENT = {
+    # One core a worker.
+    "OPENBLAS_NUM_THREADS": "1",
+    "OMP_NUM_THREADS": "1",
+    "OPENCV_FOR_THREADS_NUM": "1",
+    # Otherwise glibc hands each image's buffers back to the kernel, and faults them in again.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
+    "MALLOC_ARENA_MAX": "2",  # or each thread that reads ahead would keep its own
+    "PYTHONSAFEPATH": "1",  # a `random.py` in the working directory is not Python's
+}
+_IDLE_SECONDS = 60  # for which workers wait for another call
+_starting = threading.Lock()
+
+
+class Processes(Engine):
+    """Up to `jobs` worker processes. Even one job gets a process."""
+
+    def __init__(self, jobs: int, alone: bool = False) -> None:
+        self._jobs, self._alone = jobs, alone
+
+    @contextmanager
+    def running(self, backlog: Backlog[Any], order: Order) -> Iterator[ExecutorBackend]:
+        self._watchdog = Watchdog(order.timeout, self._jobs)
+        needed = min(self._jobs, len(backlog.waiting)) if backlog.drawn_all else self._jobs
+        self._crew = crew = _idle.take(needed, self._jobs) or _Crew(needed)
+        self.size, self._have_job = crew.size, set[int]()
+        self._watchdog.start()
+        try:
+            yield ExecutorBackend(crew.executor)
+        except BaseException as error:
+            self._watchdog.stop()
+            crew.kill()
+            death = self._watchdog.explain_death()
+            crew.close()
+            if isinstance(error, loky.process_executor.TerminatedWorkerError):
+                raise death from None
+            raise
+        self._watchdog.stop()
+        _idle.keep(crew)
+
+    def task(self, order: Order, slot: int, items: list[Any]) -> Any:
+        self._watchdog.watch(slot, self._crew.clear_slot(slot, self._alone))
+        if len(self._have_job) >= self.size:
+            order = order._replace(job=b"")
+        return delayed(run_batch)(order, slot, items)
+
+    def answered(self, answer: Answer) -> None:
+        self._watchdog.forget(answer.slot)
+        if answer.results is None:  # loky has replaced a worker
+            self._have_job.clear()
+        else:
+            self._have_job.add(answer.pid)
+
+    def for_suspects(self) -> "Processes":
+        return Processes(1, alone=True)
+
+
+class _Crew:
+    """A loky executor, and the shared memory in which its workers show where they are."""
+
+    def __init__(self, size: int) -> None:
+        self.size, self.inherited = size, _inheritance()
+        slots, closing = BATCHES_PER_WORKER * size, ExitStack()
+        with _safe_to_start():
+            board = SharedMemory(create=True, size=slots * heartbeat.SLOT_BYTES)
+            assert board.buf is not None
+            closing.callback(board.unlink)
+            closing.callback(board.close)
+            self._slots = [
+                closing.enter_context(heartbeat.slot_of(board.buf, slot)) for slot in range(slots)
+            ]
+            self.executor = loky.ProcessPoolExecutor(
+                size,
+                timeout=_IDLE_SECONDS,
+                initializer=set_up_process,
+                initargs=(board.name, os.getpid(), _is_verbose()),
+                env=WORKER_ENVIRONMENT,
+            )
+            closing.callback(self.executor.shutdown, kill_workers=True)
+            # Unlike `atexit`, this runs in a child of `multiprocessing` too.
+            self.close = Finalize(self, closing.close, exitpriority=20)
+        self.wake()
+
+    def wake(self) -> None:
+        """Start the workers that are not running, without waiting for them."""
+        with _safe_to_start(), _interrupts_held():
+            self.executor.submit(int)
+
+    def clear_slot(self, slot: int, alone: bool) -> memoryview:
+        words = self._slots[slot]
+        for word in range(len(words)):
+            words[word] = 0
+        words[heartbeat.ALONE] = alone
+        return words
+
+    def kill(self) -> None:
+        self.executor.shutdown(kill_workers=True)
+
+
+class _Idle(threading.local):
+    """Crews between calls, by size. Each thread has its own, since its workers die with it."""
+
+    def __init__(self) -> None:
+        self._crews: dict[int, _Crew] = {}
+
+    def take(self, fewest: int, most: int) -> _Crew | None:
+        for size in [size for size in self._crews if fewest <= size <= most]:
+            crew = self._crews.pop(size)
+            if crew.inherited == _inheritance():
+                with suppress(loky.BrokenProcessPool):
+                    crew.wake()
+                    return crew
+            crew.close()
+        return None
+
+    def keep(self, crew: _Crew) -> None:
+        self._crews[crew.size] = crew
+
+
+_idle = _Idle()
+
+
+def _inheritance() -> object:
+    """Return what a new worker would take over from this process."""
+    with _starting:
+        return os.getpid(), dict(os.environ), list(sys.path), _is_verbose()
+
+
+def _is_verbose() -> bool:
+    return logging.getLogger("medprep").isEnabledFor(logging.DEBUG)
+
+
+@contextmanager
+def _safe_to_start() -> Iterator[None]:
+    """Give loky's helper processes a safe import path, and let a daemon have children."""
+    with _starting, ExitStack() as undo:
+        if "PYTHONSAFEPATH" not in os.environ:
+            os.environ["PYTHONSAFEPATH"] = "1"
+            undo.callback(os.environ.pop, "PYTHONSAFEPATH")
+        multiprocessing.current_process().daemon = False  # they die with it in any case
+        yield
+
+
+@contextmanager
+def _interrupts_held() -> Iterator[None]:
+    """A worker inherits this mask, so Ctrl-C during its start-up prints no traceback."""
+    if sys.platform == "win32":
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
