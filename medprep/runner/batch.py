@@ -37,6 +37,7 @@ class Answer(NamedTuple):
     seconds: float = 0.0
     pid: int = 0
     items: list[Any] | None = None  # those that the results belong to, if not the batch's own
+    losses: int = 0  # of processes to which the batch was relayed
 
 
 class _Current(threading.local):

@@ -12,7 +12,6 @@ from typing import Any
 from joblib import delayed
 
 from medprep.errors import UsageError, import_extra
-from medprep.runner.backlog import Backlog
 from medprep.runner.batch import Answer, Order
 from medprep.runner.dispatch import Blame, Engine, ExecutorBackend, WorkersDiedError
 from medprep.runner.engines import relay_batch
@@ -67,7 +66,7 @@ class _Dask(Engine):
         return 1 if self._alone else super().slots
 
     @contextmanager
-    def running(self, backlog: Backlog[Any], order: Order) -> Iterator[ExecutorBackend]:
+    def running(self, order: Order) -> Iterator[ExecutorBackend]:
         from distributed import KilledWorker
         from distributed.comm import CommClosedError
 

@@ -1,11 +1,13 @@
 """Feeds batches to `joblib.Parallel`, and makes sure that a dead worker costs one item at most."""
 
+from __future__ import annotations
+
 import time
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Executor, Future
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, closing, suppress
 from itertools import count
 from typing import Any, Generic, NamedTuple
 
@@ -48,7 +50,7 @@ class Engine(ABC):
         return BATCHES_PER_WORKER * self.size
 
     @abstractmethod
-    def running(self, backlog: Backlog[Any], order: Order) -> AbstractContextManager[Any]:
+    def running(self, order: Order) -> AbstractContextManager[Any]:
         """Provide the backend for one call of `Parallel`. Deaths become `WorkersDiedError`."""
 
     @abstractmethod
@@ -61,7 +63,7 @@ class Engine(ABC):
     def has_grown(self) -> bool:
         return False
 
-    def for_suspects(self) -> "Engine":
+    def for_suspects(self) -> Engine:
         """Return the engine on which an item that is run singly has only itself to blame."""
         return self
 
@@ -100,6 +102,7 @@ class Dispatcher(Generic[Item, Result]):
     ) -> None:
         self._job, self._order, self._starting = job, order, starting
         self._false_starts = 0
+        self.losses = 0  # how often workers have died
 
     def run(self, backlog: Backlog[Item], engine: Engine) -> Iterator[tuple[Item, Result]]:
         """Yield each item with its result. One death ends a `Parallel` call, so make new ones."""
@@ -109,11 +112,13 @@ class Dispatcher(Generic[Item, Result]):
             queue, place = (suspects, engine.for_suspects()) if alone else (backlog, engine)
             feed = _Feed(queue, place, self._order, self._starting)
             try:
-                with place.running(queue, self._order) as backend:
-                    for pair in feed.run(backend):
+                with place.running(self._order) as backend, closing(feed.run(backend)) as answers:
+                    for answer, pairs in answers:
                         self._false_starts = 0
-                        yield pair
+                        self.losses += answer.losses
+                        yield from pairs
             except WorkersDiedError as death:
+                self.losses += 1
                 self._count_false_start(death)
                 for slot, blame in death.blamed.items():
                     if slot in feed.batches:
@@ -159,7 +164,7 @@ class _Feed(Generic[Item]):
         self._ready: deque[Any] = deque()
         self._is_open = True
 
-    def run(self, backend: Any) -> Iterator[tuple[Item, Any]]:
+    def run(self, backend: Any) -> Generator[tuple[Answer, Iterator[tuple[Item, Any]]]]:
         self._free = list(range(self._engine.slots))
         streams = backend.supports_return_generator
         with joblib.Parallel(
@@ -172,12 +177,12 @@ class _Feed(Generic[Item]):
             answers = self._stream(parallel) if streams else self._in_rounds(parallel)
             try:
                 for answer in answers:
-                    yield from self._accept(answer)
+                    yield answer, self._accept(answer)
             finally:
                 self._is_open = False
                 answers.close()
 
-    def _stream(self, parallel: Any) -> Any:
+    def _stream(self, parallel: Any) -> Generator[Answer]:
         self._cut_batches()
         answers = parallel(self._tasks())
         try:
@@ -195,7 +200,7 @@ class _Feed(Generic[Item]):
             with suppress(_AbandonedError, StopIteration):  # `close` would warn of unused tasks
                 answers.throw(_AbandonedError)
 
-    def _in_rounds(self, parallel: Any) -> Any:
+    def _in_rounds(self, parallel: Any) -> Generator[Answer]:
         """For a backend that gives no answer until it has all."""
         while self._is_open:
             self._cut_batches()

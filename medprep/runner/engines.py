@@ -8,7 +8,7 @@ from typing import Any
 import joblib
 from joblib.parallel import LokyBackend, get_active_backend
 
-from medprep.runner.backlog import Backlog, Together
+from medprep.runner.backlog import Together
 from medprep.runner.batch import Answer, Order, run_batch
 from medprep.runner.dispatch import Dispatcher, Engine
 from medprep.runner.processes import Processes
@@ -30,7 +30,7 @@ class CallersBackend(Engine):
         self._backend, self.size = backend, backend.effective_n_jobs(n_jobs)
         self._run = run_batch if getattr(backend, "uses_threads", False) else relay_batch
 
-    def running(self, backlog: Backlog[Any], order: Order) -> AbstractContextManager[Any]:
+    def running(self, order: Order) -> AbstractContextManager[Any]:
         return nullcontext(self._backend)
 
     def task(self, order: Order, slot: int, items: list[Any]) -> Any:
@@ -39,7 +39,7 @@ class CallersBackend(Engine):
 
 def relay_batch(order: Order, slot: int, items: list[Any]) -> Answer:
     """Run a batch in a child process, so that a crash or a hang spares the worker that asks."""
-    start = time.monotonic()
-    pairs = list(Dispatcher(pickle.loads(order.job), order).run(Together(items), Processes(1)))
+    start, dispatcher = time.monotonic(), Dispatcher[Any, Any](pickle.loads(order.job), order)
+    pairs = list(dispatcher.run(Together(items), Processes(1)))
     items, results = [item for item, _ in pairs], [result for _, result in pairs]
-    return Answer(slot, results, time.monotonic() - start, items=items)
+    return Answer(slot, results, time.monotonic() - start, items=items, losses=dispatcher.losses)

@@ -6,13 +6,14 @@ threads only once they are seen to wait. Walks, reads and writes all go through 
 
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections import OrderedDict, deque
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cached_property
-from typing import TypeVar
+from itertools import islice
+from typing import Generic, TypeVar
 
 from medprep.errors import InputError
 from medprep.runner import heartbeat
@@ -22,7 +23,7 @@ U = TypeVar("U")
 
 THREADS = 24
 MOST_CALLS = 2 * THREADS  # begun ahead, or left behind
-MOST_BYTES = 24 << 20  # that those calls may hold
+MOST_BYTES = 16 << 20  # that those calls may hold
 
 _FREE_WAIT = 0.0001  # seconds that a call may wait, on average, before threads pay
 _LONGEST_COUNTED = 0.001  # so that one call that lost its core proves nothing
@@ -57,31 +58,68 @@ class Overlap:
         self._calls_left -= 1
         return self._threads.submit(function, *arguments)
 
-    def map(self, function: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
-        running: deque[Future[U]] = deque()
+    def map(self, function: Callable[[T], U], items: Iterable[T], together: int = 1) -> Iterator[U]:
+        running: deque[Future[list[U]]] = deque()
+        items = iter(items)
         for item in items:
             if self.pays:
-                running.append(self.submit(function, item))
+                group = [item, *islice(items, together - 1)]
+                running.append(self.submit(list, map(function, group)))
                 if len(running) > MOST_CALLS:
-                    yield running.popleft().result()
+                    yield from running.popleft().result()
             else:
                 while running:
-                    yield running.popleft().result()
+                    yield from running.popleft().result()
                 yield self.call(function, item)
         while running:
-            yield running.popleft().result()
+            yield from running.popleft().result()
 
     @cached_property
     def _threads(self) -> ThreadPoolExecutor:
         return ThreadPoolExecutor(THREADS)
 
 
-def overlapped(function: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
+def overlapped(function: Callable[[T], U], items: Iterable[T], together: int = 1) -> Iterator[U]:
     """Return `map(function, items)`, which runs ahead on threads once its calls are seen to wait.
 
     `items` is drawn in the caller's thread. `function` must be safe to call from several at once.
+    A thread takes `together` items at a time.
     """
-    return Overlap().map(function, items)
+    return Overlap().map(function, items, together)
+
+
+class ReadAhead(Generic[T]):
+    """Makes reads that have been announced before they are asked for, if reads wait."""
+
+    def __init__(self) -> None:
+        self._overlap = Overlap()
+        self._coming: OrderedDict[Hashable, tuple[Callable[[], T], int]] = OrderedDict()
+        self._running: dict[Hashable, tuple[Future[T], int]] = {}
+        self._turn = threading.Lock()
+
+    def expect(self, reads: Iterable[tuple[Hashable, Callable[[], T], int]]) -> None:
+        """Announce reads, each with its key and its size in bytes, in place of any earlier ones."""
+        with self._turn:
+            self._running.clear()
+            self._coming = OrderedDict((key, (read, size)) for key, read, size in reads)
+            self._top_up()
+
+    def take(self, key: Hashable, read: Callable[[], T]) -> T:
+        """Return what was read ahead for `key`, or else what `read` returns."""
+        with self._turn:
+            begun = self._running.pop(key, None)
+            while key in self._coming:  # the caller has passed over all that came before
+                self._running.clear()
+                self._coming.popitem(last=False)
+            self._top_up()
+        return begun[0].result() if begun else self._overlap.call(read)
+
+    def _top_up(self) -> None:
+        while self._coming and len(self._running) < THREADS and self._overlap.pays:
+            if sum(size for _, size in self._running.values()) >= MOST_BYTES:
+                return
+            key, (read, size) = self._coming.popitem(last=False)
+            self._running[key] = self._overlap.submit(read), size
 
 
 class WriteQueue:

@@ -20,7 +20,6 @@ from joblib import delayed
 from joblib.externals import loky
 
 from medprep.runner import heartbeat
-from medprep.runner.backlog import Backlog
 from medprep.runner.batch import Answer, Order, run_batch, set_up_process
 from medprep.runner.dispatch import BATCHES_PER_WORKER, Engine, ExecutorBackend
 from medprep.runner.watchdog import Watchdog
@@ -41,17 +40,16 @@ _starting = threading.Lock()
 
 
 class Processes(Engine):
-    """Up to `jobs` worker processes. Even one job gets a process."""
+    """`jobs` worker processes. Even one job gets a process."""
 
     def __init__(self, jobs: int, alone: bool = False) -> None:
-        self._jobs, self._alone = jobs, alone
+        self.size, self._alone = jobs, alone
 
     @contextmanager
-    def running(self, backlog: Backlog[Any], order: Order) -> Iterator[ExecutorBackend]:
-        self._watchdog = Watchdog(order.timeout, self._jobs)
-        needed = min(self._jobs, len(backlog.waiting)) if backlog.drawn_all else self._jobs
-        self._crew = crew = _idle.take(needed, self._jobs) or _Crew(needed)
-        self.size, self._have_job = crew.size, set[int]()
+    def running(self, order: Order) -> Iterator[ExecutorBackend]:
+        self._watchdog = Watchdog(order.timeout, self.size)
+        self._crew = crew = _idle.take(self.size) or _Crew(self.size)
+        self._have_job: set[int] = set()  # the workers that need not be sent it again
         self._watchdog.start()
         try:
             yield ExecutorBackend(crew.executor)
@@ -131,9 +129,8 @@ class _Idle(threading.local):
     def __init__(self) -> None:
         self._crews: dict[int, _Crew] = {}
 
-    def take(self, fewest: int, most: int) -> _Crew | None:
-        for size in [size for size in self._crews if fewest <= size <= most]:
-            crew = self._crews.pop(size)
+    def take(self, size: int) -> _Crew | None:
+        if crew := self._crews.pop(size, None):
             if crew.inherited == _inheritance():
                 with suppress(loky.BrokenProcessPool):
                     crew.wake()

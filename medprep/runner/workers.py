@@ -4,14 +4,14 @@ import os
 import pickle
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from medprep.errors import UsageError
 from medprep.runner.backlog import Backlog
 from medprep.runner.job import Item, Job, Result
 
 if TYPE_CHECKING:
-    from medprep.runner.dispatch import Engine
+    from medprep.runner.dispatch import Dispatcher, Engine
 
 
 class Workers:
@@ -29,6 +29,12 @@ class Workers:
             raise UsageError(f"--timeout {timeout:g}: give a number of seconds above 0.")
         self._jobs, self._timeout = jobs, timeout
         self._to_close = ExitStack()
+        self._dispatchers: list[Dispatcher[Any, Any]] = []
+
+    @property
+    def losses(self) -> int:
+        """How often workers have died so far, perhaps leaving temporary files behind."""
+        return sum(dispatcher.losses for dispatcher in self._dispatchers)
 
     def __enter__(self) -> Self:
         return self
@@ -62,7 +68,8 @@ class Workers:
         from medprep.runner.dispatch import Dispatcher
 
         order = Order(os.urandom(8).hex(), pickle.dumps(job), os.getcwd(), self._timeout)
-        yield from Dispatcher(job, order, starting).run(backlog, self._engine())
+        self._dispatchers.append(dispatcher := Dispatcher(job, order, starting))
+        yield from dispatcher.run(backlog, self._engine())
 
     def _engine(self) -> "Engine":
         from medprep.runner.engines import configured_engine

@@ -8,16 +8,19 @@ import struct
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cached_property
 from typing import IO, NamedTuple
 
 from medprep.errors import InputError, UsageError
 from medprep.sources.readers import BytesReader, FileReader, InflatingReader, Reader, refuse_bomb
-from medprep.sources.tree import Entry, Rename, Source, Tree, walk_listing
+from medprep.sources.tree import Entry, Rename, Source, Tree, head_bytes, walk_listing
 
 _AT_ONCE = 32 << 20  # a smaller member is inflated in one call, which is faster than streaming
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
+_ROOM_FOR_HEADER = 1024  # with its name and extra fields
+_UTF8_FLAG = 0x800
 _DAMAGED = "it is damaged inside the archive; download the archive again"
 
 
@@ -29,47 +32,54 @@ class Member(NamedTuple):
 
 
 class Archive(Tree):
-    def __init__(self, location: str, opener: Callable[[], IO[bytes]]) -> None:
+    def __init__(self, location: str) -> None:
         self._location = location
-        self._opener = opener
 
     def walk(self, rename: Rename | None = None, fold_case: bool = False) -> Iterator[Source]:
         try:
-            with self._opener() as file, zipfile.ZipFile(file) as archive:
-                entries = [(m.filename, _entry(m)) for m in archive.infolist() if not m.is_dir()]
+            with self._open_file() as file, zipfile.ZipFile(file) as archive:
+                members = archive.infolist()
         except (OSError, ValueError, zipfile.BadZipFile, NotImplementedError) as error:
             raise UsageError(
                 f"Cannot read the archive {self._location}: {error}. Is it all there?"
             ) from error
-        return walk_listing(entries, rename, fold_case)
-
-    def open(self, source: Source, whole: bool = True) -> Reader:
-        member: Member = source.address
-        refuse_bomb(source.size, member.packed)
-        header = self._file.read(member.offset, _LOCAL_HEADER.size).ljust(_LOCAL_HEADER.size)
-        signature, name_length, extra_length = _LOCAL_HEADER.unpack(header)
-        if signature != b"PK\3\4":
-            raise InputError("damaged", _DAMAGED)
-        start = member.offset + _LOCAL_HEADER.size + name_length + extra_length
-        small = 0 < source.size <= _AT_ONCE and member.packed <= 2 * _AT_ONCE
-        if whole and small and member.method in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-            return BytesReader(_unpack(self._file.read(start, member.packed), member, source.size))
-        pull = _stream(_Window(self._file, start), member, source.size)
-        return InflatingReader(pull, member.packed, source.size)
+        files = (member for member in members if not member.filename.endswith(("/", "\\")))
+        return walk_listing(((_name(file), _entry(file)) for file in files), rename, fold_case)
 
     def is_visible(self) -> bool:
         try:
-            self._opener().close()
+            self._open_file().close()
         except (OSError, UsageError):
             return False
         return True
 
+    def _open(self, source: Source, whole: bool) -> Reader:
+        member: Member = source.address
+        refuse_bomb(source.size, member.packed)
+        small = 0 < source.size <= _AT_ONCE and member.packed <= 2 * _AT_ONCE
+        at_once = whole and small and member.method in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+        wanted = member.packed if at_once else head_bytes(source, whole=False)
+        archive = self._reader(member.offset, _ROOM_FOR_HEADER + wanted)
+        header = archive.read(member.offset, _LOCAL_HEADER.size).ljust(_LOCAL_HEADER.size)
+        signature, name_length, extra_length = _LOCAL_HEADER.unpack(header)
+        if signature != b"PK\3\4":
+            raise InputError("damaged", _DAMAGED)
+        start = member.offset + _LOCAL_HEADER.size + name_length + extra_length
+        if at_once:
+            return BytesReader(_unpack(archive.read(start, member.packed), member, source.size))
+        pull = _stream(_Window(archive, start), member, source.size)
+        return InflatingReader(pull, member.packed, source.size)
+
+    def _open_file(self) -> IO[bytes]:
+        return open(self._location, "rb")
+
+    def _reader(self, start: int, length: int) -> Reader:
+        """Return the whole archive, of which `length` bytes from `start` are about to be read."""
+        return self._file
+
     @cached_property
     def _file(self) -> FileReader:
-        return FileReader(self._opener())
-
-    def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name != "_file"}
+        return FileReader(self._open_file())
 
 
 class _Window:
@@ -82,6 +92,14 @@ class _Window:
         data = self._reader.read(self._offset, length)
         self._offset += len(data)
         return data
+
+
+def _name(member: zipfile.ZipInfo) -> str:
+    """Unix `zip` writes UTF-8 without the flag that says so, which `zipfile` reads as CP437."""
+    if not member.flag_bits & _UTF8_FLAG:
+        with suppress(UnicodeError):
+            return member.filename.encode("cp437").decode()
+    return member.filename
 
 
 def _entry(member: zipfile.ZipInfo) -> Entry:

@@ -1,8 +1,6 @@
 """Picks the kind of tree that SRC is."""
 
 import os
-from functools import partial
-from typing import IO
 
 from medprep.errors import UsageError
 from medprep.sources.folder import Folder
@@ -24,10 +22,6 @@ def open_tree(src: Location) -> Tree:
     if location.lower().endswith(".zip"):
         from medprep.sources.archive import Archive
 
-        return Archive(location, partial(_open_file, os.path.abspath(location)))
+        return Archive(os.path.abspath(location))
     folder, name = os.path.split(location)
     return Folder(folder, only=name)
-
-
-def _open_file(path: str) -> IO[bytes]:
-    return open(path, "rb")

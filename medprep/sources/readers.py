@@ -1,6 +1,7 @@
 """Random access to a source's bytes, without holding more of them than is asked for."""
 
 import io
+import os
 import tempfile
 import threading
 from collections.abc import Callable
@@ -36,24 +37,39 @@ class BytesReader:
 
 
 class FileReader:
-    def __init__(self, file: IO[bytes]) -> None:
+    """An open file, whose first `head` bytes are read at once."""
+
+    def __init__(self, file: IO[bytes], head: int = 0) -> None:
         self._file = file
         self._turn = threading.Lock()
+        self._head = file.read(head)
         self._end = file.seek(0, io.SEEK_END)
         self.size: int | None = self._end
+        if len(self._head) >= self._end:
+            file.close()
 
     def read(self, offset: int, length: int) -> bytes:
         length = min(length, self._end - offset)  # so that a false length takes no memory
         if length <= 0:
             return b""
-        with self._turn:
-            self._file.seek(offset)
-            data = self._file.read(length)
-            while len(data) < length and (more := self._file.read(length - len(data))):
-                data += more
+        if offset + length <= len(self._head):
+            return self._head[offset : offset + length]
+        data = self._read_some(offset, length)
+        while len(data) < length and (
+            more := self._read_some(offset + len(data), length - len(data))
+        ):
+            data += more
         return data
 
+    def _read_some(self, offset: int, length: int) -> bytes:
+        if hasattr(os, "pread"):  # one call, and threads need not take turns
+            return os.pread(self._file.fileno(), length, offset)
+        with self._turn:
+            self._file.seek(offset)
+            return self._file.read(length)
+
     def close(self) -> None:
+        self._head = b""
         self._file.close()
 
 

@@ -4,11 +4,15 @@ import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
+from medprep.runner.overlap import ReadAhead
 from medprep.sources.readers import Reader
 from medprep.store.destination import CLAIMS, STATE, digest
 
+_WHOLE_BYTES = 32 << 20  # a larger source is read in parts
+_HEADER_BYTES = 64 << 10
 _LONGEST_NAME = 236  # bytes, which leaves room in 255 for a frame number and an extension
 _OUTPUT_EXTENSIONS = (".jpg", ".png", ".npy", ".json")
 _FRAME_LIKE = re.compile(r"(.+)\.[0-9]{4,}")
@@ -50,15 +54,40 @@ class Tree(ABC):
         """
 
     @abstractmethod
+    def is_visible(self) -> bool:
+        """Whether this machine can see the tree."""
+
+    def fetch_ahead(self, sources: Sequence[Source], whole: bool = True) -> None:
+        """Say which sources are about to be opened, in order, so that waits for them overlap."""
+        self._ahead.expect(
+            ((source.name, whole), partial(self._fetch, source, whole), head_bytes(source, whole))
+            for source in sources
+        )
+
     def open(self, source: Source, whole: bool = True) -> Reader:
-        """`whole` is false when only the header will be read."""
+        """Return a source's bytes. `whole` is false when only the header will be read."""
+        return self._ahead.take((source.name, whole), partial(self._open, source, whole))
 
     @abstractmethod
-    def is_visible(self) -> bool:
-        """From this machine."""
+    def _open(self, source: Source, whole: bool) -> Reader:
+        """Open a source, from any thread."""
 
-    def fetch_ahead(self, sources: Sequence[Source], whole: bool = True) -> None:  # noqa: B027
-        """These are about to be opened, in this order."""
+    def _fetch(self, source: Source, whole: bool) -> Reader:
+        """`_open`, with the first `head_bytes` already in memory."""
+        return self._open(source, whole)
+
+    @cached_property
+    def _ahead(self) -> ReadAhead[Reader]:
+        return ReadAhead()
+
+    def __getstate__(self) -> dict[str, object]:
+        """Leave out what each process opens for itself, which is every `cached_property`."""
+        return {name: value for name, value in vars(self).items() if not hasattr(type(self), name)}
+
+
+def head_bytes(source: Source, whole: bool) -> int:
+    """Return how much of a source is worth fetching before it is known which parts are needed."""
+    return source.size if whole and source.size <= _WHOLE_BYTES else min(source.size, _HEADER_BYTES)
 
 
 class Child(NamedTuple):

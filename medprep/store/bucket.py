@@ -2,20 +2,15 @@
 
 import errno
 import tempfile
-import threading
-from collections import deque
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
 from pathlib import Path
 from typing import IO, Any
 
 from medprep.errors import OutputError
 from medprep.store.disk import Disk, explain
-from medprep.store.filesystems import REQUESTS_AT_ONCE, cause, connect
-
-_UNSENT_BYTES = 64 << 20
+from medprep.store.filesystems import cause, connect, stamp_of
 
 
 class Bucket(Disk):
@@ -25,9 +20,6 @@ class Bucket(Disk):
         super().__init__(url.rstrip("/"))
         self.writer = writer
         self._system, self._root = connect(url)
-        self._uploader = ThreadPoolExecutor(REQUESTS_AT_ONCE)
-        self._uploads: deque[tuple[Future[None], int]] = deque()
-        self._turn = threading.Lock()
         if hasattr(self._system, "auto_mkdir"):  # a file system with real folders
             self._system.auto_mkdir = True
 
@@ -38,13 +30,19 @@ class Bucket(Disk):
         return f"{self.folder}/{path}"
 
     def exists(self, path: str) -> bool:
-        with self._explained(path):
-            return bool(self._system.exists(self._key(path)))
+        """A folder exists only if it holds a file."""
+        details = self._details(path)
+        return bool(details) and (details["type"] == "file" or any(self.files_under(path)))
+
+    def stamp(self, path: str) -> str:
+        details = self._details(path)
+        return stamp_of(details) if details else ""
 
     def names(self, folder: str) -> list[str]:
         with self._explained(folder), suppress(FileNotFoundError):
             listing = self._system.ls(self._key(folder), detail=False)
-            return [name.rstrip("/").rpartition("/")[2] for name in listing]
+            keys = (key.rstrip("/") for key in listing)
+            return [key.rpartition("/")[2] for key in keys if key != self._key(folder)]
         return []
 
     def open(self, path: str) -> IO[bytes]:
@@ -56,19 +54,6 @@ class Bucket(Disk):
     def write(self, path: str, data: bytes | memoryview) -> None:
         with self._explained(path):
             self._system.pipe_file(self._key(path), bytes(data))
-
-    def write_soon(self, path: str, data: bytes) -> None:
-        with self._turn:
-            self._uploads.append((self._uploader.submit(self.write, path, data), len(data)))
-            while len(self._uploads) > 4 * REQUESTS_AT_ONCE or (
-                sum(size for _, size in self._uploads) > _UNSENT_BYTES
-            ):
-                self._uploads.popleft()[0].result()
-
-    def flush(self) -> None:
-        with self._turn:
-            while self._uploads:
-                self._uploads.popleft()[0].result()
 
     @contextmanager
     def building(self, path: str) -> Iterator[Path]:
@@ -83,27 +68,37 @@ class Bucket(Disk):
                     self._system.put_file(str(scratch), self._key(path))
 
     def remove(self, path: str) -> None:
+        self.flush()
         with self._explained(path), suppress(FileNotFoundError):
             self._system.rm_file(self._key(path))
+
+    def remove_empty_folders(self, folder: str) -> None:
+        pass
 
     def sweep(self, folder: str) -> None:
         pass
 
-    def files_under(self, folder: str) -> Iterator[str]:
+    def walk(self, folder: str) -> Iterator[tuple[str, list[str], list[str]]]:
+        """From one paged listing. Only folders that hold files are named."""
         with self._explained(folder):
             keys = self._system.find(self._key(folder))
-        return (key.removeprefix(self._root).lstrip("/") for key in keys)
-
-    def census(self) -> Callable[[str], bool]:
-        """One paged listing for each top-level folder, and no request for any file."""
-        listing = cache(lambda top: frozenset(self.files_under(top)))
-        return lambda path: path in listing(path.partition("/")[0])
+        files = defaultdict(list)
+        for key in keys:
+            inner, _, name = key.removeprefix(self._root).lstrip("/").rpartition("/")
+            if name:  # or it is the marker that consoles make for an empty folder
+                files[inner].append(name)
+        return ((inner, names, []) for inner, names in files.items())
 
     def free_bytes(self) -> None:
         return None
 
     def ignores_case(self) -> bool:
         return False
+
+    def _details(self, path: str) -> dict[str, Any]:
+        with self._explained(path), suppress(FileNotFoundError):
+            return dict(self._system.info(self._key(path)))
+        return {}
 
     def _key(self, path: str) -> str:
         return f"{self._root}/{path}".rstrip("/")

@@ -2,19 +2,35 @@
 
 import errno
 import os
+import posixpath
 import shutil
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import lru_cache
+from functools import partial
 from itertools import chain, count
 from pathlib import Path
 from typing import IO
 
 from medprep.errors import InputError, OutputError
+from medprep.runner.overlap import Overlap, wait_for_writes, write_behind
+from medprep.store.census import Census
 
 _WRITE_FLAGS = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | getattr(os, "O_BINARY", 0)
 _MOST_TRIES = 5
+_BAD_NAME = (errno.ENAMETOOLONG, errno.EILSEQ, errno.EINVAL)  # the last for `T2*` on Windows
+_NAMES_ARE_UTF8 = sys.getfilesystemencoding() == "utf-8"
 _serial = count()
+
+
+def as_text(name: str) -> str:
+    """Return a file's name as it reads in UTF-8, whatever the locale."""
+    return name if _NAMES_ARE_UTF8 else os.fsencode(name).decode(errors="surrogateescape")
+
+
+def as_system_name(text: str) -> str:
+    """Undo `as_text`."""
+    return text if _NAMES_ARE_UTF8 else os.fsdecode(text.encode(errors="surrogateescape"))
 
 
 class Disk:
@@ -31,16 +47,24 @@ class Disk:
         return {"folder": os.path.abspath(self.folder), "writer": self.writer}
 
     def locate(self, path: str) -> str:
-        return os.path.join(self.folder, path)
+        return os.path.join(self.folder, as_system_name(path))
 
     def exists(self, path: str) -> bool:
         return os.path.lexists(self.locate(path))
 
     def names(self, folder: str) -> list[str]:
         try:
-            return os.listdir(self.locate(folder) or ".")
+            return [as_text(name) for name in os.listdir(self.locate(folder) or ".")]
         except OSError:
             return []
+
+    def stamp(self, path: str) -> str:
+        """Return text that changes when the file does, or nothing if there is no such file."""
+        try:
+            status = os.stat(self.locate(path))
+        except OSError:
+            return ""
+        return f"{status.st_size}:{status.st_mtime_ns}"
 
     def open(self, path: str) -> IO[bytes]:
         return open(self.locate(path), "rb")
@@ -79,29 +103,29 @@ class Disk:
                 temporary.unlink()
 
     def write_soon(self, path: str, data: bytes) -> None:
-        """`write`, which may go on in the background until `flush`."""
-        self.write(path, data)
+        """`write`, which in a job may go on in the background until its batch ends."""
+        write_behind(partial(self.write, path, data), len(data))
 
     def flush(self) -> None:
         """Wait until everything given to `write_soon` is stored."""
+        wait_for_writes()
 
     def remove(self, path: str) -> None:
         """Remove a file, and the folders that this leaves empty."""
+        self.flush()
         try:
             os.unlink(self.locate(path))
-        except (FileNotFoundError, NotADirectoryError):
-            pass
         except OSError as error:
-            raise explain(error, self.locate(path)) from error
+            if error.errno not in (errno.ENOENT, errno.ENOTDIR, *_BAD_NAME):
+                raise explain(error, self.locate(path)) from error
         with suppress(OSError):
             while path := path.rpartition("/")[0]:
                 os.rmdir(self.locate(path))
 
     def remove_empty_folders(self, folder: str) -> None:
-        for inner, _, names in os.walk(self.locate(folder), topdown=False):
-            if not names:
-                with suppress(OSError):
-                    os.rmdir(inner)
+        for inner in reversed([inner for inner, files, _ in self.walk(folder) if not files]):
+            with suppress(OSError):
+                os.rmdir(self.locate(inner))
 
     def sweep(self, folder: str) -> None:
         """Remove the temporary files that a killed writer left in a folder."""
@@ -110,19 +134,21 @@ class Disk:
                 self.remove(f"{folder}/{name}" if folder else name)
 
     def files_under(self, folder: str) -> Iterator[str]:
-        for inner, _, names in os.walk(self.locate(folder)):
-            below = Path(inner).relative_to(self.locate(folder))
-            yield from ((folder / below / name).as_posix() for name in names)
+        for inner, files, _ in self.walk(folder):
+            yield from (posixpath.join(inner, name) for name in files)
+
+    def walk(self, folder: str) -> Iterator[tuple[str, list[str], list[str]]]:
+        """Yield a folder and each one below it, top down, with its files and its folders."""
+        overlap, level = Overlap(), [folder]
+        while level:
+            listings, level = overlap.map(self._list, level), []
+            for inner, files, folders in listings:
+                yield inner, files, folders
+                level += (posixpath.join(inner, name) for name in folders)
 
     def census(self) -> Callable[[str], bool]:
-        """A test of whether a file exists that is cheap for many: it lists each folder once."""
-        listing = lru_cache(maxsize=64)(lambda folder: frozenset(self.names(folder)))
-
-        def exists(path: str) -> bool:
-            folder, _, name = path.rpartition("/")
-            return name in listing(folder)
-
-        return exists
+        """Return a test of whether a file exists, which lists each folder once and for all."""
+        return Census(self).has
 
     def free_bytes(self) -> int | None:
         return shutil.disk_usage(self._nearest_existing()).free
@@ -135,6 +161,15 @@ class Disk:
             path = next(p for p in map(Path, names) if p.name != p.name.swapcase())
             return path.samefile(path.with_name(path.name.swapcase()))
         return False
+
+    def _list(self, folder: str) -> tuple[str, list[str], list[str]]:
+        files: list[str] = []
+        folders: list[str] = []
+        with suppress(OSError), os.scandir(self.locate(folder) or ".") as entries:
+            for entry in entries:
+                is_folder = entry.is_dir(follow_symlinks=False)
+                (folders if is_folder else files).append(as_text(entry.name))
+        return folder, files, folders
 
     def _nearest_existing(self) -> Path:
         folder = Path(self.folder).absolute()
@@ -152,14 +187,14 @@ def _create(path: str) -> int:
             return os.open(path, _WRITE_FLAGS, 0o666)
         except FileNotFoundError:
             with suppress(FileNotFoundError, FileExistsError):
-                os.makedirs(os.path.dirname(path))
+                Path(path).parent.mkdir(parents=True)
     return os.open(path, _WRITE_FLAGS, 0o666)
 
 
 def explain(error: OSError, target: str) -> OutputError | InputError:
     """A failed write as one input's fault, or as the end of the run."""
     cause = os.strerror(error.errno) if error.errno else str(error)
-    if error.errno in (errno.ENAMETOOLONG, errno.EILSEQ):
+    if error.errno in _BAD_NAME:
         return InputError("bad-name", f"its output cannot be named ({cause}); rename it")
     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         remedy = "Free some space and run the command again: finished work is kept."

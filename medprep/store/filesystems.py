@@ -6,12 +6,28 @@ from typing import Any
 
 from medprep.errors import UsageError, import_extra
 
-REQUESTS_AT_ONCE = 8  # for each worker
+# One connection cannot be shared by threads, and a web server has no listings or writes.
+_REFUSED = ("ftp", "sftp", "ssh", "http", "https")
+_VERSION_FIELDS = (
+    "ETag",
+    "etag",
+    "generation",
+    "LastModified",
+    "last_modified",
+    "mtime",
+    "created",
+)
 _SECRET_NAME = re.compile("SECRET|TOKEN|PASSWORD|KEY")
 
 
 def connect(url: str) -> tuple[Any, str]:
     """The file system of a URL, and the path in it. Credentials and retries are its library's."""
+    for part in url.split("::"):  # fsspec chains URLs so
+        if (scheme := part.partition("://")[0].lower()) in _REFUSED:
+            raise UsageError(
+                f"medprep does not read or write {scheme}:// URLs. Copy the files here, or mount "
+                "the server as a folder (with sshfs or rclone, for example) and give that folder."
+            )
     if re.match(r"[^/]*://[^/]*:[^/]*@", url) or "?" in url:
         raise UsageError(
             "A URL must hold no password or token, since it is shown in messages. Give credentials "
@@ -23,9 +39,15 @@ def connect(url: str) -> tuple[Any, str]:
     try:
         # Listings are not cached: workers write to folders that the parent has listed.
         system, path = fsspec.core.url_to_fs(url, use_listings_cache=False)
-    except (ImportError, ValueError) as error:
-        raise UsageError(f"Cannot open {url}: {error}") from error
+    except (ImportError, TypeError, ValueError) as error:
+        raise UsageError(f"Cannot open {url}: {cause(error)}.") from error
     return system, path.rstrip("/")
+
+
+def stamp_of(details: dict[str, Any]) -> str:
+    """Return text that changes when an object does, from what a listing says of it."""
+    version = next((details[field] for field in _VERSION_FIELDS if details.get(field)), "")
+    return f"{details['size']}:{version}"
 
 
 def cause(error: Exception) -> str:
