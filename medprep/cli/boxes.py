@@ -25,10 +25,7 @@ def boxes(
     inverse: Annotated[
         bool, Option("--inverse", help="Move from the converted images back to the sources.")
     ] = False,
-    id_column: Annotated[
-        list[str] | None,
-        Option(metavar="NAME", help="The images' ids. Several are joined into a path."),
-    ] = None,
+    id_column: options.IdColumn = None,
     key_file: options.KeyFile = None,
     out: options.Out = None,
 ) -> None:

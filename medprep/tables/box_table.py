@@ -1,37 +1,53 @@
-"""Tables of boxes and points."""
+"""Reads tables of boxes and points."""
 
 import logging
 import math
 import os
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property
 from typing import NamedTuple
 
 from medprep.errors import InputError, UsageError
 from medprep.imaging.placement import Placement
-from medprep.tables import Table, read_table
-from medprep.tables.ids import find_id_column
+from medprep.tables.box_cells import find_cell_column, spread_cells
+from medprep.tables.read import read_table
+from medprep.tables.table import Table, column_key, is_blank
 
 log = logging.getLogger(__name__)
 
 SPACE_COLUMN = "pixels_of"
 
+
+class Form(Enum):
+    """What a table's coordinates give."""
+
+    CORNERS = "corners"
+    EXTENT = "a corner and a size"
+    POINT = "a point"
+
+
 # Corners come first: beside them, `width` and `height` are the image's.
 _FORMS = (
-    ("corners", ("x_min", "y_min", "x_max", "y_max")),
-    ("corners", ("x0", "y0", "x1", "y1")),
-    ("corners", ("x1", "y1", "x2", "y2")),
-    ("extent", ("x", "y", "w", "h")),
-    ("extent", ("x", "y", "width", "height")),
-    ("extent", ("x_min", "y_min", "width", "height")),
-    ("extent", ("left", "top", "width", "height")),
-    ("extent", ("Bbox [x", "y", "w", "h]")),  # NIH ChestX-ray14
-    ("point", ("x", "y")),
+    (Form.CORNERS, ("x_min", "y_min", "x_max", "y_max")),
+    (Form.CORNERS, ("x0", "y0", "x1", "y1")),
+    (Form.CORNERS, ("x1", "y1", "x2", "y2")),
+    (Form.EXTENT, ("x", "y", "w", "h")),
+    (Form.EXTENT, ("x", "y", "width", "height")),
+    (Form.EXTENT, ("x_min", "y_min", "width", "height")),
+    (Form.EXTENT, ("left", "top", "width", "height")),
+    (Form.EXTENT, ("Bbox [x", "y", "w", "h]")),  # NIH ChestX-ray14
+    (Form.POINT, ("x", "y")),
 )
-_BLANKS = {"", "na", "n/a", "nan", "none", "null", "-"}
+_COORDINATE_KEYS = {column_key(name) for _, names in _FORMS for name in names}
+_CLASS_COLUMNS = (
+    *("class_name", "class", "finding_label", "label", "category", "class_id", "category_id"),
+    *("condition", "location"),
+)
 _NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[-+]?[0-9]+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}([.,])[0-9]{3}")
+_PREDICTION_STRING = re.compile(r"(\S+)(?: [-0-9.e]+){5}(?: \1(?: [-0-9.e]+){5})*")
 
 
 class Corners(NamedTuple):
@@ -43,93 +59,127 @@ class Corners(NamedTuple):
     y_max: float
 
     def moved(self, by: Placement) -> "Corners":
-        x_min, x_max = (x * by.scale_x + by.offset_x for x in self[::2])
-        y_min, y_max = (y * by.scale_y + by.offset_y for y in self[1::2])
-        return Corners(x_min, y_min, x_max, y_max)
+        top, left, bottom, right = by.box(self.y_min, self.x_min, self.y_max, self.x_max)
+        return Corners(left, top, right, bottom)
 
 
 class BoxRow(NamedTuple):
     id: str
     line: int
     corners: Corners | None
-    """None for a row with blank coordinates, and for one with a `problem`."""
     problem: str = ""
     frame: str = ""
-    """As typed, where the table has a `frame` column."""
 
 
 @dataclass(frozen=True)
 class BoxTable:
     table: Table
-    form: str  # corners, extent or point
-    id_columns: list[int]
+    """Has a row for each box, also where a cell of the file holds several."""
+    form: Form
     coordinate_columns: list[int]
-    rows: list[BoxRow]
-    """One for each row of `table`."""
+    corners: list[Corners | None]
+    """Of each row. None where the coordinates are blank or have a problem."""
+    problems: dict[int, InputError]
+    """By row: why its coordinates are unusable, or were left blank by `medprep boxes`."""
+    space: str
+    """`converted` or `source` for a table that `medprep boxes` wrote, else blank."""
 
     @property
-    def space(self) -> str:
-        """`converted` or `source` for a table that `medprep boxes` wrote, else blank."""
-        column = self.table.find(SPACE_COLUMN)
-        return self.table.rows[0][column] if column is not None and self.rows else ""
+    def class_column(self) -> int | None:
+        return self.table.find(*_CLASS_COLUMNS)
+
+    @cached_property
+    def classes(self) -> list[str]:
+        """Each row's class, or blanks if no column gives one."""
+        if (column := self.class_column) is None:
+            return [""] * len(self.table)
+        cells = [cell.strip() for cell in self.table.column(column)]
+        # SIIM-COVID's `label` repeats the boxes, as in `opacity 1 10 20 30 40`.
+        return [found[1] if (found := _PREDICTION_STRING.fullmatch(c)) else c for c in cells]
+
+    @cached_property
+    def rows(self) -> list["BoxRow"]:
+        from medprep.tables.ids import find_id_column
+
+        ids = self.table.column(find_id_column(self.table, self.coordinate_columns))
+        frame = self.table.find("frame")
+        frames = [""] * len(ids) if frame is None else self.table.column(frame)
+        return [
+            BoxRow(ids[n].strip(), line, self.corners[n], str(self.problems.get(n, "")), frames[n])
+            for n, line in enumerate(self.table.lines)
+        ]
 
     def cells(self, corners: Corners) -> list[float]:
-        """What a box puts in the `coordinate_columns`."""
+        """Return what a box puts in the `coordinate_columns`."""
         x, y, x_max, y_max = corners
-        if self.form == "extent":
+        if self.form is Form.EXTENT:
             return [x, y, x_max - x, y_max - y]
-        return [x, y] if self.form == "point" else [x, y, x_max, y_max]
+        return [x, y] if self.form is Form.POINT else [x, y, x_max, y_max]
 
 
-def read_boxes(path: str | os.PathLike[str], id_columns: Sequence[str] = ()) -> BoxTable:
-    """Several `id_columns` are joined into a path, such as `study/series/instance`."""
-    table = read_table(path)
-    form, coordinates = _find_form(table)
-    ids = [table.require(name, "--id-column") for name in id_columns]
-    ids = ids or [find_id_column(table, coordinates)]
-    frame = table.find("frame")
-    typed = (cell for column in coordinates for cell in table.column(column))
-    has_commas = any("," in cell and not _THOUSANDS.fullmatch(cell.strip()) for cell in typed)
-    mark = "," if has_commas else "."
-    rows = []
-    for line, cells in zip(table.lines, table.rows, strict=True):
+def read_boxes(path: str | os.PathLike[str]) -> BoxTable:
+    """Return the boxes or points of a table, in whichever columns or cells it has them."""
+    table, problems = read_table(path), dict[int, InputError]()
+    if _find_form(table) is None and (column := find_cell_column(table)) is not None:
+        table, problems = spread_cells(table, column, _COORDINATE_KEYS)
+    if (found := _find_form(table)) is None:
+        raise UsageError(
+            f"{table.path} has no boxes: name their columns x,y,width,height or "
+            f"x_min,y_min,x_max,y_max, or x,y for points. {table.listing()}"
+        )
+    form, coordinates = found
+    typed = [[cell.strip().lower() for cell in table.column(place)] for place in coordinates]
+    has_commas = any("," in c and not _THOUSANDS.fullmatch(c) for cells in typed for c in cells)
+    corners: list[Corners | None] = [None] * len(table)
+    for row, cells in enumerate(zip(*typed, strict=True)):
         try:
-            corners, problem = _corners([cells[c] for c in coordinates], form, mark), ""
+            corners[row] = _read_corners(cells, form, "," if has_commas else ".")
         except InputError as error:
-            corners, problem = None, f"line {line}: {error}"
-        table_id = "/".join(cells[column].strip() for column in ids)
-        rows.append(BoxRow(table_id, line, corners, problem, "" if frame is None else cells[frame]))
-    if 0 < max((max(row.corners) for row in rows if row.corners), default=0) <= 1:
+            problems[row] = error
+    if 0 < max((max(box) for box in corners if box), default=0) <= 1:
         log.warning("%s: no coordinate is above 1. They are read as pixels, not fractions.", path)
-    return BoxTable(table, form, ids, coordinates, rows)
+    problems = {
+        row: InputError(error.reason, f"line {table.lines[row]}: {error}")
+        for row, error in problems.items()
+    }
+    space_column = table.find(SPACE_COLUMN)
+    space = "" if space_column is None or not len(table) else table.column(space_column)[0]
+    if space:
+        problems |= {row: error for row, error in _recorded(table).items() if not corners[row]}
+    return BoxTable(table, form, coordinates, corners, problems, space)
 
 
-def _find_form(table: Table) -> tuple[str, list[int]]:
+def _recorded(table: Table) -> dict[int, InputError]:
+    """Return the reasons and messages that `medprep boxes` wrote, by row."""
+    reason, message = (table.find(f"medprep_{name}", name) for name in ("reason", "message"))
+    if reason is None or message is None:
+        return {}
+    pairs = enumerate(zip(table.column(reason), table.column(message), strict=True))
+    return {row: InputError(*pair) for row, pair in pairs if pair[0]}
+
+
+def _find_form(table: Table) -> tuple[Form, list[int]] | None:
     for form, names in _FORMS:
         columns = [column for name in names if (column := table.find(name)) is not None]
-        half_a_box = form == "point" and table.find("width", "height", "w", "h") is not None
+        half_a_box = form is Form.POINT and table.find("width", "height", "w", "h") is not None
         if len(columns) == len(names) and not half_a_box:
             return form, columns
-    raise UsageError(
-        f"{table.path} has no boxes: name their columns x,y,width,height or "
-        f"x_min,y_min,x_max,y_max, or x,y for points. {table.listing()}"
-    )
+    return None
 
 
-def _corners(cells: list[str], form: str, decimal_mark: str) -> Corners | None:
-    cells = [cell.strip().lower() for cell in cells]
-    if _BLANKS.issuperset(cells):
+def _read_corners(cells: tuple[str, ...], form: Form, decimal_mark: str) -> Corners | None:
+    if all(is_blank(cell) or cell in ("none", "-") for cell in cells):
         return None
-    x, y, *rest = (_number(cell, decimal_mark) for cell in cells)
-    if form == "point":
+    x, y, *rest = (_read_number(cell, decimal_mark) for cell in cells)
+    if form is Form.POINT:
         return Corners(x, y, x, y)
-    corners = Corners(x, y, x + rest[0], y + rest[1]) if form == "extent" else Corners(x, y, *rest)
-    if corners.x_max < x or corners.y_max < y:
+    x_max, y_max = (x + rest[0], y + rest[1]) if form is Form.EXTENT else rest
+    if x_max < x or y_max < y:
         raise InputError("bad-box", "the box ends before it starts; check the order of its columns")
-    return corners
+    return Corners(x, y, x_max, y_max)
 
 
-def _number(cell: str, decimal_mark: str) -> float:
+def _read_number(cell: str, decimal_mark: str) -> float:
     if (grouped := _THOUSANDS.fullmatch(cell)) and grouped[1] != decimal_mark:
         raise InputError("bad-box", f"{cell} may be thousands or a fraction; write it another way")
     if not _NUMBER.fullmatch(cell) or not math.isfinite(number := float(cell.replace(",", "."))):

@@ -135,8 +135,9 @@ def test_with_a_key_no_original_id_reaches_the_output(tmp_path):
     ("x", "y", "read"), [("1.200", "3.5", 1.2), ("1.200", "3,5", None), ("1,200", "3", None)]
 )
 def test_a_mark_that_may_group_thousands_is_not_guessed(tmp_path, x, y, read):
-    [row] = read_boxes(table(tmp_path, "id,x,y", ["a", x, y])).rows
-    assert (row.corners and row.corners.x_min, bool(row.problem)) == (read, read is None)
+    boxes = read_boxes(table(tmp_path, "id,x,y", ["a", x, y]))
+    [corners] = boxes.corners
+    assert (corners and corners.x_min, bool(boxes.problems)) == (read, read is None)
 
 
 def test_boxes_masks_and_folds_hide_the_ids_of_a_real_conversion_alike(tmp_path):

@@ -1,0 +1,91 @@
+"""A table's boxes and points by converted image, for `Dataset`, `export` and `preview`."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from medprep.errors import InputError, UsageError
+from medprep.labels.boxes.moving import BoxMover
+from medprep.labels.readers.run_table import natural_order
+from medprep.labels.slices import is_resliced
+from medprep.privacy.pseudonyms import Pseudonyms
+from medprep.store.destination import Location
+from medprep.tables import Manifest
+from medprep.tables.box_table import read_boxes
+from medprep.tables.joining import status_for
+
+log = logging.getLogger(__name__)
+
+
+class LabelledBox(NamedTuple):
+    """In the converted image's pixels. A point has no extent."""
+
+    class_name: str
+    left: float
+    top: float
+    right: float
+    bottom: float
+
+
+@dataclass(frozen=True)
+class ImageBoxes:
+    """Images are known by their places in the manifest. One that no row names is in neither."""
+
+    by_image: dict[int, list[LabelledBox]]
+    """Empty for an image that is listed without a finding, or whose boxes were cropped away."""
+    failed: dict[int, InputError]
+    """Images with a box that is unusable. They are not negatives."""
+    classes: list[str]
+    """Those that have a box, in natural order. `[""]` if the table has no class column."""
+
+
+def image_boxes(
+    table: Location,
+    manifest: Manifest,
+    on: str | Sequence[str] | None = (),
+    pseudonyms: Pseudonyms | None = None,
+) -> ImageBoxes:
+    """Return the boxes on each converted image.
+
+    Args:
+        table: Boxes or points in source pixels, or a boxes.csv.
+        manifest: The converted images.
+        on: The table's id columns. By default they are found by their names.
+        pseudonyms: The key of a pseudonymised manifest, if the table has original ids.
+    """
+    boxes = read_boxes(table)
+    mover = BoxMover(boxes, manifest, on, pseudonyms)
+    rows_of_frame: dict[tuple[str, int], list[int]] = {}  # --depth may repeat a frame
+    for image in manifest:
+        if image.is_converted:
+            rows_of_frame.setdefault((image.source, image.frame), []).append(image.index)
+
+    by_image: dict[int, list[LabelledBox]] = {}
+    failed: dict[int, InputError] = {}
+    lost: list[InputError] = []
+    for row, moved in enumerate(mover.move_all()):
+        if moved.images and is_resliced(moved.images[0]):
+            raise UsageError(
+                f"--orient exchanged the axes of the stacks of {manifest.location}, so its rows "
+                "are no images to put boxes on. `medprep boxes` gives each box's `slice`."
+            )
+        places = [p for image in moved.images for p in rows_of_frame[image.source, image.frame]]
+        if moved.problem and moved.problem.reason != "outside":
+            lost.append(moved.problem)
+            if status_for(moved.problem.reason) == "failed":
+                doubtful = places or mover.join.places(row, any_frame=True)
+                failed |= dict.fromkeys(doubtful, moved.problem)
+            continue
+        found = [LabelledBox(boxes.classes[row], *moved.corners)] if moved.corners else []
+        for place in places:
+            by_image.setdefault(place, []).extend(found)
+    if lost:
+        counts = f"{len(lost):,} of {len(boxes.table):,}"
+        log.warning("%s: %s rows are unusable or have no image. First: %s.", table, counts, lost[0])
+    names = {name for name, box in zip(boxes.classes, boxes.corners, strict=True) if box}
+    return ImageBoxes(
+        {place: found for place, found in by_image.items() if place not in failed},
+        failed,
+        sorted(names, key=natural_order) or [""],
+    )

@@ -1,0 +1,163 @@
+"""Finds the converted image of each row of a table of boxes, and moves the row's box onto it."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from medprep.errors import InputError
+from medprep.imaging.placement import Box
+from medprep.imaging.stack_geometry import SourceFrame
+from medprep.labels.boxes.corners import clip, differ, project
+from medprep.labels.slices import Slices, is_resliced
+from medprep.privacy.pseudonyms import Pseudonyms
+from medprep.tables import Manifest, ManifestRow, join
+from medprep.tables.box_table import BoxTable, Corners
+
+
+class MovedBox(NamedTuple):
+    """What became of one row."""
+
+    images: Sequence[ManifestRow] = ()
+    """One frame, or every frame of a file for a row that names no frame. Empty if none is found."""
+    slice: int | None = None
+    """In the converted stack, if the row is on one frame."""
+    corners: Corners | None = None
+    notes: tuple[str, ...] = ()
+    problem: InputError | None = None
+
+
+class BoxMover:
+    """Joins a table of boxes to a manifest, and moves its rows.
+
+    Boxes go onto the converted images, unless `medprep boxes` put them there already. With
+    `inverse` they go back to the sources.
+    """
+
+    def __init__(
+        self,
+        boxes: BoxTable,
+        manifest: Manifest,
+        on: str | Sequence[str] | None = (),
+        pseudonyms: Pseudonyms | None = None,
+        inverse: bool = False,
+    ) -> None:
+        self.boxes, self.manifest, self.slices = boxes, manifest, Slices(manifest)
+        self.join = join(
+            boxes.table,
+            manifest,
+            on,
+            pseudonyms=pseudonyms,
+            besides=boxes.coordinate_columns,
+            files_only=True,
+        )
+        self._inverse = inverse
+        self._is_on_sources = not inverse and boxes.space != "converted"
+        self._uniform_files: set[str] = set()  # whose frames all have one placement
+
+    def move_all(self) -> list[MovedBox]:
+        """Return what becomes of each row."""
+        stacks = [self.manifest[places[0]].stack for places in self.join.subjects] + [""]
+        subjects, moved = self.join.subject.tolist(), [MovedBox()] * len(self.boxes.table)
+        for row in sorted(range(len(moved)), key=lambda row: stacks[subjects[row]]):
+            problem = self.boxes.problems.get(row)
+            try:
+                moved[row] = self._find(row)
+                if corners := self.boxes.corners[row]:
+                    moved[row] = self._move(row, moved[row], corners)
+            except InputError as error:
+                problem = problem or error.with_traceback(None)
+            if problem:
+                moved[row] = moved[row]._replace(problem=problem, notes=())
+        return moved
+
+    def _find(self, row: int) -> MovedBox:
+        """Return the image and the slice that a row belongs on."""
+        try:
+            images = self.join.images(row)
+        except InputError as error:
+            may_be_unsampled = error.reason == "no-image" and self._is_on_sources
+            if may_be_unsampled and (nearest := self._nearest_slice(row)):
+                return nearest._replace(notes=("nearest-slice",))
+            raise
+        if images[0].source != images[-1].source:
+            self.join.image(row)  # raises, and says what the row names
+        if len(images) > 1:
+            return MovedBox(images)
+        is_repeated = len(self.join.places(row)) > 1  # by --depth, or by a finer slice spacing
+        return (is_repeated and self._nearest_slice(row)) or MovedBox(images, images[0].slice)
+
+    def _nearest_slice(self, row: int) -> MovedBox | None:
+        if (found := self._source_frame(row)) is None:
+            return None
+        stack, frame = found
+        image = self.slices.image(stack, frame.slice)
+        return MovedBox([image], frame.slice) if image else None
+
+    def _source_frame(self, row: int) -> tuple[str, SourceFrame] | None:
+        """Return the stack and the source frame that a row names, whether it was sampled or not."""
+        number, stacks = self.join.frame(row), dict[str, str]()
+        for place in self.join.places(row) or self.join.places(row, any_frame=True):
+            file = self.manifest[place]
+            if file.is_converted or file.reason == "not-sampled":
+                stacks[file.stack] = file.source
+        if len(set(stacks.values())) != 1 or not self.slices.has_geometry:
+            return None
+        for stack, source in stacks.items():
+            if frame := self.slices.source_frames(stack).get((source, number or 0)):
+                return stack, frame
+        return None
+
+    def _move(self, row: int, found: MovedBox, corners: Corners) -> MovedBox:
+        image = found.images[0]
+        if not (self._is_on_sources or self._inverse):
+            index = self._typed_slice(row, image) if is_resliced(image) else found.slice
+            return found._replace(corners=corners, slice=index)
+        if is_resliced(image) and self._inverse:
+            return self._project_back(row, image, corners)
+        if is_resliced(image) or (found.notes and "straightened" in image.notes):
+            return self._project(row, found, corners)
+        if len(found.images) > 1 and image.source not in self._uniform_files:
+            if len({frame.placement for frame in found.images}) > 1:
+                raise InputError("ambiguous", "its file's frames differ; add a `frame` column")
+            self._uniform_files.add(image.source)
+        placement, (rows, columns) = image.placement, image.source_size
+        back = placement.inverse(rows, columns)
+        whole = corners.moved(back) if self._inverse else corners
+        # In source pixels: what the crop keeps, less what the output's edges cut.
+        top, left, bottom, right = placement.crop or Box(0, 0, rows, columns)
+        edges = Corners(0, 0, placement.width, placement.height).moved(back)
+        seen = clip(clip(whole, Corners(left, top, right, bottom)), edges)
+        notes = found.notes + ("clipped",) * differ(whole, seen)
+        return found._replace(corners=seen if self._inverse else seen.moved(placement), notes=notes)
+
+    def _project(self, row: int, found: MovedBox, corners: Corners) -> MovedBox:
+        """Move a box through patient space, where no placement leads to its slice."""
+        if len(found.images) > 1 or (source := self._source_frame(row)) is None:
+            raise InputError("ambiguous", "its file has several frames; add a `frame` column")
+        geometry = self.slices.geometry(source[0])
+        index, whole = project(corners, source[1], geometry.frames, geometry.slices)
+        seen = clip(whole, Corners(0, 0, geometry.shape[2], geometry.shape[1]))
+        notes = ("resliced",) if geometry.is_resliced else found.notes
+        return MovedBox(found.images, index, seen, notes + ("clipped",) * differ(whole, seen))
+
+    def _project_back(self, row: int, image: ManifestRow, corners: Corners) -> MovedBox:
+        geometry, index = self.slices.geometry(image.stack), self._typed_slice(row, image)
+        number, whole = project(corners, geometry.slices[index], geometry.slices, geometry.frames)
+        frame = geometry.frames[number]
+        seen = clip(whole, Corners(0, 0, frame.columns, frame.rows))
+        for other in self.slices.images(image.stack):
+            if (other.source, other.frame) == (frame.source, frame.frame):
+                notes = ("resliced",) + ("clipped",) * differ(whole, seen)
+                return MovedBox([other], index, seen, notes)
+        raise InputError("no-image", "it lies on a source frame that was not sampled")
+
+    def _typed_slice(self, row: int, image: ManifestRow) -> int:
+        cell = self._typed_slices[row].strip().removesuffix(".0")[:10]
+        if not cell.isdecimal() or int(cell) >= len(self.slices.geometry(image.stack).slices):
+            raise InputError("bad-frame", "its stack is resliced, so give its `slice`, from 0")
+        return int(cell)
+
+    @cached_property
+    def _typed_slices(self) -> list[str]:
+        column = self.boxes.table.find("medprep_slice", "slice")
+        return [""] * len(self.boxes.table) if column is None else self.boxes.table.column(column)
