@@ -51,6 +51,8 @@ def finish(
         if PART in request.formats:
             join_stacks(destination, journal)
         remove_parts(destination)
+        with destination.updating("geometry.jsonl") as scratch:
+            manifest.write_geometry(scratch)
         _write(destination, journal, manifest, renew=wrote)
         last = _Conclusion(_digest(request, journal, names), manifest.tally.summary(), is_tidy)
         last.summary.details["stacks"] = len(manifest.stacks)

@@ -34,9 +34,9 @@ def claim_outputs(destination: Destination, recipe: Recipe) -> None:
     saved = _saved(destination)
     if saved and not destination.owns("recipe.toml"):
         # Its state was deleted, but the output is ours.
-        for name in ("recipe.toml", "manifest.csv", *output_names(saved[0])):
+        for name in ("recipe.toml", "geometry.jsonl", "manifest.csv", *output_names(saved[0])):
             destination.disk.write(destination.path(f"{CLAIMS}/{name}"), b"")
-    destination.claim("recipe.toml", "manifest.csv", *output_names(recipe))
+    destination.claim("recipe.toml", "geometry.jsonl", "manifest.csv", *output_names(recipe))
 
 
 def refuse_forgotten_settings(destination: Destination) -> None:
