@@ -36,6 +36,11 @@ class Turn(NamedTuple):
     def exchanges_axes(self) -> bool:
         return self.order != (0, 1, 2)
 
+    @property
+    def inverse(self) -> "Turn":
+        order = tuple(self.order.index(axis) for axis in range(3))
+        return Turn(order, tuple(self.reverse[axis] for axis in order))
+
     def apply(self, volume: Array) -> Array:
         """Return a turned view of `volume`. Channels stay last."""
         exchanged = volume.transpose(*self.order, *range(3, volume.ndim))

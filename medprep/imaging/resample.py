@@ -85,6 +85,19 @@ def move_mask(mask: Array, placement: Placement) -> Array:
     return output
 
 
+def move_back(
+    output: Array, placement: Placement, size: tuple[int, int], *, labels: bool = True
+) -> Array:
+    """Return an output of `placement` on the pixels of its source. What was cut away is 0."""
+    back = placement.inverse(*size)
+    moved = move_mask(output, back) if labels else move_image(np.ascontiguousarray(output), back)
+    if crop := placement.crop:  # beyond it the output has only margin
+        shown = np.s_[crop.top : crop.bottom, crop.left : crop.right]
+        inside, moved = moved[shown], np.zeros_like(moved)
+        moved[shown] = inside
+    return moved
+
+
 def _under_centres(length: int, scale: float, offset: float) -> Array:
     return np.floor((np.arange(length) + 0.5 - offset) / scale + _NUDGE).astype(np.intp)
 

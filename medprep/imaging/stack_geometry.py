@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from medprep.errors import InputError, UsageError
 from medprep.imaging.frame import Array
-from medprep.imaging.grid import Grid, axes_of, have_one_orientation
+from medprep.imaging.grid import Grid, Turn, axes_of, have_one_orientation
 from medprep.imaging.placement import Placement
 from medprep.imaging.sampling import Blend, StackPlan
 from medprep.imaging.stacks import Member, heights
@@ -55,6 +55,8 @@ class StackGeometry(Struct, gc=False):
     straightened: bool
     frames: list[SourceFrame]  # all of them, in the order of the source
     slices: list[ConvertedSlice]  # in the order of the converted volume
+    turn: Turn | None = None  # how `--orient` exchanged axes, if it did
+    unturned: list[ConvertedSlice] = []  # and then the slices before that, each with its frame
 
     @classmethod
     def of(
@@ -72,22 +74,11 @@ class StackGeometry(Struct, gc=False):
         ]
         sizes = {placement[:2] for placement in placements}
         grid = Grid.of_planes(sampled, sizes.pop()) if len(sizes) == 1 else None
-        nearest: Sequence[int | None]
-        if plan.turn:
-            if grid is None:
-                raise uneven_spacing("exchanging axes for --orient", reason="no-affine")
-            grid = grid.turned(plan.turn)
-            slices = [
-                ConvertedSlice(*grid.shape[1:], p.position, p.orientation, p.spacing)
-                for p in grid.planes()
-            ]
-            nearest = [None] * len(members)
-        else:
-            slices = [
-                ConvertedSlice(*by[:2], p.position, p.orientation, p.spacing, s.centre.nearest, by)
-                for p, s, by in zip(sampled, plan.samples, placements, strict=True)
-            ]
-            nearest = _nearest_slices(planes, plan)
+        slices = [
+            ConvertedSlice(*by[:2], p.position, p.orientation, p.spacing, s.centre.nearest, by)
+            for p, s, by in zip(sampled, plan.samples, placements, strict=True)
+        ]
+        nearest = [None] * len(planes) if plan.turn else _nearest_slices(planes, plan)
         frames = [
             SourceFrame(
                 *(m.image.rows, m.image.columns, p.position, p.orientation, p.spacing),
@@ -95,14 +86,30 @@ class StackGeometry(Struct, gc=False):
             )
             for m, p, index in zip(members, planes, nearest, strict=True)
         ]
-        affine = grid.nifti_affine.tolist() if grid else None
-        frame_of_reference = members[0].image.frame_of_reference
-        return cls(name, frame_of_reference, affine, plan.shifts is not None, frames, slices)
+        unturned = []
+        if plan.turn:
+            if grid is None:
+                raise uneven_spacing("exchanging axes for --orient", reason="no-affine")
+            grid, unturned = grid.turned(plan.turn), slices
+            slices = [
+                ConvertedSlice(*grid.shape[1:], p.position, p.orientation, p.spacing)
+                for p in grid.planes()
+            ]
+        return cls(
+            stack=name,
+            frame_of_reference=members[0].image.frame_of_reference,
+            affine=grid.nifti_affine.tolist() if grid else None,
+            straightened=plan.shifts is not None,
+            frames=frames,
+            slices=slices,
+            turn=plan.turn,
+            unturned=unturned,
+        )
 
     @property
     def is_resliced(self) -> bool:
         """Whether `--orient` exchanged axes, so that no slice corresponds to a source frame."""
-        return self.slices[0].nearest is None
+        return self.turn is not None
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -122,34 +129,42 @@ class StackGeometry(Struct, gc=False):
         size = self.frames[0].rows, self.frames[0].columns
         return Grid.of_planes([f.plane for f in self.frames], size, self.frame_of_reference)
 
+    def landings(self) -> list[tuple[int, Placement]]:
+        """Return, for each source frame, its nearest slice and its placement on that slice.
+
+        In a resliced stack, the slices meant are those of `unturned`.
+        """
+        slices, frames = self.unturned or self.slices, self.frames
+        if self.turn:
+            along = heights([one.plane for one in (*frames, *slices)]) or []
+            nearest = _nearest(np.array(along[len(frames) :]), np.array(along[: len(frames)]))
+        else:
+            nearest = [frame.slice or 0 for frame in frames]
+        landings = []
+        for frame, index in zip(frames, nearest, strict=True):
+            placement, drawn = slices[index].placement, frames[slices[index].nearest or 0]
+            assert placement is not None
+            if self.straightened and frame is not drawn:  # each frame was shifted on its own
+                apart = np.subtract(frame.position or (), drawn.position or ())
+                shift = axes_of(frame.plane)[1:] @ apart / frame.spacing
+                placement = placement.shifted(*shift.tolist())
+            landings.append((index, placement))
+        return landings
+
     def to_source(self, volume: Array, *, labels: bool = True) -> Array:
         """Return an array on the converted slices as `(frames, rows, columns[, channels])`.
 
         A frame that was left out gets its nearest slice, and what was cropped away gets 0.
         """
-        from medprep.imaging.resample import move_image, move_mask, resample
+        from medprep.imaging.resample import move_back  # OpenCV, which a run's parent never needs
 
         if volume.shape[:3] != self.shape:
             raise UsageError(f"The array has shape {volume.shape}, and its stack {self.shape}.")
-        first = self.frames[0]
-        shape = (len(self.frames), first.rows, first.columns, *volume.shape[3:])
-        output = np.zeros(shape, volume.dtype)
-        if (self.is_resliced or self.straightened) and (grid := self.grid):
-            if source := self.source_grid:
-                return resample(volume, grid, source, labels=labels)
-            for index, frame in enumerate(self.frames):
-                output[index] = resample(volume, grid, frame.grid or grid, labels=labels)[0]
-            return output
-        for index, frame in enumerate(self.frames):
-            assert frame.slice is not None
-            placement = self.slices[frame.slice].placement
-            assert placement is not None
-            back = placement.inverse(frame.rows, frame.columns)
-            output[index] = (move_mask if labels else move_image)(volume[frame.slice], back)
-            if crop := placement.crop:  # the margin hid these pixels
-                hidden = np.ones(shape[1:3], bool)
-                hidden[crop.top : crop.bottom, crop.left : crop.right] = False
-                output[index, hidden] = 0
+        volume = self.turn.inverse.apply(volume) if self.turn else volume
+        size = self.frames[0].rows, self.frames[0].columns
+        output = np.empty((len(self.frames), *size, *volume.shape[3:]), volume.dtype)
+        for frame, (index, placement) in enumerate(self.landings()):
+            output[frame] = move_back(volume[index], placement, size, labels=labels)
         return output
 
 
@@ -203,6 +218,11 @@ def _nearest_slices(planes: Sequence[Plane], plan: StackPlan) -> list[int]:
         return [own[member] for member in range(len(planes))]
     along = np.array((have_one_orientation(planes) and heights(planes)) or range(len(planes)))
     at = np.array([along[b.lower] + (along[b.upper] - along[b.lower]) * b.weight for b in centres])
-    order = at.argsort(kind="stable")
-    nearest = order[np.searchsorted((at[order][1:] + at[order][:-1]) / 2, along)]
-    return [own.get(member, index) for member, index in enumerate(nearest.tolist())]
+    return [own.get(member, index) for member, index in enumerate(_nearest(at, along))]
+
+
+def _nearest(candidates: Array, numbers: Array) -> list[int]:
+    """Return the index of the nearest candidate to each number."""
+    order = candidates.argsort(kind="stable")
+    midpoints = (candidates[order][1:] + candidates[order][:-1]) / 2
+    return list(order[np.searchsorted(midpoints, numbers)].tolist())
