@@ -1,154 +1,272 @@
-"""Mask files, and reading back the `masks.csv` that lists them."""
+"""Reads `masks.csv`, and says which of its masks lie on which converted image."""
 
-import csv
-import io
-import os
-from dataclasses import dataclass
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from medprep.errors import InputError, UsageError
-from medprep.formats import images
-from medprep.imaging.placement import Placement
-from medprep.store.cells import cell_path, cell_text
+from medprep.errors import UsageError
+from medprep.imaging.frame import Array
+from medprep.imaging.placement import CROP_COLUMNS, MAPPING_COLUMNS, Placement
+from medprep.labels.mask_files import LAYOUTS, MaskReader, MaskRow, Size
+from medprep.labels.mask_files import read_mask_file as read_mask_file
 from medprep.store.destination import Destination, Location
-from medprep.store.disk import Disk
+from medprep.tables import Manifest, ManifestRow, join_names, read_own_table
 
-Array = NDArray[Any]
-
-FORMATS = ("png", "npy", "h5")
 COLUMNS = (
     *("id", "class", "status", "reason", "message", "notes", "mask"),
     *("height", "width", "pixels", "top", "left", "bottom", "right", "dialect"),
 )
-LAYOUT_COLUMNS = {"labels": "value", "channels": "channel", "instances": "instances"}
-"""The column that each layout but `binary` adds, by which a table's layout is known."""
+_PLACEMENT_COLUMNS = ("height", "width", *MAPPING_COLUMNS, *CROP_COLUMNS)
+_MOST_VALUE = 65_535
 
 
-@dataclass(frozen=True, slots=True)
-class MaskRow:
-    """One class of one image. In the layouts `labels` and `channels`, rows share a file."""
-
-    id: str
-    class_name: str
-    status: str
-    reason: str
-    notes: str
-    path: str
-    """Relative to the table's folder. Blank where no file was written."""
-    height: int
-    width: int
-    pixels: int
-    value: int | None
-    channel: int | None
-    source: str
-    """With `frame`, the manifest's row. Blank unless the masks were made with a manifest."""
-    frame: int | None
-    placement: Placement | None
-    """How the mask was moved from its source, of `source_size`, if it was."""
-    source_size: tuple[int, int]
-
-    @property
-    def is_usable(self) -> bool:
-        """An empty mask that `--skip-empty` left unwritten is still known."""
-        return self.status == "ok" or self.reason == "empty"
-
-
-class MaskStore:
+class MaskTable:
     """The masks that a `masks.csv` lists, in any layout and format. It can be pickled."""
 
     def __init__(self, table: Location) -> None:
-        self.disk = Destination.of_table(table, "masks.csv").disk
-        self.dialect = ""
+        cells = read_own_table(
+            table,
+            ("id", "class", "status", "reason", "mask", "dialect"),
+            what="table of masks",
+            writer="masks",
+            paths=("mask", "source", "stack"),
+            texts=("id", "class"),
+        )
+        self.location, self.disk = table, Destination.of_table(table, "masks.csv").disk
+        self.layout = next((name for name, own in LAYOUTS.items() if own in cells), "binary")
+        self.dialect: str = next(iter(cells["dialect"]), "")
+        """Blank for masks from label files."""
         try:
-            with self.disk.open(os.path.basename(table)) as file:
-                reader = csv.DictReader(io.TextIOWrapper(file, "utf-8-sig", newline=""), restval="")
-                columns = reader.fieldnames or []
-                self.rows = []
-                for row in reader:
-                    self.rows.append(_parse(row))
-                    self.dialect = row["dialect"]
-        except (OSError, csv.Error, KeyError, ValueError) as error:
-            cause = f"it has no column {error}" if isinstance(error, KeyError) else error
-            raise UsageError(
-                f"Cannot read {table} as a table of masks: {cause}. "
-                "Give the masks.csv that `medprep masks` wrote."
-            ) from error
-        self.layout = next((k for k, name in LAYOUT_COLUMNS.items() if name in columns), "binary")
-        ordered = sorted(self.rows, key=lambda row: row.value or row.channel or 0)
-        self.classes = list(dict.fromkeys(row.class_name for row in ordered if row.is_usable))
+            self.rows = _parse({name: cells[name].tolist() for name in cells.columns})
+        except (ValueError, KeyError) as error:
+            raise UsageError(f"{table} is damaged ({error}). Run `medprep masks` again.") from error
+        known = (row for row in self.rows if row.is_usable or row.is_lacking)
+        numbers = {row.class_name: row.value or row.channel or 0 for row in known}
+        self.classes = sorted(numbers, key=numbers.__getitem__)
         """In the order of their values or channels. `[""]` for masks without classes."""
+        values = sorted(numbers.values()) if self.layout == "labels" else label_values(self.classes)
+        self.values = dict(zip(self.classes, values, strict=True))
+        """Each class's value in a label map."""
+        self.reader = MaskReader(self.disk, self.layout, self.classes, self.values)
 
     def read(self, row: MaskRow) -> NDArray[np.bool_]:
-        """The pixels of the row's class, as `(height, width)`."""
+        """Return the pixels of the row's class, as `(height, width)`."""
         if row.reason == "empty":
             return np.zeros((row.height, row.width), bool)
-        return select_class(self.read_file(row), row)
+        return row.select(self.read_file(row))
 
     def read_file(self, row: MaskRow) -> Array:
-        """The whole array of the row's file: all labels, channels or instances."""
-        if not row.path:
-            raise InputError(row.reason, f"its mask was not written ({row.reason}); see masks.csv")
-        return read_mask_file(self.disk, row.path)
+        """Return the row's slice of its file, with all labels, channels or instances."""
+        return self.reader.read_file(row)
+
+    def on(self, manifest: Manifest) -> "ImageMasks":
+        """Return the masks by image. Raises UsageError unless they lie on the manifest's images."""
+        return ImageMasks(self, manifest)
 
 
-def select_class(array: Array, row: MaskRow) -> NDArray[np.bool_]:
-    if row.channel is not None and array.ndim == 3:
-        array = array[..., row.channel]
-    selected: NDArray[np.bool_] = array != 0 if row.value is None else array == row.value
-    return selected
+MaskStore, select_class = MaskTable, lambda array, row: row.select(array)
 
 
-def read_mask_file(disk: Disk, path: str) -> Array:
-    format = path.rpartition(".")[2].lower()
-    try:
-        with disk.open(path) as file:
-            if format != "h5":
-                return images.decode(file.read(), format)
-            import h5py
+class ImageMasks:
+    """The masks of each image, which is given by its place in the manifest.
 
-            with h5py.File(file) as h5:
-                return np.asarray(h5["mask"])
-    except FileNotFoundError:
-        raise InputError("missing", "its mask file is gone; run `medprep masks` again") from None
-    except (OSError, ValueError, RuntimeError, KeyError, EOFError, MemoryError) as error:
-        raise InputError("damaged", f"its mask file cannot be read ({error})") from error
+    It holds arrays and bytes only, so that forked workers go on sharing its memory.
+
+    Attributes:
+        listed: By place, whether the image has any row.
+        failed: By place, whether one of its rows failed. It must not pass for an empty mask.
+        has: By place and class, whether the mask is known: listed, and not failed or lacking.
+    """
+
+    def __init__(self, table: MaskTable, manifest: Manifest) -> None:
+        self.reader, self.layout = table.reader, table.layout
+        self.classes, self.values = table.classes, table.values
+        by_place, resliced = _rows_by_place(table, manifest)
+        self.listed, self.failed = np.zeros((2, len(manifest)), bool)
+        self._sizes = np.zeros((len(manifest), 2), np.int64)
+        self._lacks = np.zeros((len(manifest), len(self.classes)), bool)
+        order = {name: number for number, name in enumerate(self.classes)}
+        for place, rows in by_place.items():
+            self.listed[place] = any(not row.is_lacking for row in rows)
+            self.failed[place] = any(not (row.is_usable or row.is_lacking) for row in rows)
+            self._lacks[place, [order[row.class_name] for row in rows if row.is_lacking]] = True
+        if not self.listed.any():
+            raise UsageError(
+                f"No mask of {table.location} belongs to an image of the manifest. "
+                "Make the masks with `medprep masks SRC --images MANIFEST`."
+            )
+        self.has = (self.listed & ~self.failed)[:, None] & ~self._lacks
+        sizes = zip(manifest.column("height"), manifest.column("width"), strict=True)
+        self._sizes[:] = [(_number(height) or 0, _number(width) or 0) for height, width in sizes]
+        self._resliced = {stack: msgspec.msgpack.encode(rows) for stack, rows in resliced.items()}
+        packed = [
+            msgspec.msgpack.encode([row for row in by_place.get(place, ()) if not row.is_lacking])
+            for place in range(len(manifest))
+        ]
+        self._packed, self._ends = b"".join(packed), np.cumsum([0, *map(len, packed)])
+
+    def rows(self, place: int) -> list[MaskRow]:
+        """Return an image's rows, without those of classes that it lacks."""
+        packed = self._packed[self._ends[place] : self._ends[place + 1]]
+        return msgspec.msgpack.decode(packed, type=list[MaskRow])
+
+    def stack_rows(self, places: Sequence[int]) -> list[list[MaskRow]]:
+        """Return the rows of each of a stack's images.
+
+        Where `--orient` exchanged the axes, the manifest's rows are source frames and no slices.
+        Any of them then stands for the whole stack, and the rows of all its slices are returned.
+        """
+        slices = [self.rows(place) for place in places]
+        is_stand_in = len({row.slice for rows in slices for row in rows}) == 1
+        if is_stand_in and slices[0] and (packed := self._resliced.get(slices[0][0].stack)):
+            return msgspec.msgpack.decode(packed, type=list[list[MaskRow]])
+        return slices
+
+    def size(self, place: int) -> Size:
+        height, width = self._sizes[place].tolist()
+        return height, width
+
+    def lacking(self, place: int) -> list[str]:
+        """Return the classes that its label files do not have: unknown, and not background."""
+        return [self.classes[number] for number in np.flatnonzero(self._lacks[place])]
+
+    def planes(self, place: int) -> Iterator[tuple[str, NDArray[np.bool_]]]:
+        """Yield the name and pixels of each class that has any."""
+        return self.reader.planes(self.rows(place), self.size(place))
+
+    def labels(self, place: int) -> Array:
+        """Return a map of `values`, whatever the layout. The later class wins."""
+        return self.reader.labels(self.rows(place), self.size(place))
+
+    def read(self, place: int) -> Array:
+        """Return a label map for the layout `labels`; else a channel a class, if there are any."""
+        return self.reader.read(self.rows(place), self.size(place))
+
+    def volume(self, places: Sequence[int]) -> Array:
+        """Return the label maps of a stack's images as `(slices, rows, columns)`."""
+        return self.reader.volume(self.stack_rows(places), self.size(places[0]))
+
+    def read_stack(self, places: Sequence[int]) -> Array:
+        """Return the masks of a stack's images as `(slices, rows, columns, classes)`."""
+        return self.reader.read_stack(self.stack_rows(places), self.size(places[0]))
 
 
-def encode_mask_file(mask: Array, format: str) -> bytes:
-    if format == "png":
-        return images.encode_png(mask)
-    if format == "npy":
-        return images.encode_npy(mask)
-    import h5py
-
-    file = io.BytesIO()
-    with h5py.File(file, "w") as h5:
-        h5.create_dataset("mask", data=mask, compression="gzip", compression_opts=1)
-    return file.getvalue()
+def label_values(classes: Sequence[str]) -> tuple[int, ...]:
+    """Return each class's value. Numbers keep them, if all are numbers; others count from 1."""
+    numbers = [int(c) if c.isascii() and c.isdigit() and len(c) < 6 else 0 for c in classes]
+    if all(0 < n <= _MOST_VALUE and str(n) == c for n, c in zip(numbers, classes, strict=True)):
+        return tuple(numbers)
+    return tuple(range(1, len(classes) + 1))
 
 
-def _parse(row: dict[str, str]) -> MaskRow:
-    def number(column: str) -> int | None:
-        return int(row[column]) if row.get(column) else None
+def _rows_by_place(
+    table: MaskTable, manifest: Manifest
+) -> tuple[dict[int, list[MaskRow]], dict[str, list[list[MaskRow]]]]:
+    """Return the rows of each image, and those of each slice of each resliced stack.
 
-    height, width = number("height") or 0, number("width") or 0
-    return MaskRow(
-        id=cell_text(row["id"]),
-        class_name=cell_text(row["class"]),
-        status=row["status"],
-        reason=row["reason"],
-        notes=row.get("notes", ""),
-        path=cell_path(row["mask"]),
-        height=height,
-        width=width,
-        pixels=number("pixels") or 0,
-        value=number("value"),
-        channel=number("channel"),
-        source=cell_path(row.get("source", "")),
-        frame=number("frame"),
-        placement=Placement.from_row(row) if row.get("scale_y") else None,
-        source_size=(number("source_height") or height, number("source_width") or width),
+    A resliced stack's images get its first slice's rows and all that failed, to stand for it.
+    """
+    by_frame, by_stack = defaultdict(list), defaultdict(list)
+    by_slice = defaultdict(list)
+    for image in manifest:
+        if image.is_converted:
+            by_frame[image.source, image.frame].append(image.index)
+            by_stack[image.stack].append(image.index)
+            by_slice[image.stack, image.slice].append(image.index)
+    by_id = _places_by_id([row for row in table.rows if not (row.source or row.stack)], manifest)
+    by_place, resliced = defaultdict(list), defaultdict[str, list[list[MaskRow]]](list)
+    for row in table.rows:
+        if row.stack and row.slice is not None and not row.source:
+            slices = resliced[row.stack]
+            slices += ([] for _ in range(len(slices), row.slice + 1))
+            slices[row.slice].append(row)
+            places = by_slice[row.stack, row.slice]
+            if row.slice == 0 or not row.is_usable:
+                places = places + by_slice[row.stack, None]
+        elif row.stack and row.slice is not None:
+            places = by_slice[row.stack, row.slice] or by_frame[row.source, row.frame or 0]
+        elif row.source:
+            places = by_frame[row.source, row.frame or 0]
+        else:
+            places = by_stack[row.stack] if row.stack else by_id.get((row.id, row.frame), [])
+        for place in places:
+            if row.is_usable and not _lies_on(row, manifest[place]):
+                raise UsageError(
+                    f"{table.location}: the mask of {manifest[place].source} is not sized or "
+                    "cropped as its image is. Make the masks with `--images MANIFEST`."
+                )
+            by_place[place].append(row)
+    return by_place, resliced
+
+
+def _places_by_id(
+    rows: Sequence[MaskRow], manifest: Manifest
+) -> dict[tuple[str, int | None], list[int]]:
+    """Return the images that rows without a source name by their id and frame."""
+    failed = {(row.id, row.frame): row.status == "failed" for row in rows if not row.is_usable}
+    keys = list(dict.fromkeys((row.id, row.frame) for row in rows))
+    if not keys:
+        return {}
+    frames = ["" if frame is None else str(frame) for _, frame in keys]
+    joined = join_names([name for name, _ in keys], manifest, frames=frames, required=False)
+    found = {}
+    for number, key in enumerate(keys):
+        if failed.get(key):  # no image that it may be about can pass for an empty one
+            found[key] = joined.places(number)
+        elif not joined.problem(number) and len(joined.images(number)) == 1:
+            found[key] = [place for place in joined.places(number) if manifest[place].is_converted]
+    return found
+
+
+def _lies_on(row: MaskRow, image: ManifestRow) -> bool:
+    if (row.height, row.width) != (_number(image["height"]), _number(image["width"])):
+        return False
+    if not image["scale_y"] or (row.stack and not row.source):  # one of them is resliced
+        return not (image["scale_y"] or row.source) and bool(row.stack)
+    if row.stack and ((row.source, row.slice) != (image.source, image.slice)):
+        return False
+    if row.source_size != (_number(image["Rows"]), _number(image["Columns"])):
+        return True  # drawn on the converted image, or on a copy of another size
+    moved = row.placement or Placement(row.height, row.width)
+    return all(abs(a - b) < 1e-3 for a, b in zip(moved[:6], image.placement[:6], strict=True))
+
+
+def _parse(cells: dict[str, list[str]]) -> list[MaskRow]:
+    blank = [""] * len(cells["id"])
+
+    def texts(*names: str) -> list[list[str]]:
+        return [cells.get(name, blank) for name in names]
+
+    def numbers(*names: str, missing: int | None = None) -> list[list[int | None]]:
+        return [[_number(c) if c else missing for c in column] for column in texts(*names)]
+
+    heights, widths, pixels = numbers("height", "width", "pixels", missing=0)
+    sources = zip(*numbers("source_height", "source_width"), heights, widths, strict=True)
+    return list(
+        map(
+            MaskRow,
+            *texts("id", "class", "status", "reason", "message", "notes", "mask"),
+            *(heights, widths, pixels, *numbers("value", "channel")),
+            *(*texts("source"), *numbers("frame"), *texts("stack"), *numbers("slice")),
+            map(_placement, zip(*texts(*_PLACEMENT_COLUMNS), strict=True)),
+            [(rows or height, columns or width) for rows, columns, height, width in sources],
+        )
     )
+
+
+@lru_cache(maxsize=1024)
+def _placement(cells: tuple[str, ...]) -> Placement | None:
+    row = dict(zip(_PLACEMENT_COLUMNS, cells, strict=True))
+    return Placement.from_row(row) if row["scale_y"] else None
+
+
+def _number(cell: str) -> int | None:
+    """pandas saves a column of whole numbers that has blanks with `.0`."""
+    return int(cell.removesuffix(".0")) if cell else None
+
+
+FORMATS = ("png", "npy", "h5")

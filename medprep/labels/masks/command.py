@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from medprep.errors import InputError, UsageError, suggest
-from medprep.labels.mask_table import FORMATS
 from medprep.labels.masks.ledger import Ledger
 from medprep.labels.masks.listing import Listing
 from medprep.labels.masks.plan import LAYOUTS, MaskFile, label_values, plan_files
@@ -27,6 +26,8 @@ from medprep.store.destination import STATE, Destination, Location, is_url
 from medprep.store.journal import Journal
 from medprep.store.lock import lock
 from medprep.summary import Progress, Summary, Tally
+
+FORMATS = ("png", "npy", "h5")
 
 
 def masks(

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from medprep.imaging.placement import CROP_COLUMNS, MAPPING_COLUMNS
-from medprep.labels.mask_table import COLUMNS, LAYOUT_COLUMNS
+from medprep.labels.mask_table import COLUMNS
 from medprep.labels.masks.plan import MaskFile
 from medprep.labels.masks.render import Extent, Failure, Style
 from medprep.labels.masks.targets import Target
@@ -13,6 +13,7 @@ from medprep.summary import Tally
 from medprep.tables.converted import status_for
 
 _MOVED_COLUMNS = ("source_height", "source_width", *MAPPING_COLUMNS, *CROP_COLUMNS)
+LAYOUT_COLUMNS = {"labels": "value", "channels": "channel", "instances": "instances"}
 _NO_BOX = (None,) * 4
 _NOTES = {
     "unordered-runs": "its runs overlap or are out of order, and were joined",

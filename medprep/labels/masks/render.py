@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from medprep.errors import InputError
 from medprep.imaging.placement import Placement
-from medprep.labels.mask_table import encode_mask_file
+from medprep.labels.mask_files import encode_mask_file
 from medprep.labels.runs.codec import Runs, Size, check_size, paint, read_runs
 from medprep.labels.runs.dialects import Dialect
 from medprep.runner.job import Job, Loss
