@@ -1,3 +1,6 @@
+from .boxes.by_image import ImageBoxes as ImageBoxes
+from .boxes.by_image import LabelledBox as LabelledBox
+from .boxes.by_image import image_boxes as image_boxes
 from .codes import MASK_NOTES as MASK_NOTES
 from .codes import MASK_REASONS as MASK_REASONS
 from .mask_files import MaskReader as MaskReader

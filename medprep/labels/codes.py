@@ -17,6 +17,11 @@ MASK_REASONS = {
     "no-image": Code("Skipped: its image was not converted."),
     "empty": Code("Skipped: left out by --skip-empty."),
     "outside": Code("Skipped: the box lies outside the part of the image that is kept."),
+    "no-box": Code("Skipped: the row has no coordinates, so it has no patch."),
+    "no-spacing": Code("The size of the image's pixels is unknown.", "Leave out --extent."),
+    "incomplete": Code("A slice that a patch needs, or a mask that a segmentation needs, failed."),
+    "no-prediction": Code("Skipped: no prediction is for this stack."),
+    "no-source": Code("A source image is not under --source, or is not the one converted."),
     "unmatched": Code("The file's name fits no image of the manifest, or several."),
     "not-a-mask": Code("The file is of another kind, shape or type than the layout needs."),
     "not-binary": Code("The file has several values.", "Give --threshold or --layout."),
@@ -44,5 +49,11 @@ MASK_NOTES = {
     "maybe-cut": Code(
         "A cell has the length at which Excel cuts text.", "Use a copy that Excel has not saved."
     ),
+    "nearest-slice": Code("Its own slice was not sampled, so it went to the nearest one."),
+    "resliced": Code("--orient exchanged the axes, so `slice` has the box as seen from its side."),
+    "resized": Code("The probabilities had another size, and were stretched over their image."),
+    "small-parts": Code("Parts with fewer pixels than --min-area were removed."),
+    "partial": Code("Some slices of the stack have no prediction, and were left empty."),
+    "made-up": Code("The sources lack attributes that a SEG must have; `message` names them."),
     "clipped": Code("The box was cut to the part of the image that is kept."),
 }
