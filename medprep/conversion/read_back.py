@@ -1,24 +1,21 @@
 """Reading converted images back, in any format, as the arrays that the recipe describes."""
 
 import logging
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from medprep.conversion.recipes import saved_recipe
 from medprep.errors import MedprepError, UsageError
-from medprep.formats.images import decode
-from medprep.formats.volumes import read_volume
+from medprep.file_formats import FRAME_FORMATS, PICTURE_FORMATS, STACK_FORMATS
+from medprep.formats import decode, read_volume
 from medprep.imaging.channels import from_picture
 from medprep.imaging.frame import Array
 from medprep.store.destination import Destination, Location
 
 log = logging.getLogger(__name__)
-
-_PICTURES, _VOLUMES = ("jpg", "png"), ("h5", "nifti")
-_FRAMES = (*_PICTURES, "npy")
-_END_OF_JPEG = b"\xff\xd9"
 
 
 class StoredFrame(NamedTuple):
@@ -28,18 +25,21 @@ class StoredFrame(NamedTuple):
     stack: str = ""
     slice: int = 0
     is_colour: bool = False
+    when: int = 0
+    """Which of the recipe's variants made it."""
 
     @classmethod
     def from_row(cls, row: Mapping[str, Any], format: str) -> "StoredFrame":
         """Return the frame that a manifest's row has in `format`."""
-        return cls(row[format], row["stack"], int(row["slice"]), bool(row.get("colour")))
+        index, when = (int(row.get(name) or 0) for name in ("slice", "when"))
+        return cls(row[format], row["stack"], index, bool(row.get("colour")), when)
 
 
 def choose_format(
     manifest: Location, written: Collection[str], format: str | None = None, by_stack: bool = False
 ) -> str:
     """Return `format`, or else the one of the `written` formats that reads fastest."""
-    preferred = (*_VOLUMES, *_FRAMES) if by_stack else (*_FRAMES, *_VOLUMES)
+    preferred = (*STACK_FORMATS, *FRAME_FORMATS) if by_stack else (*FRAME_FORMATS, *STACK_FORMATS)
     choices = [name for name in preferred if name in written]
     if not choices or format not in (None, *choices):
         raise UsageError(
@@ -54,22 +54,28 @@ def choose_format(
 class PixelReader:
     """Reads a manifest's images in one format. It is small to pickle, and holds no file open."""
 
-    def __init__(self, manifest: Location, format: str) -> None:
+    def __init__(self, manifest: Location, format: str, has_recipe: bool = True) -> None:
+        """Without `has_recipe`, as for patches, a picture's channels are taken as they are."""
         destination = Destination.of_table(manifest)
         self.disk, self.format = destination.disk, format
-        self._recipe = saved_recipe(destination) if format in _PICTURES else None
+        self._recipe = None
+        if has_recipe and format in PICTURE_FORMATS:
+            self._recipe = saved_recipe(destination)
 
     def frame(self, frame: StoredFrame) -> Array:
         """Return `(rows, columns[, channels])`, first window first."""
-        if self.format in _VOLUMES:
+        if self.format in STACK_FORMATS:
             return read_volume(self.disk, frame.path, self.format, frame.stack, frame.slice)
-        array = self._decode(frame.path)
-        return from_picture(array, self._recipe, frame.is_colour) if self._recipe else array
+        with self._reading(frame.path):
+            array = decode(self.file(frame.path), self.format)
+        if self._recipe is None:
+            return array
+        return from_picture(array, self._recipe.variants[frame.when], frame.is_colour)
 
     def stack(self, frames: Sequence[StoredFrame]) -> Array:
         """Return frames of one stack as `(slices, rows, columns[, channels])`."""
         path, stack = frames[0].path, frames[0].stack
-        if self.format in _VOLUMES:
+        if self.format in STACK_FORMATS:
             volume = read_volume(self.disk, path, self.format, stack)
             slices = [frame.slice for frame in frames]
             if max(slices) >= len(volume):
@@ -80,14 +86,15 @@ class PixelReader:
             raise UsageError(f"The slices of {stack} differ in size. Convert them with --size.")
         return np.stack(arrays)
 
-    def _decode(self, path: str) -> Array:
+    def file(self, path: str) -> bytes:
+        """Return a file's bytes."""
+        with self._reading(path), self.disk.open(path) as file:
+            return file.read()
+
+    @contextmanager
+    def _reading(self, path: str) -> Iterator[None]:
         try:
-            with self.disk.open(path) as file:
-                data = file.read()
-            # The decoder would paint the missing part grey, without a word.
-            if self.format == "jpg" and not data.endswith(_END_OF_JPEG):
-                raise EOFError("it is cut short")
-            return decode(data, self.format)
+            yield
         except (OSError, ValueError, RuntimeError, EOFError) as error:
             raise self._unreadable(path, getattr(error, "strerror", None) or error) from error
 

@@ -1,40 +1,59 @@
-"""Choosing a split's frames or stacks, and putting an item together."""
+"""`Dataset`: the samples of one split, as items for a training loop."""
 
 import logging
 import os
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from medprep.errors import UsageError, suggest
-from medprep.splitting import HELD_OUT, Integers
+from medprep.errors import UsageError
+from medprep.splitting import HELD_OUT
 from medprep.store.destination import Location, is_url
-from medprep.tables.matching import Image
-from medprep.training.masks import Masks
-from medprep.training.packed import PackedTexts
-from medprep.training.pixels import Pixels, converted_images
-from medprep.training.targets import UNLISTED, Targets, read_targets
+from medprep.training.assembly import check_choice, read_samples
+from medprep.training.batching import warn_of_unequal_shapes
+from medprep.training.images import Images
+from medprep.training.samples import Flags, Omission, Samples
 
 log = logging.getLogger(__name__)
 
 Item = dict[str, Any]
-Unit = list[int]
-"""The places of an item's frames among the manifest's images."""
 
 _SPLITS = ("train", "val", "valid", "validation", "holdout")
 
 
 class Dataset:
-    """Converted images for PyTorch's `DataLoader`, or any loop that indexes.
+    """Converted images for PyTorch's `DataLoader`, or for any loop that indexes.
 
-    An item is a dict of `image` and `source`, with `label` and `mask` where they are asked for;
-    `transform` takes that dict and returns the item. No file is held open, so workers may be
-    forked or spawned.
+    An item is a dict of `image` and `source`, with `label`, `mask`, `boxes` and `box_labels` where
+    they are asked for. No file is held open, so workers may be forked or spawned.
 
-    >>> train = Dataset("manifest.csv", "folds.csv", fold=0, labels=["any"])  # doctest: +SKIP
+    Args:
+        manifest: The manifest.csv that `convert` wrote, or the patches.csv of `patches`.
+        folds: The table that `folds` wrote, or any table of labels if `fold` is None.
+        fold: The fold to validate on. None takes every fold.
+        split: "train" is every fold but `fold`, "val" is that fold, and "holdout" is the
+            held-out rows.
+        labels: Names or globs of the table's columns. For a long table, its column of values or
+            the names after the `_`.
+        on: The table's id column, or the several that make its key. By default they are found.
+        masks: The masks.csv that `masks` wrote for this manifest.
+        unit: Whether an item is a "frame" or a whole "stack".
+        transform: Takes an item's dict, and returns what the loop gets.
+        format: The format to read, if several were written.
+        unmasked: "skip" leaves out images without a mask, or whose label files lack a class.
+            "empty-classes" takes a lacking class for background, and "empty" a lacking mask too.
+        boxes: The boxes.csv that `boxes` wrote, or a table of boxes in source pixels.
+        classes: For a column's name or glob, its classes in the order of their numbers.
+        columns: Columns of the table or the manifest whose cells join each item, as text.
+        unlabelled: "skip" leaves out images that have no row, and "negative" labels them 0.
+
+    Example:
+        >>> import medprep
+        >>> _ = medprep.convert("sample_data/train_images", where="PatientID=PH001", out="one")
+        >>> data = Dataset("one/manifest.csv", "sample_data/train.csv", labels="any")
+        >>> len(data), data[0]["image"].shape, data[0]["label"].shape
+        (6, (192, 160, 3), (1,))
     """
 
     def __init__(
@@ -44,81 +63,89 @@ class Dataset:
         fold: int | None = None,
         split: str = "train",
         labels: str | Sequence[str] = (),
-        on: str | None = None,
+        on: str | Sequence[str] | None = None,
         masks: Location | None = None,
         unit: str = "frame",
         transform: Callable[[Item], Any] | None = None,
         *,
         format: str | None = None,
         unmasked: str = "skip",
+        boxes: Location | None = None,
+        classes: Mapping[str, Sequence[object]] | None = None,
+        columns: str | Sequence[str] = (),
+        unlabelled: str = "skip",
     ) -> None:
-        _check_choice("split", split, _SPLITS)
-        _check_choice("unit", unit, ("frame", "stack"))
-        _check_choice("unmasked", unmasked, ("skip", "empty"))
-        labels = [labels] if isinstance(labels, str) else labels
-        if folds is None and (labels or fold is not None or on or split == "holdout"):
-            raise UsageError("Labels and folds come from a table: give folds='..._folds.csv' too.")
+        check_choice("split", split, _SPLITS)
+        check_choice("unit", unit, ("frame", "stack"))
         self.transform = transform
-        self._by_stack = unit == "stack"
-        images, format = converted_images(manifest, format, self._by_stack)
-        self._pixels = Pixels(_absolute(manifest), images, format)
-        units = _stacks(images) if self._by_stack else [[place] for place in range(len(images))]
-
-        self._targets = None if folds is None else read_targets(folds, images, labels, on)
-        if self._targets:
-            units = _leave_out(units, self._targets.subject != UNLISTED, any, f"no row in {folds}")
-            units = _in_split(units, self._targets, images, fold, split)
-        self._masks = None if masks is None else Masks(_absolute(masks), images)
-        if self._masks:
-            units = _leave_out(units, ~self._masks.failed, all, f"a failed mask in {masks}")
-            if unmasked == "skip":
-                lack = f"a frame that {masks} does not list (unmasked='empty' keeps them)"
-                units = _leave_out(units, self._masks.listed, all, lack)
-
-        self._places = np.array([place for places in units for place in places], np.int64)
-        self._edges = np.cumsum([0, *map(len, units)])
-        name = "stack" if self._by_stack else "source"
-        self._sources = PackedTexts(images[places[0]][name] for places in units)
-        self._labels_by_slice = bool(
-            self._by_stack and self._targets and _is_finer_than_stacks(self._targets, images)
+        images = Images.read(_absolute(manifest))
+        self._samples = samples = read_samples(
+            images,
+            folds,
+            by_stack=unit == "stack",
+            format=format,
+            on=on,
+            labels=labels,
+            classes=classes,
+            columns=columns,
+            unlabelled=unlabelled,
+            masks=None if masks is None else _absolute(masks),
+            unmasked=unmasked,
+            boxes=boxes,
         )
+        self._indices = np.flatnonzero(_choose(samples, fold, split))
+        self._refuse_hidden_columns()
+        warn_of_unequal_shapes(samples, self._indices, images, sizes=transform is None)
 
     @property
     def label_names(self) -> list[str]:
         """What each number of a `label` is."""
-        return self._targets.names if self._targets else []
+        return self._samples.labels.names if self._samples.labels else []
 
     @property
     def classes(self) -> dict[str, tuple[str, ...]]:
         """For each label that is text: the texts that 0, 1, 2, ... stand for."""
-        return self._targets.classes if self._targets else {}
+        return self._samples.labels.classes if self._samples.labels else {}
 
     @property
     def mask_classes(self) -> list[str]:
         """The class of each channel of a `mask`, or of its values from 1."""
-        return [name for name in self._masks.classes if name] if self._masks else []
+        return list(filter(None, self._samples.masks.classes)) if self._samples.masks else []
+
+    @property
+    def box_classes(self) -> list[str]:
+        """The class that each number of `box_labels` stands for."""
+        return self._samples.box_classes
 
     def __len__(self) -> int:
-        return len(self._edges) - 1
+        return len(self._indices)
 
     def __getitem__(self, index: int) -> Any:
-        index = range(len(self))[index]
-        places = self._places[self._edges[index] : self._edges[index + 1]]
-        image = self._pixels.stack(places) if self._by_stack else self._pixels.frame(places[0])
-        item: Item = {"image": image, "source": self._sources[index]}
-        if self._targets and self._targets.names:
-            values = self._targets.values[self._targets.subject[places]]
-            item["label"] = values if self._labels_by_slice else values[0]
-        if self._masks:
-            size = image.shape[1:3] if self._by_stack else image.shape[:2]
-            masks = [self._masks.read(place, size) for place in places.tolist()]
-            item["mask"] = np.stack(masks) if self._by_stack else masks[0]
+        samples, index = self._samples, int(self._indices[index])
+        item: Item = {"image": _for_tensors(samples.image(index)), "source": samples.sources[index]}
+        if samples.labels:
+            item["label"] = samples.label(index)
+        if samples.masks:
+            item["mask"] = _for_tensors(samples.mask(index))
+        if samples.box_rows is not None:
+            item["boxes"], item["box_labels"], slices = samples.boxes(index)
+            if samples.by_stack:
+                item["box_slices"] = slices
+        item |= {name: cells[index] for name, cells in samples.columns.items()}
         return self.transform(item) if self.transform else item
 
-
-def _check_choice(name: str, given: str, choices: Sequence[str]) -> None:
-    if given not in choices:
-        raise UsageError(f"{name}={given!r} is not known. {suggest(str(given), choices)}")
+    def _refuse_hidden_columns(self) -> None:
+        samples = self._samples
+        arrays = {
+            "image": True,
+            "label": samples.labels,
+            "mask": samples.masks,
+            "boxes": samples.box_rows is not None,
+        }
+        for name in filter(arrays.get, samples.columns):
+            raise UsageError(
+                f"columns: an item has its own '{name}'. Ask for the column as '{name.title()}'."
+            )
 
 
 def _absolute(location: Location) -> Location:
@@ -126,67 +153,54 @@ def _absolute(location: Location) -> Location:
     return location if is_url(location) else os.path.abspath(location)
 
 
-def _stacks(images: Sequence[Image]) -> list[Unit]:
-    stacks = defaultdict(list)
-    for place, image in enumerate(images):
-        stacks[image["stack"]].append(place)
-    return [sorted(stacks[name], key=lambda p: int(images[p]["slice"])) for name in sorted(stacks)]
+def _for_tensors(array: Any) -> Any:
+    """PyTorch takes neither read-only arrays nor negative strides."""
+    return np.require(array, requirements=("C", "W"))
 
 
-def _is_finer_than_stacks(targets: Targets, images: Sequence[Image]) -> bool:
-    subjects = set(zip((image["stack"] for image in images), targets.subject.tolist(), strict=True))
-    return len(subjects) > len({stack for stack, _ in subjects})
-
-
-def _leave_out(
-    units: list[Unit], usable: NDArray[np.bool_], needs: Callable[[Iterable[bool]], bool], lack: str
-) -> list[Unit]:
-    """Keep the units of which `any` or `all` frames are usable, and say how many went."""
-    is_usable = usable.tolist()
-    kept = [places for places in units if needs(is_usable[place] for place in places)]
-    if not kept:
-        raise UsageError(f"Nothing is left to load: every item has {lack}.")
-    if len(kept) < len(units):
-        log.warning("Left out %d of %d items for %s.", len(units) - len(kept), len(units), lack)
-    return kept
-
-
-def _in_split(
-    units: list[Unit], targets: Targets, images: Sequence[Image], fold: int | None, split: str
-) -> list[Unit]:
-    if targets.fold is None:
-        if fold is not None or split == "holdout":
-            raise UsageError("The table has no 'fold' column. Give one that `medprep folds` wrote.")
-        return units
-    if fold is not None and not 0 <= fold < targets.fold_count:
-        raise UsageError(f"fold={fold}: the table has folds 0 to {targets.fold_count - 1}.")
-    theirs = _folds_of(units, targets.subject, targets.fold, images)
-    if split == "holdout":
-        wanted = theirs == HELD_OUT
-    elif fold is None:
-        wanted = theirs != HELD_OUT
-        if split != "train":
-            log.warning("split=%r without a fold is every row, as for training.", split)
-    else:
-        wanted = (theirs != fold) & (theirs != HELD_OUT) if split == "train" else theirs == fold
-    if not wanted.any():
+def _choose(samples: Samples, fold: int | None, split: str) -> Flags:
+    """Return which samples are in the split and can be trained on, and warn of the others."""
+    chosen = _leave_out(np.ones(len(samples), bool), samples, Omission.NO_ROW)
+    chosen &= _in_split(samples, fold, split)
+    if not chosen.any():
         raise UsageError(
             f"No converted image is in split={split!r} of fold={fold}. Convert the table's images"
             + (", and make the folds with --holdout." if split == "holdout" else ".")
         )
-    return [places for places, is_wanted in zip(units, wanted, strict=True) if is_wanted]
+    for omission in Omission:
+        chosen = _leave_out(chosen, samples, omission)
+    return chosen
 
 
-def _folds_of(
-    units: list[Unit], subject: Integers, fold: Integers, images: Sequence[Image]
-) -> Integers:
-    subjects, folds, theirs = subject.tolist(), fold.tolist(), []
-    for places in units:
-        found = {folds[subjects[place]] for place in places if subjects[place] != UNLISTED}
-        if len(found) > 1:
+def _leave_out(chosen: Flags, samples: Samples, omission: Omission) -> Flags:
+    if omission not in samples.omitted:
+        return chosen
+    flags, cause, remedy = samples.omitted[omission]
+    cause += f" (unmasked={remedy!r} keeps them)" if remedy else ""
+    kept = chosen & ~flags
+    if not kept.any():
+        raise UsageError(f"Nothing is left to load: every item has {cause}.")
+    if lost := np.count_nonzero(chosen & flags):
+        log.warning("Left out %d of %d items for %s.", lost, np.count_nonzero(chosen), cause)
+    return kept
+
+
+def _in_split(samples: Samples, fold: int | None, split: str) -> Flags:
+    if samples.folds is None:
+        if fold is not None or split == "holdout":
             raise UsageError(
-                f"The slices of the stack {images[places[0]]['stack']} are in several folds. "
-                "Make the folds with --join MANIFEST, which keeps each patient in one."
+                "There are no folds: the table has no 'fold' column, or none was given. "
+                "Give as folds= the table that `medprep folds` wrote."
             )
-        theirs.append(found.pop())
-    return np.array(theirs)
+        return np.ones(len(samples), bool)
+    if fold is not None and not 0 <= fold < samples.fold_count:
+        raise UsageError(f"fold={fold}: the table has folds 0 to {samples.fold_count - 1}.")
+    is_held_out: Flags = samples.folds == HELD_OUT
+    if split == "holdout":
+        return is_held_out
+    if fold is None:
+        if split != "train":
+            log.warning("split=%r without a fold is every row, as for training.", split)
+        return ~is_held_out
+    is_validated: Flags = samples.folds == fold
+    return ~is_validated & ~is_held_out if split == "train" else is_validated

@@ -1,158 +1,257 @@
-"""The fold and the labels of each image, from a table of folds."""
+"""The fold, the labels and the cells that a table gives to each image."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 
 import numpy as np
 from numpy.typing import NDArray
 
 from medprep.errors import UsageError, suggest
-from medprep.splitting import (
-    Ids,
-    Integers,
-    Join,
-    Label,
-    Sheet,
-    add_holdout,
-    id_columns,
-    join_images,
-    read_labels,
-    split_off_folds,
-)
+from medprep.privacy.pseudonyms import Pseudonyms
+from medprep.splitting import Label, label_columns, read_folds, read_labels
 from medprep.store.destination import Location
-from medprep.tables import Table, read_table
-from medprep.tables.matching import Image, match_ids
+from medprep.tables import Manifest, Table, column_key, join
+from medprep.training.images import Images
+from medprep.training.samples import UNLISTED, Integers, Labels
 
 log = logging.getLogger(__name__)
 
-UNLISTED = -1
-_MOST_LONG_LABELS = 1000
-_PROBED_IDS = 10_000
+Values = NDArray[np.float32]
+ClassOrders = Mapping[str, Sequence[object]]
 
 
 @dataclass(frozen=True)
 class Targets:
-    """A *subject* is what one id names: a file, a series, a study or a patient."""
+    """A table whose rows are tied to images. A *subject* is the images that one id names."""
 
+    table: Table
+    row_folds: Integers | None
+    row_subject: Integers
     subject: Integers
-    """For each image, or `UNLISTED`."""
-    fold: Integers | None
-    """For each subject. None if the table has no folds."""
-    fold_count: int
-    values: NDArray[np.float32]
-    """A row for each subject, then a row of NaN, which `UNLISTED` indexes."""
-    names: list[str]
-    classes: dict[str, tuple[str, ...]]
+    """For each place in the manifest, or `UNLISTED`."""
+    long_labels: list[str] | None = None
+    doubtful_line: int | None = None
+    """A line whose id may be meant for an image that it does not name."""
+    lost_to_reslicing: bool = False
+    """Whether it tells apart source frames that a resliced stack no longer has."""
 
-
-def read_targets(
-    path: Location, images: Sequence[Image], labels: Sequence[str], on: str | None
-) -> Targets:
-    table, fold = read_table(path), None
-    if table.find("fold") is not None:
-        # With the holdout, so that every split numbers the categories alike.
-        table, fold = add_holdout(*split_off_folds(table))
-    join = _join(table, images, on)
-    subject, row_subject = _subjects(table, join)
-    sheet = Sheet(table, join.ids if join.ids.labels else None)
-    parsed = [label for name in labels for label in _named(sheet, name)]
-
-    def settle(name: str, rows: Integers, values: NDArray[np.float32]) -> NDArray[np.float32]:
-        return _settle(table, name, rows, values, row_subject)
-
-    values = np.full((subject.max() + 2, len(parsed)), np.nan, np.float32)
-    for column, label in zip(values.T, parsed, strict=True):
-        if label.kind in ("masks", "list"):  # a row for each object: any of them counts
-            np.fmax.at(column, row_subject[label.rows], label.values)
-        else:
-            column[:-1] = settle(label.name, label.rows, label.values)
-    values[UNLISTED] = np.nan
-    fold_count = 0
-    if fold is not None:
-        fold_count = int(fold.max()) + 1
-        fold = settle("fold", np.arange(len(fold)), fold.astype(np.float32)).astype(np.int64)
-    classes = {label.name: label.classes for label in parsed if label.classes}
-    return Targets(subject, fold, fold_count, values, [label.name for label in parsed], classes)
-
-
-def _join(table: Table, images: Sequence[Image], on: str | None) -> Join:
-    columns = [table.require(on, "on:")] if on else id_columns(table)
-    join = _join_as_long(table, images, columns[0]) if len(columns) == 1 else None
-    join = join or join_images(table, images, (Ids.plain(table, column) for column in columns))
-    if join is None:
-        tried = ", ".join(f"'{table.columns[column]}'" for column in columns)
-        raise UsageError(
-            f"No id in {tried} of {table.path} names a file, folder, UID or patient of the "
-            "manifest. Name the id column with on=. For a pseudonymised manifest, make the folds "
-            "with --join and --key-file."
-        )
-    name = table.columns[join.ids.column]
-    log.info("Joined '%s' of %s to the images by %s.", name, table.path, join.matching.way)
-    if lost := len(join.unmatched()):
-        log.warning("Rows of %s that name no one image, and are left out: %d.", table.path, lost)
-    return join
-
-
-def _join_as_long(table: Table, images: Sequence[Image], column: int) -> Join | None:
-    """For a column of `image_label`: what is before the `_` names images, and the whole none."""
-    try:
-        ids = Ids.long(table, column)
-    except UsageError:
-        return None
-    if ids.labels is None or len(ids.labels.texts) > _MOST_LONG_LABELS:
-        return None
-    if not (join := join_images(table, images, [ids])):
-        return None
-    matched = np.setdiff1d(np.arange(len(table.rows)), join.unmatched(), assume_unique=True)
-    sample = matched[:: 1 + len(matched) // _PROBED_IDS].tolist()
-    wholes = (table.rows[row][column] for row in sample)
-    return None if match_ids(wholes, images, many=True).found else join
-
-
-def _subjects(table: Table, join: Join) -> tuple[Integers, Integers]:
-    """The subject of each image and of each row. `a` and `a.dcm` are one subject."""
-    numbers: dict[tuple[int, ...], int] = {}
-    subject = np.full(len(join.images), UNLISTED)
-    ids = join.ids.images
-    id_subject = np.full(len(ids.texts), UNLISTED)
-    for code, table_id in enumerate(ids.texts):
-        if places := join.matching.found.get(table_id):
-            id_subject[code] = numbers.setdefault(tuple(places), len(numbers))
-            if subject[places].max() not in (UNLISTED, id_subject[code]):
+    @classmethod
+    def joined(
+        cls,
+        path: Location,
+        images: Images,
+        on: str | Sequence[str] | None,
+        pseudonyms: Pseudonyms | None,
+        flag: str,
+    ) -> "Targets":
+        """Return a user's table, or a table of folds with its holdout, joined to the images."""
+        table, folds = read_folds(path)
+        joined = join(table, images.files, on, pseudonyms=pseudonyms, long=True, flag=flag)
+        status = images.column("status")
+        subject = np.full(len(images), UNLISTED)
+        for number, named in enumerate(joined.subjects):
+            places = [place for place in named if status[place] == "ok"]
+            if (subject[places] != UNLISTED).any():
+                line = table.lines[int(np.argmax(joined.subject == number))]
                 raise UsageError(
-                    f"{table.path}, line {table.lines[ids.rows_with(table_id)[0]]}: that id and "
-                    "another name some of the same images. Name another id column with on=."
+                    f"{table.path}, line {line}: that id and another name some of the same "
+                    f"images. Name other id columns with {flag}."
                 )
-            subject[places] = id_subject[code]
-    return subject, id_subject[ids.codes]
+            subject[places] = number
+        row_subject = np.where(np.isin(joined.subject, subject), joined.subject, UNLISTED)
+        lost = np.flatnonzero(row_subject == UNLISTED).tolist()
+        if len(lost) == len(table):
+            raise UsageError(
+                f"No row of {path} names a converted image. In line {table.lines[0]}, "
+                f"{joined.problem(0)}. {flag} names the id columns."
+            )
+        if lost:
+            log.warning("Rows of %s that name no one image, and are left out: %d.", path, len(lost))
+        problems = ((row, joined.problem(row)) for row in lost)
+        doubtful = (table.lines[row] for row, why in problems if why and why.reason != "no-image")
+        are_lost = False
+        for stack in images.resliced:
+            named = subject[stack.frames]
+            subject[stack.slices] = named.max()
+            are_lost |= named.min() < named.max()
+        line = next(doubtful, None)
+        return cls(table, folds, row_subject, subject, joined.labels, line, are_lost)
+
+    @classmethod
+    def of_patches(cls, patches: Manifest) -> "Targets":
+        """Return the table of patches itself, in which each row is about its own patch."""
+        table, folds = read_folds(patches.location)
+        rows = np.arange(len(patches))
+        return cls(table.take(rows), None if folds is None else folds[rows], rows, rows)
+
+    def folds(self) -> Integers | None:
+        """Return the fold of each place, or `UNLISTED`; None if the table has no folds."""
+        if self.row_folds is None:
+            return None
+        label = Label("fold", "numbers", np.arange(len(self.table)), self.row_folds.astype("f4"))
+        return np.nan_to_num(self._settle(label), nan=UNLISTED).astype(np.int64)[self.subject]
+
+    def cells(self, column: int) -> list[str | None]:
+        """Return each place's cell, with `|` between several; None for a place without a row."""
+        found: dict[int, dict[str, None]] = {}
+        for subject, cell in zip(self.row_subject.tolist(), self.table.column(column), strict=True):
+            found.setdefault(subject, {})[cell.strip()] = None
+        joined = {subject: "|".join(filter(None, cells)) for subject, cells in found.items()}
+        joined.pop(UNLISTED, None)
+        return list(map(joined.get, self.subject.tolist()))
+
+    def has(self, pattern: str) -> bool:
+        """Return whether a name or a glob fits one of the table's columns."""
+        return any(_fits(column, pattern) for column in self.table.columns)
+
+    def labels(self, pattern: str, orders: ClassOrders, negatives: bool, flag: str) -> Labels:
+        """Return the labels that a name or a glob asks for.
+
+        Args:
+            pattern: Columns, or labels of a long table.
+            orders: For a column's name or glob, its classes in order.
+            negatives: Whether an image without a row has 0 for each label, and not NaN.
+            flag: How the user gave `pattern`, for messages.
+        """
+        names, classes, columns = [], {}, []
+        for column, parsed in self._parse(pattern, flag):
+            order = next((orders[key] for key in orders if _fits(column, key)), None)
+            for label in self._with_classes(column, parsed, order, negatives):
+                names.append(label.name)
+                columns.append(self._settle(label))
+                if label.classes:
+                    classes[label.name] = label.classes
+        values = np.stack(columns, axis=1)
+        values[UNLISTED] = 0 if negatives else np.nan
+        return Labels(names, classes, values, self.subject)
+
+    def _parse(self, pattern: str, flag: str) -> Iterator[tuple[str, list[Label]]]:
+        """Yield the name and the labels of each column that is asked for."""
+        table = self.table
+        if not self.long_labels or len(table.columns) != 2 or table.find(pattern) is not None:
+            for column in label_columns(table, [pattern], flag):
+                yield table.columns[column], read_labels(table, column, self.long_labels, flag)
+            return
+        column = int(table.column(0)[0].strip().endswith(f"_{self.long_labels[0]}"))
+        labels = read_labels(table, column, self.long_labels, flag)
+        if not (named := [label for label in labels if _fits(label.name, pattern)]):
+            hint = suggest(pattern, [label.name for label in labels])
+            raise UsageError(f"{flag} {table.path} has no column or label '{pattern}'. {hint}")
+        yield table.columns[column], named
+
+    def _with_classes(
+        self, column: str, labels: list[Label], order: Sequence[object] | None, negatives: bool
+    ) -> Iterator[Label]:
+        """Yield a column's labels with their classes in order, and findings as a 0 or 1 each."""
+        if order is not None and labels[0].kind == "list":
+            yield from _ordered_list(column, labels, order)
+            return
+        for label in labels:
+            if order is not None:
+                label = _ordered(label, order)
+            elif column_key(column) in ("class", "classid", "categoryid") and self._clash(label):
+                label = _as_categories(label)
+            if label.classes and (negatives or self._clash(label)):
+                log.info("An image may have none or several of '%s': each is 0 or 1.", label.name)
+                for number, name in enumerate(label.classes):
+                    values = (label.values == number).astype(np.float32)
+                    yield Label(f"{label.name}={name}", "list", label.rows, values)
+            else:
+                yield label
+
+    def _settle(self, label: Label) -> Values:
+        """Return each subject's value, then NaN. Its rows may repeat it, but not disagree."""
+        if label.kind not in ("masks", "list") and (lines := self._clash(label)):
+            raise UsageError(
+                f"{self.table.path}: lines {lines[0]} and {lines[1]} name the same images but "
+                f"differ in '{label.name}'. Name finer id columns, or merge those rows."
+            )
+        return self._highest(label)
+
+    def _highest(self, label: Label) -> Values:
+        values = np.full(self.row_subject.max() + 2, np.nan, np.float32)
+        np.fmax.at(values, self.row_subject[label.rows], label.values)
+        values[UNLISTED] = np.nan
+        return values
+
+    def _clash(self, label: Label) -> list[int]:
+        """Return two lines that give one subject different values, or no line."""
+        subjects = self.row_subject[label.rows]
+        is_lower = label.values < self._highest(label)[subjects]
+        if not is_lower.any():
+            return []
+        lower = is_lower.argmax()
+        higher = np.argmax((subjects == subjects[lower]) & (label.values > label.values[lower]))
+        return sorted(self.table.lines[label.rows[row]] for row in (lower, higher))
 
 
-def _named(sheet: Sheet, name: str) -> list[Label]:
-    """A column's labels, or one label of a long table."""
-    if sheet.long is None or sheet.has(name) or len(sheet.table.columns) != 2:
-        return read_labels(sheet, name, "labels:")
-    labels = read_labels(sheet, sheet.table.columns[1 - sheet.long.column])
-    if named := [label for label in labels if label.name == name]:
-        return named
-    hint = suggest(name, [label.name for label in labels])
-    raise UsageError(f"labels: {sheet.table.path} has no column or label '{name}'. {hint}")
+def spread_folds(folds: Integers, manifest: Manifest, fold_count: int) -> Integers:
+    """Return `folds` with one for each unlisted place, so that no patient is on two sides.
+
+    It is that of a listed image of its stack, study or patient, or else drawn for its patient.
+    """
+    spread, listed = folds.tolist(), np.flatnonzero(folds != UNLISTED).tolist()
+    groups = [manifest.column(name) for name in ("stack", "StudyInstanceUID", "PatientID")]
+    known = [{group[place]: spread[place] for place in listed if group[place]} for group in groups]
+    drawn = set()
+    for place in np.flatnonzero(folds == UNLISTED).tolist():
+        names = [group[place] for group in groups]
+        found = (fold[name] for name, fold in zip(names, known, strict=True) if name in fold)
+        if (fold := next(found, None)) is None and (patient := names[2] or names[1] or names[0]):
+            fold = zlib.crc32(patient.encode()) % fold_count
+            drawn.add(patient)
+        spread[place] = UNLISTED if fold is None else fold
+    if drawn:
+        log.warning("Patients without a row, each given a fold by its id: %d.", len(drawn))
+    return np.array(spread)
 
 
-def _settle(
-    table: Table, name: str, rows: Integers, values: NDArray[np.float32], row_subject: Integers
-) -> NDArray[np.float32]:
-    """Each subject's one value. Its rows may repeat that or be blank, but not disagree."""
-    telling = ~np.isnan(values) & (row_subject[rows] != UNLISTED)
-    rows, values = rows[telling], values[telling]
-    subjects = row_subject[rows]
-    settled = np.full(row_subject.max() + 1, np.nan, np.float32)
-    settled[subjects] = values
-    if len(odd := np.flatnonzero(settled[subjects] != values)):
-        other = np.flatnonzero((subjects == subjects[odd[0]]) & (values != values[odd[0]]))
-        first, second = sorted(table.lines[rows[place[0]]] for place in (odd, other))
-        raise UsageError(
-            f"{table.path}: lines {first} and {second} name the same images but differ in "
-            f"'{name}'. Name a finer id column with on=, or merge those rows."
-        )
-    return settled
+def check_orders(orders: ClassOrders, names: Sequence[str]) -> None:
+    """Raise if an order of classes is for none of these columns, and so would pass unnoticed."""
+    for key in orders:
+        if not any(_fits(name, key) for name in names):
+            raise UsageError(f"classes: '{key}' is not among the labels. {suggest(key, names)}")
+
+
+def _fits(name: str, pattern: str) -> bool:
+    is_same = column_key(name) == column_key(pattern) and not {"*", "?"} & set(pattern)
+    return is_same or fnmatchcase(name.strip().casefold(), pattern.casefold())
+
+
+def _as_categories(label: Label) -> Label:
+    """Return a label of numbers as one whose classes are those numbers."""
+    if label.classes:
+        return label
+    numbers = np.unique(label.values[~np.isnan(label.values)])
+    values = np.where(np.isnan(label.values), np.nan, np.searchsorted(numbers, label.values))
+    classes = tuple(np.format_float_positional(number, trim="-") for number in numbers)
+    return replace(label, kind="categories", values=values.astype(np.float32), classes=classes)
+
+
+def _ordered(label: Label, order: Sequence[object]) -> Label:
+    label = _as_categories(label)
+    numbers = np.array([*_places_in(order, label.classes, label.name), np.nan], np.float32)
+    values = numbers[np.nan_to_num(label.values, nan=-1).astype(np.intp)]
+    return replace(label, values=values, classes=tuple(map(str, order)))
+
+
+def _ordered_list(column: str, labels: list[Label], order: Sequence[object]) -> Iterator[Label]:
+    lead = f"{column.strip()}="
+    names = [label.name.removeprefix(lead) for label in labels]
+    found = dict(zip(_places_in(order, names, column), labels, strict=True))
+    absent = replace(labels[0], values=np.zeros_like(labels[0].values))
+    for place, name in enumerate(order):
+        yield replace(found.get(place, absent), name=f"{lead}{name}")
+
+
+def _places_in(order: Sequence[object], classes: Sequence[str], name: str) -> list[int]:
+    places = {str(text).strip().casefold(): place for place, text in enumerate(order)}
+    if isinstance(order, str) or len(places) < len(order):
+        raise UsageError(f"classes: give '{name}' a list that names each class once.")
+    for text in classes:
+        if text.casefold() not in places:
+            raise UsageError(f"classes: '{name}' also has the class '{text}'. Add it to the list.")
+    return [places[text.casefold()] for text in classes]

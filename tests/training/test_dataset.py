@@ -167,7 +167,7 @@ def test_joining_reports_unmatched_rows_and_balances_manifest_columns(tmp_path, 
     made = medprep.folds(path, join=manifest, label="Modality", folds=2)
     assert (made.unmatched_rows, sum(made.balance.groups)) == (1, 13)
     assert {s.name: s.counts for s in made.balance.labels}["Modality=CT"] == [6, 6]
-    assert "no image for 1 row (line 16)" in caplog.text
+    assert "1 row (line 16)" in caplog.text
 
 
 def test_a_pseudonymised_manifest_gives_folds_without_original_ids(tmp_path, caplog):
@@ -255,7 +255,7 @@ def test_a_transform_gets_the_item_wherever_the_script_goes(out, tmp_path, monke
         ({"labels": ["tumour"]}, "no such column"),
         ({"labels": ["any"], "folds": None}, "come from a table"),
         ({"fold": 0, "folds": TRAIN}, "no 'fold' column"),
-        ({"on": "any"}, "names a file|name the same images"),
+        ({"on": "any"}, "names a converted image|names an image"),
         ({"format": "tiff"}, "Its formats are"),
     ],
 )

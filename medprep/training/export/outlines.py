@@ -1,12 +1,14 @@
 """A mask's objects, and each one's outline as a single polygon."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from medprep.imaging.frame import Array
+from medprep.training.samples import Samples
 
 Point = tuple[int, int]
 
@@ -20,15 +22,18 @@ class MaskObject(NamedTuple):
     pixels: Array
 
 
-def mask_objects(mask: Array, numbered: bool) -> Iterator[MaskObject]:
-    """Yield the objects of a `(rows, columns, classes)` mask.
-
-    They are its instances if it is `numbered`, and else the connected parts of each class.
-    """
-    for class_number, plane in enumerate(np.moveaxis(mask, 2, 0)):
+def mask_objects(samples: Samples, index: int) -> Iterator[MaskObject]:
+    """Yield a sample's instances if they are numbered, else the connected parts of each class."""
+    assert samples.masks
+    mask, layout = samples.mask(index), samples.masks.layout
+    for class_number, name in enumerate(samples.masks.classes):
+        if layout == "labels":
+            plane = mask == samples.masks.values[name]
+        else:
+            plane = np.atleast_3d(mask)[..., class_number]
         if not plane.any():
             continue
-        if not numbered:
+        if layout != "instances":
             plane = cv2.connectedComponents((plane != 0).astype(np.uint8, order="C"))[1]
         ys, xs = np.nonzero(plane)
         order = np.argsort(plane[ys, xs], kind="stable")
@@ -56,7 +61,7 @@ def outline(found: MaskObject) -> Array:
     holes = [ring for ring, hole in zip(rings, is_hole, strict=True) if hole]
 
     path = _Path(parts[0])
-    for earlier, part in zip(parts, parts[1:], strict=False):
+    for earlier, part in pairwise(parts):
         start = _nearest(part, _nearest(earlier, part[0]))
         path.insert(part, start, at=_nearest(earlier, start))
     # From the top down, so that the edge above a hole is in the path already, and the bridge

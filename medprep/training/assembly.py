@@ -1,0 +1,218 @@
+"""Puts `Samples` together from a manifest and the tables of labels, masks and boxes."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from medprep.conversion import PixelReader, choose_format
+from medprep.errors import UsageError, suggest
+from medprep.file_formats import FORMATS
+from medprep.labels import MaskTable, image_boxes
+from medprep.privacy.pseudonyms import Pseudonyms
+from medprep.store.destination import Location
+from medprep.training.images import Images
+from medprep.training.packed import PackedLists, PackedTexts
+from medprep.training.samples import UNLISTED, Frames, Integers, Labels, Omission, Omitted, Samples
+from medprep.training.targets import ClassOrders, Targets, check_orders, spread_folds
+
+log = logging.getLogger(__name__)
+
+UNMASKED = ("skip", "empty-classes", "empty")
+UNLABELLED = ("skip", "negative")
+
+
+def check_choice(name: str, given: str, choices: Sequence[str]) -> None:
+    if given not in choices:
+        raise UsageError(f"{name}={given!r} is not known. {suggest(str(given), choices)}")
+
+
+def read_samples(
+    images: Images,
+    table: Location | None = None,
+    *,
+    by_stack: bool = False,
+    format: str | None = None,
+    on: str | Sequence[str] | None = None,
+    labels: str | Sequence[str] = (),
+    classes: ClassOrders | None = None,
+    columns: str | Sequence[str] = (),
+    unlabelled: str = "skip",
+    masks: Location | None = None,
+    unmasked: str = "skip",
+    boxes: Location | None = None,
+    pseudonyms: Pseudonyms | None = None,
+    flags: tuple[str, str] = ("on=", "labels:"),
+) -> Samples:
+    """Return a sample for each converted frame, or for each stack.
+
+    `table` has folds or labels. `pseudonyms` is for tables with original ids, and `flags` is what
+    messages call `on` and `labels`. The other arguments are those of `Dataset`.
+    """
+    check_choice("unlabelled", unlabelled, UNLABELLED)
+    check_choice("unmasked", unmasked, UNMASKED)
+    if images.are_patches and (by_stack or masks or boxes):
+        raise UsageError(
+            f"{images.location} lists patches, which have no stacks, masks or boxes. "
+            "Give the manifest.csv that `medprep convert` wrote."
+        )
+    samples = _of_images(images, format, by_stack)
+    negatives = unlabelled == "negative"
+    tables = [Targets.of_patches(images)] if images.are_patches else []
+    if table is not None:
+        tables.append(Targets.joined(table, images, on, pseudonyms, flags[0]))
+    if not tables and (labels or on or classes):
+        raise UsageError("Labels come from a table: give the one that `medprep folds` wrote too.")
+    if tables:
+        _add_folds(samples, tables, images, negatives)
+    if labels or classes:
+        _add_labels(samples, tables, _several(labels), classes or {}, negatives, flags[1])
+    for name in _several(columns):
+        samples.columns[name] = _column(samples, name, tables, images)
+    if masks is not None:
+        _add_masks(samples, masks, images, unmasked)
+    if boxes is not None:
+        _add_boxes(samples, boxes, images, pseudonyms)
+    return samples
+
+
+def _several(names: str | Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def _of_images(images: Images, format: str | None, by_stack: bool) -> Samples:
+    status, stacks = images.column("status"), images.column("stack")
+    if "ok" not in status:
+        raise UsageError(f"{images.location} has no image. Its `message` column says why.")
+    written = [name for name in FORMATS if any(images.column(name))]
+    format = choose_format(images.location, written, format, by_stack)
+    paths = images.column(format)
+    places = [place for place, path in enumerate(paths) if path and status[place] == "ok"]
+    if lost := status.count("failed") + status.count("ok") - len(places):
+        log.warning(
+            "Rows of %s that failed or have no %s, and are left out: %d.",
+            *(images.location, format, lost),
+        )
+    resliced = {place for stack in images.resliced for place in stack.frames}
+    places = [place for place in places if place not in resliced]
+    slices = [row.slice or 0 for row in images]
+    if by_stack:
+        members = defaultdict(list)
+        for place in sorted(places, key=slices.__getitem__):
+            members[stacks[place]].append(place)
+        names = sorted(members)
+        units = [members[name] for name in names]
+    else:
+        names = [images.column("source")[place] or stacks[place] for place in places]
+        units = [[place] for place in places]
+    cells = map(images.column, ("colour", "when", "height", "width"))
+    numbers = [slices, *([int(float(cell or 0)) for cell in column] for column in cells)]
+    frames = Frames(PackedTexts(paths), PackedTexts(stacks), np.array(numbers, np.int32).T)
+    reader = PixelReader(images.location, format, has_recipe=not images.are_patches)
+    return Samples(by_stack, reader, frames, PackedLists(units), PackedTexts(names))
+
+
+def _add_folds(samples: Samples, tables: list[Targets], images: Images, negatives: bool) -> None:
+    """Give each sample its fold, and omit those without a row unless they are `negatives`."""
+    joined = tables[-1]
+    if not negatives:
+        unlisted = samples.places.reduce(np.logical_and, joined.subject == UNLISTED)
+        samples.omitted[Omission.NO_ROW] = Omitted(unlisted, f"no row in {joined.table.path}")
+    elif joined.doubtful_line:
+        raise UsageError(
+            f"{joined.table.path}, line {joined.doubtful_line}: it is not clear which image that "
+            "row means, so a finding could pass for a negative. Correct or remove it."
+        )
+    folded = next((table for table in tables[::-1] if table.row_folds is not None), None)
+    if folded is None or folded.row_folds is None or (folds := folded.folds()) is None:
+        return
+    samples.fold_count = int(folded.row_folds.max()) + 1
+    if negatives:
+        folds = spread_folds(folds, images, samples.fold_count)
+    known = np.where(folds == UNLISTED, np.nan, folds)
+    lowest, highest = (samples.places.reduce(end, known) for end in (np.fmin, np.fmax))
+    for index in np.flatnonzero(lowest < highest):
+        raise UsageError(
+            f"The slices of the stack {samples.sources[index]} are in several folds. "
+            "Make the folds with --join MANIFEST, which keeps each patient in one."
+        )
+    samples.folds = np.nan_to_num(lowest, nan=UNLISTED).astype(np.int64)
+
+
+def _add_labels(
+    samples: Samples,
+    tables: list[Targets],
+    patterns: list[str],
+    orders: ClassOrders,
+    negatives: bool,
+    flag: str,
+) -> None:
+    if tables and tables[-1].lost_to_reslicing:
+        raise UsageError(
+            f"{tables[-1].table.path} labels single slices, which --orient has cut across. "
+            "Convert without --orient, or give labels for whole series."
+        )
+    parts = []
+    for pattern in patterns:
+        table = next((table for table in tables if table.has(pattern)), tables[-1])
+        parts.append(table.labels(pattern, orders, negatives, flag))
+    names = [name for part in parts for name in part.names]
+    check_orders(orders, [*patterns, *(name.partition("=")[0] for name in names)])
+    subject: Integers = tables[0].subject
+    # With two tables the first is of patches, and each place is a subject.
+    values = [p.values[p.subject] if len(tables) > 1 else p.values for p in parts]
+    classes = {name: texts for part in parts for name, texts in part.classes.items()}
+    samples.labels = Labels(names, classes, np.hstack(values), subject)
+    lowest, highest = (samples.places.reduce(end, subject) for end in (np.minimum, np.maximum))
+    samples.labels_by_slice = bool((lowest < highest).any())
+
+
+def _column(samples: Samples, name: str, tables: list[Targets], images: Images) -> PackedTexts:
+    """Return each sample's cell: the table's, or the manifest's where the table has none."""
+    if name == "fold" and samples.folds is not None:
+        return PackedTexts(str(fold) if fold >= 0 else "" for fold in samples.folds.tolist())
+    cells = images.column(name)
+    for targets in tables:
+        if (column := targets.table.find(name)) is not None:
+            pairs = zip(targets.cells(column), cells, strict=True)
+            cells = [other if cell is None else cell for cell, other in pairs]
+            break
+    else:
+        if name not in images.names:
+            known = [*images.names, *(c for targets in tables for c in targets.table.columns)]
+            raise UsageError(f"columns: there is no column '{name}'. {suggest(name, known)}")
+    by_sample = (samples.places[index].tolist() for index in range(len(samples)))
+    distinct = (dict.fromkeys(cells[place] for place in places) for places in by_sample)
+    return PackedTexts("|".join(filter(None, texts)) for texts in distinct)
+
+
+def _add_masks(samples: Samples, table: Location, images: Images, unmasked: str) -> None:
+    samples.masks = masks = MaskTable(table).on(images)
+
+    def omit(why: Omission, by_place: np.ndarray, cause: str, remedy: str = "") -> None:
+        flags = samples.places.reduce(np.logical_or, by_place)
+        samples.omitted[why] = Omitted(flags, cause, remedy)
+
+    omit(Omission.FAILED_MASK, masks.failed, f"a failed mask in {table}")
+    if unmasked != "empty":
+        omit(Omission.NO_MASK, ~masks.listed, f"a frame that {table} does not list", "empty")
+    if unmasked == "skip":
+        lacking = masks.listed & ~masks.failed & ~masks.has.all(axis=1)
+        omit(Omission.MISSING_CLASS, lacking, "label files that lack a class", "empty-classes")
+
+
+def _add_boxes(
+    samples: Samples, table: Location, images: Images, pseudonyms: Pseudonyms | None
+) -> None:
+    found = image_boxes(table, images.files, pseudonyms=pseudonyms)
+    numbers = {name: number for number, name in enumerate(found.classes)}
+    rows = [
+        [(*box[1:5], numbers[box.class_name]) for box in found.by_image.get(place, ())]
+        for place in range(len(images))
+    ]
+    samples.box_rows, samples.box_classes = PackedLists(rows, np.float32), found.classes
+    failed = samples.places.reduce(np.logical_or, np.isin(range(len(images)), [*found.failed]))
+    samples.omitted[Omission.FAILED_BOX] = Omitted(failed, f"a box that failed in {table}")
+    if unlisted := len(set(samples.places.items.tolist()) - {*found.by_image, *found.failed}):
+        log.warning("Images without a row in %s, taken to have no finding: %d.", table, unlisted)

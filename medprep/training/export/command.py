@@ -1,0 +1,205 @@
+"""`medprep export`: runs an exporter on a ledger, and accounts for every input."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from importlib import import_module
+from itertools import chain
+
+from medprep.errors import UsageError, suggest
+from medprep.privacy.guard import is_pseudonymised
+from medprep.privacy.identifiers import is_identifying
+from medprep.privacy.keys import read_key
+from medprep.runner.overlap import overlapped
+from medprep.runner.workers import Workers
+from medprep.store.destination import Destination, Location
+from medprep.store.ledger import Ledger, open_ledger
+from medprep.store.tasks import Outcome, Plan, Task, fingerprint
+from medprep.summary import Progress, Summary
+from medprep.training.assembly import read_samples
+from medprep.training.export import KINDS
+from medprep.training.export.exporter import Entry, Exporter, Options, Report
+from medprep.training.export.table import ExportTable
+from medprep.training.images import Images
+from medprep.training.samples import Samples
+
+log = logging.getLogger(__name__)
+
+
+def export(
+    kind: str,
+    manifest: Location,
+    out: Location,
+    *,
+    folds: Location | None = None,
+    masks: Location | None = None,
+    boxes: Location | None = None,
+    label: str | Sequence[str] = (),
+    channel: str | Sequence[str] = (),
+    shard_size: int | None = None,
+    seed: int | None = None,
+    format: str | None = None,
+    unlabelled: str = "skip",
+    unmasked: str = "skip",
+    id_column: str | Sequence[str] = (),
+    key_file: Location | None = None,
+    force: bool = False,
+    dry_run: bool = False,
+    jobs: int | None = None,
+    timeout: float | None = None,
+    progress: Progress | None = None,
+) -> Summary:
+    """Write converted images, their labels and their folds in the layout that a trainer expects.
+
+    Args:
+        kind: "nnunet", "yolo", "coco" or "webdataset".
+        manifest: The manifest.csv that `convert` wrote. For "webdataset", also a patches.csv.
+        out: The folder or URL to write into.
+        folds: The table that `folds` wrote. Its held-out rows become the test part.
+        masks: The masks.csv that `masks` wrote for this manifest.
+        boxes: The boxes.csv that `boxes` wrote, or a table of boxes in source pixels.
+        label: For "webdataset": names or globs of the columns of `folds` that are labels.
+        channel: For "nnunet": each channel as "NAME:CONDITION". A case is then a study.
+        shard_size: For "webdataset": the samples in a shard; 1,000 by default.
+        seed: For "webdataset": decides the order of the samples; 0 by default.
+        format: The stored format to read, if several were written.
+        unlabelled: "skip" or "negative", for images that `folds` does not list; see `Dataset`.
+        unmasked: "skip", "empty-classes" or "empty", for lacking masks; see `Dataset`.
+        id_column: The columns of `folds` that say which image a row is about.
+        key_file: The key of a pseudonymised manifest, if the tables have original ids.
+        force: Redo finished work, and replace files that were changed since.
+        dry_run: Count what would be done, and write nothing.
+        jobs: The number of worker processes. By default, one for each core.
+        timeout: The seconds after which an image, a case or a shard fails.
+        progress: Called with the tasks done and the tasks to do.
+
+    Returns:
+        The counts of images, or for "nnunet" of cases, by outcome.
+
+    Example:
+        >>> import medprep
+        >>> _ = medprep.convert("sample_data/train_images", where="PatientID=PH001", out="one")
+        >>> export("webdataset", "one/manifest.csv", "shards").ok
+        6
+    """
+    label, channel = ([one] if isinstance(one, str) else list(one) for one in (label, channel))
+    given = {"masks": masks, "boxes": boxes, "label": label, "channel": channel}
+    exporter_class = _find_exporter(kind, given | {"shard_size": shard_size, "seed": seed})
+    if shard_size is not None and shard_size < 1:
+        raise UsageError(f"--shard-size {shard_size}: give the number of samples in a shard.")
+    destination, images = Destination.for_input(manifest, out), Images.read(manifest)
+    suited = (name for name in exporter_class.best_formats if _has_all(images, name))
+    samples = read_samples(
+        images,
+        folds,
+        by_stack=exporter_class.by_stack,
+        format=format or next(suited, None),
+        on=id_column,
+        labels=label,
+        unlabelled=unlabelled,
+        masks=masks,
+        unmasked=unmasked,
+        boxes=boxes,
+        pseudonyms=read_key(key_file, destination) if key_file else None,
+        flags=("--id-column", "--label"),
+    )
+    _guard_privacy(images, samples, destination)
+    exporter = exporter_class(samples, Options(channel, shard_size or 1000, seed or 0))
+    entries = exporter.entries(images)
+    table = ExportTable(exporter, images, entries)
+    _warn_of_setbacks(exporter, entries, has_table=folds is not None)
+    claims = exporter.table, exporter.folders
+    with (
+        open_ledger(destination, "export", *claims, force=force, dry_run=dry_run) as ledger,
+        Workers(jobs, timeout) as workers,
+    ):
+        unchanged = _write(exporter, entries, ledger, workers, progress)
+        ledger.publish(table.columns, table.rows())
+    summary = table.summary()
+    summary.unchanged, summary.details["removed"] = unchanged, ledger.removed
+    summary.outputs = [] if dry_run else [destination.locate(""), destination.locate(claims[0])]
+    return summary
+
+
+def _find_exporter(kind: str, arguments: dict[str, object]) -> type[Exporter]:
+    """Return a kind's exporter, having checked that it takes the arguments that were given."""
+    if kind.lower() not in KINDS:
+        raise UsageError(f"There is no export '{kind}'. {suggest(kind, KINDS)}")
+    kind = kind.lower()
+    exporter: type[Exporter] = getattr(import_module(f"{__package__}.{kind}"), KINDS[kind])
+    given = [name for name, value in arguments.items() if value not in (None, [])]
+    for name in given:
+        if name not in exporter.takes:
+            raise UsageError(f"export {kind} takes no --{name.replace('_', '-')}. Leave it out.")
+    if exporter.needs_one_of and len(set(given) & set(exporter.needs_one_of)) != 1:
+        flags = " or ".join(f"--{name}" for name in exporter.needs_one_of)
+        raise UsageError(f"export {kind} needs either {flags}.")
+    return exporter
+
+
+def _has_all(images: Images, format: str) -> bool:
+    pairs = zip(images.column("status"), images.column(format), strict=True)
+    return all(path for status, path in pairs if status == "ok")
+
+
+def _guard_privacy(images: Images, samples: Samples, destination: Destination) -> None:
+    """The output's names and ids are the manifest's, so only labels could bring in others."""
+    if not images.is_pseudonymised:
+        if is_pseudonymised(destination):
+            raise UsageError(
+                f"{destination.locate('')} is part of a pseudonymised output, and "
+                f"{images.location} has original ids. Choose another place with --out."
+            )
+        return
+    for name in samples.labels.names if samples.labels else ():
+        if is_identifying(column := name.partition("=")[0]):
+            raise UsageError(
+                f"--label {column} may identify a patient, and the images are pseudonymised. "
+                "Leave it out, or rename the column if it is harmless."
+            )
+
+
+def _warn_of_setbacks(exporter: Exporter, entries: list[Entry], has_table: bool) -> None:
+    samples = exporter.samples
+    if not exporter.folds:
+        lack = "The table has no 'fold' column" if has_table else "No --folds was given"
+        log.warning("%s, so the export has no split that keeps each patient on one side.", lack)
+    if empty := sorted(set(exporter.folds) - {e.part for e in entries if not e.failure}):
+        log.warning("Nothing is exported to validate on in %s.", ", ".join(empty))
+    if samples.reader.format == "nifti" and not samples.by_stack:
+        log.warning("Single slices are slow to read from NIfTI. Convert with -f png or -f h5.")
+
+
+def _write(
+    exporter: Exporter,
+    entries: list[Entry],
+    ledger: Ledger,
+    workers: Workers,
+    progress: Progress | None,
+) -> int:
+    """Bring the files up to date and complete the entries. Return how many were done before."""
+    groups = list(exporter.groups([entry for entry in entries if not entry.failure]))
+    settings = fingerprint([type(exporter).__name__, exporter.settings()])
+    plan = Plan(ledger, _tasks(exporter, groups), settings, prune=True, indexes=exporter.indexes())
+    if ledger.dry_run:
+        plan.clear_away()
+        return sum(len(group) for group in groups if group[0].file not in plan.due)
+    outcomes, unchanged = plan.run(workers, exporter, progress), 0
+    for group in groups:
+        outcome: Outcome[list[Report]] = outcomes.pop(group[0].file)
+        unchanged += len(group) * outcome.unchanged
+        reports = outcome.result or [Report(outcome.failure)] * len(group)
+        for entry, report in zip(group, reports, strict=True):
+            entry.failure, entry.annotations = report.failure, report.annotations
+            entry.notes |= report.notes
+    with plan.indexing() as writer:
+        exporter.write_indexes([entry for entry in entries if not entry.failure], writer)
+    return unchanged
+
+
+def _tasks(exporter: Exporter, groups: list[list[Entry]]) -> Iterator[Task[list[Entry]]]:
+    samples = exporter.samples
+    indices = [index for entry in chain(*groups) for index in entry.samples]
+    digests = overlapped(lambda index: fingerprint(samples.inputs(index)), indices)
+    for group in groups:
+        inputs = [(e.name, e.details, [next(digests) for _ in e.samples]) for e in group]
+        yield Task(group[0].file, exporter.files(group), fingerprint(inputs), group)

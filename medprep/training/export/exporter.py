@@ -1,0 +1,214 @@
+"""What all exporters share: entries, their names and parts, and the files of their images."""
+
+from __future__ import annotations
+
+import json
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+from msgspec import Struct
+
+from medprep import formats
+from medprep.errors import InputError, MedprepError, OutputError
+from medprep.file_formats import PICTURE_FORMATS
+from medprep.imaging.channels import to_picture
+from medprep.imaging.frame import Array
+from medprep.labels import case_name
+from medprep.recipe import Recipe
+from medprep.store.records import Failure
+from medprep.store.tasks import Maker
+from medprep.store.writer import Writer
+from medprep.training.samples import UNLISTED, Omission, Samples
+
+if TYPE_CHECKING:
+    from medprep.training.images import Images
+
+TEST, ALL = "test", "all"
+"""The parts besides `fold0`, `fold1`, ...: the held-out rows, and everything without folds."""
+
+Notes = dict[str, str]
+"""Codes, each with its cause in words."""
+
+
+class Options(NamedTuple):
+    """The settings that only some kinds take."""
+
+    channels: Sequence[str] = ()
+    shard_size: int = 1000
+    seed: int = 0
+
+
+@dataclass(slots=True)
+class Entry:
+    """An image or a case to export, and its row in the table."""
+
+    name: str
+    """Safe for every trainer."""
+    samples: list[int]
+    """One, or a case's stacks."""
+    part: str
+    file: str = ""
+    failure: Failure | None = None
+    notes: Notes = field(default_factory=dict)
+    details: Any = None
+    """Whatever else the exporter needs to write it; anything that JSON can hold."""
+    annotations: str = ""
+    """What a worker found for the exporter's index files, in the exporter's own form."""
+
+
+class Report(Struct, array_like=True, gc=False):
+    """What a worker found out about an entry. See `Entry`."""
+
+    failure: Failure | None = None
+    notes: Notes = {}
+    annotations: str = ""
+
+
+class Exporter(Maker[list[Entry], list[Report]]):
+    """One kind of export. It is pickled for the workers, so it keeps little but the samples.
+
+    The command calls `entries`, runs `write` on each of their `groups` in a worker, and ends with
+    `write_indexes`. The defaults suit a kind that has files of its own for each frame.
+    """
+
+    result_type = list[Report]
+    table: ClassVar = "samples.csv"
+    name_column: ClassVar = "name"
+    folders: ClassVar[tuple[str, ...]] = ()
+    by_stack: ClassVar = False
+    best_formats: ClassVar[tuple[str, ...]] = PICTURE_FORMATS
+    """The stored formats that suit it best, in order."""
+    takes: ClassVar[tuple[str, ...]] = ("boxes", "masks")
+    """The arguments of `export` that it takes, of those that not every kind does."""
+    needs_one_of: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, samples: Samples, options: Options) -> None:
+        self.samples, self.options = samples, options
+        classes = samples.masks.classes if samples.masks else samples.box_classes
+        self.classes = [name or "finding" for name in classes]
+        self.folds = [f"fold{fold}" for fold in range(samples.fold_count)]
+
+    def entries(self, images: Images) -> list[Entry]:
+        """Return an entry for each input, with a `failure` if it cannot be exported."""
+        samples = self.samples
+        sources = [samples.sources[index] for index in range(len(samples))]
+        counts, entries = Counter(sources), []
+        for index, source in enumerate(sources):
+            frame = samples.stored(index)[0]
+            if images.are_patches:
+                source = frame.path
+            elif counts[source] > 1 or source == frame.stack:
+                source = f"{frame.stack}/{frame.slice:04}"
+            failure = self.failure_of(samples.omission(index), index)
+            entries.append(Entry(case_name(source), [index], self.part(index), failure=failure))
+        return entries
+
+    def groups(self, entries: list[Entry]) -> Iterable[list[Entry]]:
+        """Set each entry's `file`, and return the entries that are written together."""
+        for entry in entries:
+            entry.file = f"images/{entry.name}.{self.picture_format}"
+        return ([entry] for entry in entries)
+
+    def files(self, group: list[Entry]) -> list[str]:
+        """Return the names of all files that `write` may write for a group."""
+        return [group[0].file]
+
+    def settings(self) -> object:
+        """Return what the groups' files depend on, besides their samples."""
+        return self.classes
+
+    def make(self, item: list[Entry], writer: Writer) -> list[Report]:
+        with reading():
+            return self.write(item, writer)
+
+    @abstractmethod
+    def write(self, group: list[Entry], writer: Writer) -> list[Report]:
+        """In a worker: write a group's files, and return a report for each entry."""
+
+    @abstractmethod
+    def indexes(self) -> list[str]:
+        """Return the names of the files that `write_indexes` may write."""
+
+    @abstractmethod
+    def write_indexes(self, exported: list[Entry], writer: Writer) -> None:
+        """Write the files that tell a trainer of the entries that were exported."""
+
+    def part(self, index: int) -> str:
+        """Return the part that a sample is in; blank if the folds do not list it."""
+        if self.samples.folds is None:
+            return ALL
+        fold = int(self.samples.folds[index])
+        return self.folds[fold] if fold >= 0 else "" if fold == UNLISTED else TEST
+
+    def splits(self) -> dict[str, set[str]]:
+        """Return the name of each set that a trainer is given, with the parts in it."""
+        if not self.folds:
+            return {ALL: {ALL}}
+        has_test = TEST in map(self.part, range(len(self.samples)))
+        splits = {TEST: {TEST}} if has_test else {}
+        for fold in self.folds:
+            splits |= {f"{fold}_train": set(self.folds) - {fold}, f"{fold}_val": {fold}}
+        return splits
+
+    def failure_of(self, omission: Omission | None, index: int) -> Failure | None:
+        """Return an omission as a row's reason and message."""
+        if omission is None:
+            return None if self.part(index) else Failure(Omission.NO_ROW.value, "it has no fold")
+        _, cause, remedy = self.samples.omitted[omission]
+        advice = f"; --unmasked {remedy} takes that for background" if remedy else ""
+        return Failure(omission.value, f"it has {cause}{advice}")
+
+    @property
+    def picture_format(self) -> str:
+        return (
+            self.samples.reader.format if self.samples.reader.format in PICTURE_FORMATS else "png"
+        )
+
+    def write_picture(self, entry: Entry, writer: Writer) -> None:
+        """Link an entry's JPEG or PNG file, or make a PNG file of an image in another format."""
+        reader, (index,) = self.samples.reader, entry.samples
+        if reader.format in PICTURE_FORMATS:
+            writer.link(entry.file, reader.disk, self.samples.stored(index)[0].path)
+            return
+        image = self.samples.image(index)
+        if image.dtype not in ("u1", "u2"):
+            raise InputError("unsupported", "its values do not fit a picture; convert with -f png")
+        writer.write(entry.file, formats.encode(to_picture(image, Recipe()), "png"))
+
+    def label_map(self, index: int, notes: Notes) -> Array:
+        """Return a sample's classes as `(slices, rows, columns)`, and note what overlap hides."""
+        labels, lost = self.samples.label_map(index)
+        if lost:
+            notes["overlap"] = f"classes overlap, and {lost:,} pixels went to the later one"
+        return labels
+
+    def corners(self, index: int) -> Iterator[tuple[int, float, float, float, float]]:
+        """Yield the class, left, top, right and bottom of each of a sample's boxes."""
+        boxes = self.samples.boxes(index)
+        for number, corners in zip(boxes.classes.tolist(), boxes.corners.tolist(), strict=True):
+            left, top, right, bottom = corners
+            if left >= right or top >= bottom:
+                raise InputError("bad-box", "it has a point, or a box without area; give it a size")
+            yield number, left, top, right, bottom
+
+
+@contextmanager
+def reading() -> Iterator[None]:
+    """Make an image or a mask that cannot be read the failure of its entry, not of the run."""
+    try:
+        yield
+    except OutputError:
+        raise
+    except MedprepError as error:
+        if isinstance(error, InputError) and error.reason != "unreadable":
+            raise
+        # Under "unreadable" the entry's earlier files would stay, and might be trained on.
+        raise InputError("damaged", str(error).rstrip(".")) from error
+
+
+def json_file(content: object) -> bytes:
+    return (json.dumps(content, indent=1) + "\n").encode()

@@ -1,0 +1,187 @@
+"""Samples: converted images, each with its labels, masks, boxes and fold.
+
+`Dataset` and every exporter read these, so they cannot disagree. `assembly.py` makes them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from medprep.conversion import PixelReader, StoredFrame
+from medprep.imaging.frame import Array
+from medprep.store.disk import Disk
+from medprep.training.packed import PackedLists, PackedTexts
+
+if TYPE_CHECKING:
+    from medprep.labels import ImageMasks, MaskRow
+
+Integers = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+
+UNLISTED = -1
+"""In place of a subject or a fold, for an image that has no row."""
+
+
+class Omission(Enum):
+    """Why a sample cannot be trained on. Each value is a reason's code."""
+
+    NO_ROW = "no-row"
+    FAILED_MASK = "failed-mask"
+    NO_MASK = "no-mask"
+    MISSING_CLASS = "missing-class"
+    FAILED_BOX = "failed-box"
+
+
+class Omitted(NamedTuple):
+    """The samples that share an `Omission`."""
+
+    flags: Flags
+    cause: str
+    """Completes "It has ..."."""
+    remedy: str = ""
+    """The value of `unmasked` that keeps them, if one does."""
+
+
+class Boxes(NamedTuple):
+    """A sample's boxes."""
+
+    corners: NDArray[np.float32]
+    """`(n, 4)`: left, top, right and bottom, with pixel edges at whole numbers."""
+    classes: Integers
+    slices: Integers
+    """Each box's place among the sample's frames."""
+
+
+@dataclass(frozen=True)
+class Labels:
+    """The numbers that a table gives to images. A *subject* is what one of its ids names."""
+
+    names: list[str]
+    classes: dict[str, tuple[str, ...]]
+    """For each label that is text: what 0, 1, 2, ... stand for."""
+    values: NDArray[np.float32]
+    """A row for each subject, and a last one for the images that the table does not list."""
+    subject: Integers
+    """For each place, or `UNLISTED`."""
+
+
+@dataclass(frozen=True)
+class Frames:
+    """Where the pixels of each place are stored."""
+
+    paths: PackedTexts
+    stacks: PackedTexts
+    numbers: NDArray[np.int32]
+    """For each place, its cells `slice`, `colour`, `when`, `height` and `width`."""
+
+    def __getitem__(self, place: int) -> StoredFrame:
+        index, colour, when, _, _ = self.numbers[place].tolist()
+        return StoredFrame(self.paths[place], self.stacks[place], index, bool(colour), when)
+
+
+@dataclass
+class Samples:
+    """A manifest's frames or stacks, including those that `omitted` bars from training.
+
+    Methods take a sample's `index`. A *place* is a row's position in the manifest. All is kept in
+    arrays and no file is held open, so this is cheap to fork and to pickle.
+    """
+
+    by_stack: bool
+    reader: PixelReader
+    frames: Frames
+    places: PackedLists
+    """Of each sample's frames, in the order of their slices."""
+    sources: PackedTexts
+    """Each sample's source file, or its stack's name."""
+    folds: Integers | None = None
+    """Each sample's fold or `HELD_OUT`, or `UNLISTED`. None without folds."""
+    fold_count: int = 0
+    labels: Labels | None = None
+    labels_by_slice: bool = False
+    columns: dict[str, PackedTexts] = field(default_factory=dict)
+    masks: ImageMasks | None = None
+    box_rows: PackedLists | None = None
+    """For each place, a row a box: its four edges and its class."""
+    box_classes: list[str] = field(default_factory=list)
+    omitted: dict[Omission, Omitted] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def omission(self, index: int) -> Omission | None:
+        """Return the first reason for which a sample cannot be trained on, if there is one."""
+        return next((why for why, omitted in self.omitted.items() if omitted.flags[index]), None)
+
+    def stored(self, index: int) -> list[StoredFrame]:
+        """Return where a sample's frames are stored."""
+        return [self.frames[place] for place in self.places[index].tolist()]
+
+    def size(self, index: int) -> tuple[int, int]:
+        """Return the height and the width of a sample's first frame."""
+        *_, height, width = self.frames.numbers[self.places[index][0]].tolist()
+        return height, width
+
+    def inputs(self, index: int) -> list[object]:
+        """Return values that JSON can hold, and that change whenever the sample does."""
+        frames = self.stored(index)
+        values: list[object] = [self.sources[index], frames, _stamps(self.reader.disk, frames)]
+        if self.labels:
+            values.append(self.label(index).tolist())
+        if self.masks:
+            rows = [row for place in self.places[index].tolist() for row in self.masks.rows(place)]
+            values += [rows, _stamps(self.masks.reader.disk, rows)]
+        if self.box_rows is not None:
+            values += [part.tolist() for part in self.boxes(index)]
+        return values
+
+    def image(self, index: int) -> Array:
+        """Return `([slices,] rows, columns[, channels])`."""
+        frames = self.stored(index)
+        return self.reader.stack(frames) if self.by_stack else self.reader.frame(frames[0])
+
+    def label(self, index: int) -> NDArray[np.float32]:
+        """Return a number for each label, or such a row for each slice if `labels_by_slice`."""
+        assert self.labels
+        values = self.labels.values[self.labels.subject[self.places[index]]]
+        return values if self.labels_by_slice else values[0]
+
+    def mask(self, index: int) -> Array:
+        """Return `([slices,] rows, columns[, classes])`; for the layout `labels`, a label map."""
+        assert self.masks
+        masks, places = self.masks, self.places[index].tolist()
+        if not self.by_stack:
+            return masks.read(places[0])
+        if masks.layout == "labels":
+            return masks.volume(places).astype(np.int64)
+        stack = masks.read_stack(places)
+        return stack[..., 0] if masks.classes == [""] else stack
+
+    def label_map(self, index: int) -> tuple[Array, int]:
+        """Return `(slices, rows, columns)` with classes from 1, and the pixels lost to overlap."""
+        assert self.masks
+        masks, places = self.masks, self.places[index].tolist()
+        volume = masks.volume(places) if self.by_stack else masks.labels(places[0])[None]
+        values = [masks.values[name] for name in masks.classes]
+        numbers = np.zeros(max(values) + 1, np.min_scalar_type(len(values)))
+        numbers[values] = range(1, len(values) + 1)
+        drawn = sum(row.pixels for place in places for row in masks.rows(place))
+        return numbers[volume], max(0, drawn - int(np.count_nonzero(volume)))
+
+    def boxes(self, index: int) -> Boxes:
+        """Return the boxes of all of a sample's frames."""
+        assert self.box_rows is not None
+        by_frame = [self.box_rows[place].reshape(-1, 5) for place in self.places[index].tolist()]
+        rows = np.concatenate(by_frame)
+        slices = np.repeat(np.arange(len(by_frame)), list(map(len, by_frame)))
+        return Boxes(rows[:, :4].astype(np.float32), rows[:, 4].astype(np.int64), slices)
+
+
+def _stamps(disk: Disk, stored: Iterable[StoredFrame | MaskRow]) -> list[str]:
+    return [disk.stamp(path) for path in sorted({one.path for one in stored} - {""})]
