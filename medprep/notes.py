@@ -42,6 +42,15 @@ REASONS = {
         "--orient, --straighten or NIfTI needs parallel slices with positions.",
         "Leave the flag out, or use --stack-by geometry or -f h5.",
     ),
+    "no-suv": Code(
+        "--suv needs a weight, dose, time or unit that the PET file lacks.",
+        "Export it with that attribute, or leave out --suv.",
+    ),
+    "copy": Code("Another file holds the same image, and stands for it in the stack."),
+    "in-the-way": Code(
+        "A file that medprep did not write, or that was changed since, has the output's name.",
+        "Move that file, or give --force to replace it.",
+    ),
     "unexpected": Code("A fault in medprep.", "Run that file with --verbose, and report it."),
     "bad-box": Code("Its box in the --crop table lies outside the image.", "Correct the table."),
 }
@@ -52,11 +61,15 @@ NOTES = {
     "syntax-mismatch": Code("The data is not in the transfer syntax named; it was read as it is."),
     "malformed-value": Code("An attribute breaks its format; the header JSON has it as text."),
     "decimal-comma": Code("A number with a decimal comma was read as meant."),
-    "guessed-charset": Code("Text is not in the character set named; read as UTF-8 or Latin-1."),
+    "guessed-charset": Code(
+        "The character set is unknown or does not fit; text was read as UTF-8 or Latin-1."
+    ),
     "assumed-attribute": Code("An attribute that describes the pixels is missing or impossible."),
     "assumed-modality": Code(
         "The file has no Modality; its SOP class or other attributes gave it."
     ),
+    "assumed-frames": Code("The file has no Number of Frames; its pixel data gave it.", _LOOK),
+    "bad-sequence-length": Code("A sequence states a wrong length; its items were followed."),
     "named-like-dicom": Code("Named .dcm, but empty or not DICOM.", "Check that it came whole."),
     "renamed": Code("Its name is too long or clashes with another, so its output's differs."),
     "burned-in": Code(
@@ -64,7 +77,15 @@ NOTES = {
         "Leave these out with --skip burned-in before you share the output.",
     ),
     "localizer": Code("A scout view.", "Leave these out with --skip localizer."),
-    "secondary": Code("A screen capture or the like.", "Leave these out with --skip secondary."),
+    "secondary": Code("Stored as a secondary capture: a screenshot, or in some sets every image."),
+    "segmentation": Code(
+        "A DICOM SEG: its frames are labels, and no scan.",
+        "Add --skip segmentation, and give the file to `medprep masks`.",
+    ),
+    "mosaic": Code(
+        "Many slices side by side in one picture, which was left whole.",
+        "For the slices as a volume, use -f nifti or -f h5.",
+    ),
     # Decoding
     "extra-pixel-data": Code("There is more pixel data than the header describes.", _LOOK),
     "no-end-marker": Code("The pixel data is whole, but lacks its closing marker."),
@@ -73,7 +94,9 @@ NOTES = {
     "high-bit-ignored": Code("The pixels contradict High Bit, and were taken as they are.", _LOOK),
     "clamped": Code("Lossy compression overshot Bits Stored; values were clamped."),
     "sign-mismatch": Code("The codestream and the header disagree on the sign of pixels.", _LOOK),
-    "colour-mismatch": Code("The codestream's colour space overruled the header's.", _LOOK),
+    "colour-mismatch": Code(
+        "The pixel data contradicts the header's colour space, and was followed.", _LOOK
+    ),
     "non-finite": Code("Some pixels are NaN or infinite; they count in no percentile."),
     # Intensity
     "partial-rescale": Code("Slope or intercept is missing or void; 1 or 0 stands in."),
@@ -90,12 +113,20 @@ NOTES = {
         "Unless it is a slice of air, try -w p1..p99: a file's own window can be wrong.",
     ),
     "colour-not-windowed": Code("A colour image is written as it is, without the windows."),
+    "implausible-suv": Code(
+        "The SUV, or the weight or dose behind it, is outside what patients have.",
+        "Check PatientWeight and RadionuclideTotalDose with `medprep header --privacy keep`.",
+    ),
+    "suv-date-ignored": Code(
+        "The dates of injection and scan cannot both be true; their times of day gave the SUV."
+    ),
     "wrapped-12bit": Code(
         "Negative CT values wrapped around, so air looks like bone.", "Add --repair wrapped-12bit."
     ),
     "repaired-12bit": Code("Wrapped CT values were put back below zero."),
     # Geometry
-    "detector-spacing": Code("The spacing is the detector's, not the patient's."),
+    "detector-spacing": Code("The spacing is the detector's or the film's, not the patient's."),
+    "spacing-from-name": Code("The pixel spacing was read from the file's name."),
     "no-body": Code("--crop body found no body, so the image is whole.", _LOOK),
     "no-box": Code("The --crop table has no box for it, so the image is whole."),
     "mirrored": Code("The mammogram was mirrored, to put its chest wall on the side asked for."),
@@ -106,6 +137,7 @@ NOTES = {
     # Stacks
     "straightened": Code("The stack was resampled onto square, evenly spaced axes."),
     "no-positions": Code("Slices are ordered by Instance Number or file name, not by position."),
+    "resliced": Code("--orient exchanged axes, so the volume's slices are not the files' frames."),
     "tilted": Code(
         "Slices are offset sideways, as with a tilted gantry; NIfTI has it as shear.",
         "For a file that ITK opens, add --straighten.",
@@ -114,8 +146,15 @@ NOTES = {
         "The gaps between slices differ.", "For a regular grid, use --spacing SLICE,ROW,COLUMN."
     ),
     "missing-slices": Code("Some gaps are multiples of the usual one.", "Check the export."),
-    "repeated-position": Code("The series repeats positions, and was split into several stacks."),
-    "mixed-orientation": Code("The series has several orientations, and was split by them."),
+    "repeated-position": Code("The series covers a region more than once: each pass is a stack."),
+    "mixed-passes": Code(
+        "--stack-by kept frames at one position, such as echoes or phases, in one stack.",
+        "For a stack of each, use --stack-by geometry.",
+    ),
+    "mixed-orientation": Code(
+        "The series has several orientations. Each is a stack, unless --stack-by joins them."
+    ),
+    "copy": Code("Another file holds the same image.", "Remove or --exclude the copy."),
     "duplicate-uid": Code("Two files have one SOP Instance UID.", "Remove or --exclude the copy."),
     "incomplete": Code("A file of this stack failed, so a slice is missing.", "Mend that file."),
     "no-affine": Code(

@@ -3,6 +3,9 @@
 They are stored as JSON arrays: a new field goes at the end and has a default.
 """
 
+from collections.abc import Mapping
+from functools import lru_cache
+from itertools import chain, count
 from typing import Any, Literal
 
 import msgspec
@@ -12,6 +15,27 @@ Vector = tuple[float, ...]
 Status = Literal["ok", "skipped", "failed"]
 Kind = Literal["slice", "projection", "mosaic", "segmentation"]
 
+DAY = 86_400
+
+TRAITS = (
+    "ImageType",
+    "EchoNumbers",
+    "EchoTime",
+    "ConvolutionKernel",
+    "TemporalPositionIdentifier",
+    "DiffusionBValue",
+    "AcquisitionNumber",
+    "ReferencedSegmentNumber",
+    "DiffusionGradientOrientation",
+    "AcquisitionOrder",
+    "InversionTime",
+    "TriggerTime",
+    "FlipAngle",
+    "ImageLaterality",
+    "ViewPosition",
+)
+"""What can differ between frames at one position. They are stored by place: add at the end."""
+
 
 class Plane(Struct, array_like=True, gc=False, frozen=True):
     """Where one frame lies in the patient, in millimetres."""
@@ -20,7 +44,19 @@ class Plane(Struct, array_like=True, gc=False, frozen=True):
     orientation: Vector | None = None
     spacing: tuple[float, float] | None = None  # between rows, between columns
     aspect: tuple[float, float] | None = None  # a pixel's shape, where its size is unknown
-    phase: str = ""  # what tells frames at one position apart (echo, time...), joined by `|`
+    phase: str = ""  # its values of `TRAITS`, then its dimension indices, joined by `|`
+    time: float | None = None  # of its acquisition, in seconds; only differences have a meaning
+
+    @property
+    def traits(self) -> Mapping[str, str]:
+        """What can tell it from other frames at its position, by name."""
+        return _named_traits(self.phase)
+
+
+@lru_cache(maxsize=4096)
+def _named_traits(phase: str) -> Mapping[str, str]:
+    names = chain(TRAITS, (f"DimensionIndex{number}" for number in count(1)))
+    return {name: value for name, value in zip(names, phase.split("|"), strict=False) if value}
 
 
 class Image(Struct, array_like=True, gc=False):
@@ -41,11 +77,22 @@ class Image(Struct, array_like=True, gc=False):
     model: str = ""
     frame_of_reference: str = ""
     kind: Kind = "slice"
+    when: int = 0  # the recipe's [[when]] table that it meets, counted from 1
+    pixel_sample: int = 0  # digest of the start of its pixel data, which tells copies from others
 
     @property
     def stands_alone(self) -> bool:
         """Whether it has no neighbours in other files, as a radiograph has none."""
         return self.kind in ("projection", "mosaic")
+
+
+class LabelFile(Struct, array_like=True, gc=False):
+    """A file of labels, and the UIDs that it refers to, under the privacy level."""
+
+    format: str  # RTSTRUCT, SEG, NIfTI or NRRD
+    series: tuple[str, ...] = ()
+    instances: tuple[str, ...] = ()  # a sample of them
+    frames_of_reference: tuple[str, ...] = ()
 
 
 class Greys(Struct, array_like=True, gc=False):
@@ -114,7 +161,6 @@ class StackRecord(Struct, array_like=True, gc=False):
     sources: list[str]
     outputs: list[Output]
     notes: tuple[str, ...] = ()
-    geometry: dict[str, Any] | None = None  # of the volume, where its slices are not source frames
 
 
 class RunRecord(Struct, array_like=True, gc=False):

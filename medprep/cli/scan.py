@@ -23,7 +23,7 @@ Tag = Annotated[
 ]
 
 
-@command(unit="file", settings=["input", "privacy"])
+@command(unit="file", settings=["input", "stack_by", "privacy"])
 def scan(
     console: Console,
     src: options.Source,
@@ -49,6 +49,7 @@ def scan(
         _counts("Modalities", found["modalities"]),
         _counts("Syntaxes", syntaxes),
         _counts("Sizes", found["sizes"]),
+        *([_label_line(found["label_files"])] if found["label_files"] else []),
     )
 
 
@@ -56,3 +57,7 @@ def _counts(title: str, counts: dict[str, int]) -> str:
     shown = [f"{name} ({count:,})" for name, count in list(counts.items())[:_MOST_KINDS]]
     rest = len(counts) - len(shown)
     return f"{title}: {', '.join(shown)}" + (f", and {rest} more" if rest else "")
+
+
+def _label_line(counts: dict[str, int]) -> str:
+    return f"{_counts('Label files', counts)}. `medprep masks` reads them."

@@ -1,62 +1,120 @@
-"""From the records of all sources to stacks: which there are, and each frame's place."""
+"""Sorts the records of all sources into series, and each series into stacks."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
 
-from medprep.imaging.stacks import Member, Stack, series_name, split_series
-from medprep.records import Record
+from msgspec.structs import replace
+
+from medprep.imaging.stacks import Member, Stack, find_copies, series_name, split_series
+from medprep.notes import REASONS
+from medprep.records import Image
+from medprep.store.records import Record
 
 Lookup = Callable[[str], Record | None]
 
 
 @dataclass
 class Series:
+    """The stacks of one series, and the records of their sources."""
+
     stacks: list[Stack]
     records: dict[str, Record]
-    incomplete: bool  # a file that was probably of this series failed before its header was read
+    incomplete: bool  # it lacks a file, such as one beside it whose header could not be read
 
 
 class Catalogue:
-    """Holds only names, and looks records up again series by series, to keep memory small."""
+    """Yields each `Series`. It holds only names and looks records up again, to save memory.
 
-    def __init__(self, sources: Iterable[tuple[str, str]], lookup: Lookup) -> None:
-        """`sources` gives each one's name, and the original path that it may hide."""
-        self._lookup = lookup
-        self._series: defaultdict[str, list[tuple[str, str]]] = defaultdict(list)
+    Args:
+        sources: The name of each source, with the original path that a pseudonym hides.
+        lookup: Returns a source's record.
+        stack_by: The setting of that name.
+        skip_copies: Leave copies of a file out. Otherwise they make further stacks of their own.
+        partial: The series of which some files are known not to be among `sources`.
+    """
+
+    def __init__(
+        self,
+        sources: Iterable[tuple[str, str]],
+        lookup: Lookup,
+        stack_by: str = "geometry",
+        skip_copies: bool = False,
+        partial: Container[str] = (),
+    ) -> None:
+        self._lookup, self._stack_by, self._skip_copies = lookup, stack_by, skip_copies
+        self._partial = partial
+        self._series: defaultdict[str, dict[str, str]] = defaultdict(dict)  # path by source
         self.duplicates: set[str] = set()
         """Sources that share their SOP Instance UID with another."""
         first_with_uid: dict[int, str] = {}
         series_in: dict[str, str | None] = {}  # of each folder, where it has just one
-        unknown: set[str] = set()
-        for source in sources:
-            name = source[0]
+        with_unread_files: set[str] = set()
+        for name, path in sources:
             if (record := lookup(name)) is None:
                 continue
             folder, image = name.rpartition("/")[0], record.image
             if image and (record.status == "failed" or record.is_placed):
-                series = series_name(name, image)
-                self._series[series].append(source)
-                if series_in.setdefault(folder, series) != series:
+                series = series_name(name, image, stack_by)
+                self._series[series][name] = path
+                if series_in.setdefault(folder, series) != series or stack_by == "file":
                     series_in[folder] = None
                 first = first_with_uid.setdefault(hash(image.instance), name)
                 if image.instance and first != name:
                     self.duplicates |= {first, name}
             elif record.status == "failed":
-                unknown.add(folder)
-        self._incomplete = {series_in.get(folder) for folder in unknown}
+                with_unread_files.add(folder)
+        self._incomplete = {series_in.get(folder) for folder in with_unread_files}
+        self.copies = {name for paths in self._series.values() for name in self._copies_in(paths)}
+        """Sources that hold the same image as another of their series."""
 
     def __iter__(self) -> Iterator[Series]:
         for name in sorted(self._series):
-            records, members = {}, []
-            for source, path in self._series[name]:
-                record = self._lookup(source)
-                assert record is not None
-                assert record.image is not None
-                records[source], image = record, record.image
-                members += [Member(source, n, image, path) for n in range(len(image.planes))]
-            stacks = split_series(name, members)
+            paths = self._series[name]
+            records = {source: self._record(source) for source in paths}
+            originals: list[Member] = []
+            copies: list[Member] = []
+            for source, record in records.items():
+                image = _image_of(record)
+                members = copies if source in self.copies else originals
+                members += [
+                    Member(source, n, image, paths[source]) for n in range(len(image.planes))
+                ]
+            stacks = split_series(name, originals, self._stack_by)
+            if copies and not self._skip_copies:
+                for stack in split_series(name, copies, self._stack_by):
+                    stacks.append(Stack(f"{name}_{len(stacks) + 1}", stack.members, {"copy"}))
             for stack in stacks[1:]:
                 while stack.name in self._series:  # the folder `a_2` beside a second stack of `a`
                     stack.name += "~"
-            yield Series(stacks, records, name in self._incomplete)
+            # A radiograph is whole in itself, whatever became of the files beside it.
+            has_slices = not all(_image_of(record).stands_alone for record in records.values())
+            lacks_files = name in self._incomplete or name in self._partial
+            yield Series(stacks, records, has_slices and lacks_files)
+
+    def outcome(self, source: str) -> Record:
+        """Return a source's record, with what only a look at the other sources can show."""
+        record = self._record(source)
+        if source not in self.duplicates:
+            return record
+        record = replace(record, notes=(*record.notes, "duplicate-uid"))
+        if source in self.copies and self._skip_copies and record.status != "failed":
+            message = REASONS["copy"].meaning
+            return replace(record, status="skipped", reason="copy", message=message, slices=[])
+        return record
+
+    def _copies_in(self, paths: dict[str, str]) -> set[str]:
+        """Of equal files the original is a sound one, and then the one with the shortest path."""
+        records = [self._record(name) for name in self.duplicates.intersection(paths)]
+        records.sort(key=lambda r: (r.status == "failed", len(paths[r.source]), paths[r.source]))
+        return find_copies((record.source, _image_of(record)) for record in records)
+
+    def _record(self, source: str) -> Record:
+        record = self._lookup(source)
+        assert record is not None
+        return record
+
+
+def _image_of(record: Record) -> Image:
+    assert record.image is not None
+    return record.image

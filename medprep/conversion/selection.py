@@ -5,11 +5,13 @@ import logging
 import os
 import re
 from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 
-from medprep.conversion.opening import ImageFile
+from medprep.conversion.opening import ImageFile, meets
 from medprep.conversion.request import Request
-from medprep.dicom.dictionary import parse_tag
+from medprep.dicom.allowed import TECHNICAL
+from medprep.dicom.dictionary import keyword_of, parse_tag
 from medprep.errors import UsageError
 from medprep.recipe import Recipe
 from medprep.records import Image
@@ -62,6 +64,7 @@ class Exclusions:
 
 
 def ids_of(image: Image) -> tuple[str, ...]:
+    """Return the identifiers by which a line of `--exclude` can name an image."""
     return image.patient, image.study, image.series, image.instance
 
 
@@ -69,23 +72,37 @@ def check_keywords(recipe: Recipe) -> None:
     """Refuse a mistyped attribute before any work."""
     for condition in recipe.conditions:
         parse_tag(condition.keyword, "--where")
+    for condition in chain.from_iterable(recipe.when_conditions):
+        keyword = keyword_of(parse_tag(condition.keyword, "[[when]] where"))
+        if recipe.privacy == "pseudonymise" and keyword not in TECHNICAL:
+            raise UsageError(
+                f"[[when]] tests {keyword}, which could identify a patient, and the recipe is "
+                "saved with the output. Under --privacy pseudonymise, test a technical attribute "
+                "such as Modality."
+            )
     for typed in recipe.keep_tag:
         parse_tag(typed, "--keep-tag")
 
 
 def why_left_out(request: Request, file: ImageFile, *images: Image) -> str:
-    """Blank if the file is taken. `images` describe it under each form of its identifiers."""
+    """Return why a file is left out, or "". `images` describe it with each form of its ids."""
     recipe = request.recipe
     if request.excluded_ids and any(request.excluded_ids.intersection(ids_of(i)) for i in images):
         return BY_LIST
+    if why := why_unselected(recipe, file):
+        return why
+    if "burned-in" in file.notes and request.pseudonyms and not recipe.allow_burned_in:
+        return "it is marked as having burned-in text; --allow-burned-in converts it"
+    return ""
+
+
+def why_unselected(recipe: Recipe, file: ImageFile) -> str:
+    """Return why `--skip` or `--where` leaves out a file that has been described, or ""."""
     for kind in recipe.skip:
         if kind in file.notes:
             return f"left out by --skip {kind}"
-    if "burned-in" in file.notes and request.pseudonyms and not recipe.allow_burned_in:
-        return "it is marked as having burned-in text; --allow-burned-in converts it"
     for condition in recipe.conditions:
-        values = file.values(parse_tag(condition.keyword, "--where"))
-        if not condition.holds([value for value in values if value is not None]):
+        if not meets(file, condition):
             return f"its {condition.keyword} does not meet --where"
     return ""
 

@@ -37,7 +37,8 @@ _GROUPS = {
         NominalScannedPixelSpacing PixelAspectRatio PixelSpacingCalibrationType SliceThickness
         SpacingBetweenSlices SliceLocation GridFrameOffsetVector PatientPosition PatientOrientation
         Laterality ImageLaterality FrameLaterality ViewPosition BodyPartExamined
-        ImagesInAcquisition""",
+        ImagesInAcquisition ImagePlanePixelSpacing DetectorInformationSequence SliceVector
+        FramePixelDataPropertiesSequence""",
     "CT": """
         KVP XRayTubeCurrent Exposure ExposureTime ExposureInuAs GantryDetectorTilt TableHeight
         RotationDirection RevolutionTime SingleCollimationWidth TotalCollimationWidth TableSpeed
@@ -60,9 +61,9 @@ _GROUPS = {
         PositionerSecondaryAngle EstimatedRadiographicMagnificationFactor RelativeXRayExposure
         ExposureIndex TargetExposureIndex DeviationIndex ExposureControlMode Sensitivity""",
     "PET": """
-        Units DecayCorrection DecayFactor CorrectedImage ActualFrameDuration FrameReferenceTime
-        NumberOfSlices ImageIndex RadiopharmaceuticalInformationSequence RadionuclideTotalDose
-        RadionuclideHalfLife RadionuclidePositronFraction""",
+        Units SUVType DecayCorrection DecayFactor CorrectedImage ActualFrameDuration
+        FrameReferenceTime NumberOfSlices ImageIndex RadiopharmaceuticalInformationSequence
+        RadionuclideTotalDose RadionuclideHalfLife RadionuclidePositronFraction""",
     "ultrasound and cine": """
         FrameTime FrameTimeVector CineRate RecommendedDisplayFrameRate FrameIncrementPointer
         SequenceOfUltrasoundRegions RegionSpatialFormat RegionDataType RegionLocationMinX0

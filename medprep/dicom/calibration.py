@@ -2,25 +2,29 @@
 
 from medprep.dicom.attributes import Attributes
 from medprep.dicom.groups import FunctionalGroups
+from medprep.dicom.kinds import modality_of
 from medprep.dicom.layout import Layout
 from medprep.dicom.luts import read_lut
-from medprep.dicom.words import word_value
 from medprep.errors import InputError
 from medprep.imaging.frame import Calibration, FileWindow, Lut
 
+ANGIOGRAPHY = ("XA", "RF")
 _RESCALE = ("RescaleSlope", "RescaleIntercept")
-_CT_CLASSES = tuple(f"1.2.840.10008.5.1.4.1.1.2{end}" for end in ("", ".1", ".2"))
 
 
-def read_calibration(groups: FunctionalGroups, layout: Layout, frame: int) -> Calibration:
+def read_calibration(
+    groups: FunctionalGroups, layout: Layout, frame: int, for_display: bool = False
+) -> Calibration:
+    """Return a frame's calibration. `for_display` says that its values will be windowed."""
     top = groups.top
+    modality = modality_of(top).upper()
     source = groups.find(
         frame, "PixelValueTransformationSequence", *_RESCALE, "ModalityLUTSequence"
     )
-    lut = _modality_lut(source, layout)
+    # In angiography the table leads back to the beam's intensity (PS3.3 C.8.7.1.1.2).
+    lut = None if for_display and modality in ANGIOGRAPHY else _modality_lut(source, layout)
     slope, intercept = (1.0, 0.0) if lut else _rescale(source)
-    modality = top.text("Modality").upper()
-    is_ct = modality == "CT" or (not modality and top.text("SOPClassUID") in _CT_CLASSES)
+    is_ct = modality == "CT"
     units = source.text("RescaleType").upper()
     is_rescaled = bool(lut or source.numbers("RescaleIntercept"))
     # Many scanners write US, for "unspecified", on ordinary slices.
@@ -62,9 +66,23 @@ def _padding(top: Attributes, layout: Layout) -> tuple[float, float] | None:
     if not (value := top.numbers(f"{kind}PixelPaddingValue")):
         return None
     ends = (value[0], *top.numbers(f"{kind}PixelPaddingRangeLimit")[:1])
-    if not layout.is_float:
-        ends = tuple(word_value(int(end), layout) for end in ends)
-    return min(ends), max(ends)
+    if layout.is_float:
+        return min(ends), max(ends)
+    stored = [_stored_value(int(end), layout) for end in ends]
+    return min(stored), max(stored)
+
+
+def _stored_value(word: int, layout: Layout) -> int:
+    """Return a value from the header under the same mask and sign as the pixels.
+
+    One that does not fit in Bits Stored stays beyond their range, and so matches no pixel.
+    """
+    size = 1 << layout.stored
+    as_signed = word - 0x10000 if word >= 0x8000 and layout.stored <= 16 else word
+    if not -size // 2 <= as_signed < size:
+        return as_signed if layout.signed else word
+    word &= size - 1
+    return word - size if layout.signed and word >= size // 2 else word
 
 
 def _is_inverted(top: Attributes, layout: Layout) -> bool:
@@ -79,10 +97,21 @@ def _is_inverted(top: Attributes, layout: Layout) -> bool:
 def _voi_lut(source: Attributes, signed_input: bool) -> Lut | None:
     for item in source.items("VOILUTSequence"):
         if lut := read_lut(item, signed_input):
-            return lut
+            return _narrowed(lut, source.notes)
         if item.raw("LUTData") or item.raw("LUTDescriptor"):
             source.notes.add("bad-window")
     return None
+
+
+def _narrowed(lut: Lut, notes: set[str]) -> Lut:
+    """Return a VOI table with the depth of its entries, where that is less than it declares."""
+    brightest = int(lut.table.max())
+    bits = max(brightest.bit_length(), 8)
+    # A sound table may stop short of white, but not in the darkest quarter.
+    if bits <= lut.bits - 2 or (bits < lut.bits and brightest == (1 << bits) - 1):
+        notes.add("bad-lut")
+        return lut._replace(bits=bits)
+    return lut
 
 
 def _window(source: Attributes) -> FileWindow | None:

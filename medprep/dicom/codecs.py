@@ -9,18 +9,16 @@ from itertools import pairwise
 import imagecodecs
 import numpy as np
 
-from medprep.dicom.codestreams import END, J2K_OPENING, Jpeg, read_jpeg, read_jpeg2000
+from medprep.dicom.codestreams import END, JPEG_OPENING, OPENINGS, Jpeg, read_jpeg, read_jpeg2000
 from medprep.dicom.layout import Layout
 from medprep.dicom.native import arrange, unpack
 from medprep.dicom.words import Words
 from medprep.errors import InputError
 from medprep.imaging.frame import Array
 
-_JPEG_OPENING, _JP2_OPENING = b"\xff\xd8\xff", b"\0\0\0\x0cjP  "
-OPENINGS = (_JPEG_OPENING, J2K_OPENING, _JP2_OPENING)
-
 _RLE = "1.2.840.10008.1.2.5"
 _UNCOMPRESSED, _DEFLATED = "1.2.840.10008.1.2.1.98", "1.2.840.10008.1.2.8.1"
+UNMARKED_SYNTAXES = (_UNCOMPRESSED, _DEFLATED)  # nothing shows where their frames begin
 _JPEG_FAMILY = "1.2.840.10008.1.2.4."
 _LOSSY_JPEG_2000 = tuple(_JPEG_FAMILY + end for end in ("91", "93", "203"))
 _UNSUPPORTED = {
@@ -30,18 +28,19 @@ _UNSUPPORTED = {
 
 
 def refuse_unsupported(syntax: str) -> None:
+    """Raise `unsupported` for a transfer syntax that no codec here reads."""
     if kind := _UNSUPPORTED.get(syntax.removeprefix(_JPEG_FAMILY).partition(".")[0]):
         raise InputError("unsupported", f"its pixels are {kind}; export it uncompressed")
 
 
 def decode(data: bytes, layout: Layout, syntax: str, notes: set[str]) -> Words:
-    """The codec is chosen by the data, which is right more often than the transfer syntax."""
-    if syntax in (_UNCOMPRESSED, _DEFLATED):
+    """Return a frame's words. The data picks the codec, as it errs less than the syntax named."""
+    if syntax in UNMARKED_SYNTAXES:
         return _plain(data, layout, deflated=syntax == _DEFLATED)
     if data.startswith(OPENINGS):
         if not syntax.startswith(_JPEG_FAMILY):
             notes.add("syntax-mismatch")
-        if data.startswith(_JPEG_OPENING):
+        if data.startswith(JPEG_OPENING):
             return _jpeg(data, layout, notes)
         return _jpeg2000(data, layout, syntax in _LOSSY_JPEG_2000, notes)
     if syntax == _RLE:
@@ -56,7 +55,7 @@ def _jpeg(data: bytes, layout: Layout, notes: set[str]) -> Words:
     # No rows means that a marker after the first scan gives them.
     _check_shape((stream.shape[0] or layout.rows, *stream.shape[1:]), layout)
     stated = "RGB" if layout.photometric == "RGB" else "YCbCr"
-    if stream.colour not in ("", stated):
+    if stream.is_dct and stream.colour not in ("", stated):
         notes.add("colour-mismatch")
     colour = stream.colour or stated
     if stream.sequential:  # some writers leave these at 0, which decoders refuse
@@ -89,7 +88,10 @@ def _jpeg(data: bytes, layout: Layout, notes: set[str]) -> Words:
             raise InputError("damaged", "its JPEG data ends before the image does")
     is_rgb = stream.is_dct and (decoder is first or colour == "RGB")
     photometric = "RGB" if is_rgb else "YBR_FULL" if stream.is_dct else ""
-    return Words(_shaped(array, layout), stream.bits, stream.lossy, photometric)
+    marked_rgb = not stream.is_dct and stream.colour == "RGB"
+    return Words(
+        _shaped(array, layout), stream.bits, stream.lossy, photometric, marked_rgb=marked_rgb
+    )
 
 
 def _may_be_cut_short(array: Array, stream: Jpeg, ended: bool) -> bool:

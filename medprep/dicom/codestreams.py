@@ -9,6 +9,8 @@ _JPEG_LS = 0xF7
 _FRAME_MARKERS = {*range(0xC0, 0xD0), _JPEG_LS} - {0xC4, 0xC8, 0xCC}
 _LOSSLESS_MARKERS = (0xC3, 0xC7, 0xCB, 0xCF)
 J2K_OPENING = b"\xff\x4f\xff\x51"
+JPEG_OPENING, _JP2_OPENING = b"\xff\xd8\xff", b"\0\0\0\x0cjP  "
+OPENINGS = (JPEG_OPENING, J2K_OPENING, _JP2_OPENING)
 END = b"\xff\xd9"
 _YCC_BOX = b"colr\1\0\0\0\0\0\x12"
 # OpenJPEG takes components that are sampled 4:2:2 or 4:2:0 for YCbCr, and converts them.
@@ -16,6 +18,8 @@ _HALVED_CHROMA = ((b"\1\2\2", b"\1\1\1"), (b"\1\2\2", b"\1\2\2"))
 
 
 class Jpeg(NamedTuple):
+    """The header of a JPEG or JPEG-LS codestream."""
+
     shape: tuple[int, int, int]
     bits: int
     is_ls: bool
@@ -28,6 +32,8 @@ class Jpeg(NamedTuple):
 
 
 class Jpeg2000(NamedTuple):
+    """The header of a JPEG 2000 codestream."""
+
     shape: tuple[int, int, int]
     bits: int
     start: int  # of the codestream, inside any JP2 boxes
@@ -37,7 +43,7 @@ class Jpeg2000(NamedTuple):
 
 
 def read_jpeg(data: bytes) -> Jpeg:
-    """ITU-T T.81 annex B, and T.87 annex C."""
+    """Return the header (ITU-T T.81 annex B, and T.87 annex C)."""
     position, frame, kind, adobe, jfif = 2, b"", 0, None, False
     while (position := data.find(b"\xff", position)) >= 0 and position + 4 <= len(data):
         marker = data[position + 1]
@@ -58,7 +64,7 @@ def read_jpeg(data: bytes) -> Jpeg:
             bits, rows, columns, samples = struct.unpack_from(">BHHB", frame)
             is_ls, is_dct = kind == _JPEG_LS, kind not in (_JPEG_LS, *_LOSSLESS_MARKERS)
             lossy = is_dct or (is_ls and body[-3] != 0)
-            colour = _jpeg_colour(frame[6:], adobe, jfif) if is_dct and samples == 3 else ""
+            colour = _jpeg_colour(frame[6:], adobe, jfif) if samples == 3 else ""
             shape, sequential = (rows, columns, samples), kind in (0xC0, 0xC1)
             return Jpeg(shape, bits, is_ls, is_dct, lossy, colour, after, after - 3, sequential)
         position = max(after, position + 2)
@@ -75,7 +81,7 @@ def _jpeg_colour(components: bytes, adobe: int | None, jfif: bool) -> str:
 
 
 def read_jpeg2000(data: bytes) -> Jpeg2000:
-    """ITU-T T.800 annex A."""
+    """Return the header (ITU-T T.800 annex A)."""
     start = data.find(J2K_OPENING)
     try:
         right, bottom, left, top, tile_x, tile_y = struct.unpack_from(">6L", data, start + 8)

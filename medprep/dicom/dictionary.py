@@ -1,49 +1,53 @@
-"""Tags, keywords and value representations, from pydicom's data dictionary."""
+"""Tags, keywords and value representations, from pydicom's data dictionary.
+
+pydicom is imported only on first use, since a process that reads no header should not wait for it.
+"""
 
 import re
-from importlib import machinery, util
+from functools import cache
 
 from medprep.errors import UsageError, suggest
 
-Row = tuple[str, ...]  # VR, multiplicity, name, retired, keyword
 
+@cache
+def _entries() -> dict[int, tuple[str, str]]:
+    """Return the VR and keyword of each tag. Of repeating groups, the first gets the keyword."""
+    from pydicom.datadict import DicomDictionary, RepeatersDictionary  # type: ignore[attr-defined]
 
-def _load() -> dict[int, Row]:
-    # The dictionary is a module of plain data. Importing it by name would import all of pydicom,
-    # which takes each worker 0.2 s: as long as a hundred slices.
-    package = util.find_spec("pydicom")
-    folders = package and package.submodule_search_locations
-    spec = machinery.PathFinder.find_spec("_dicom_dict", folders or [])
-    if spec is None or spec.loader is None:
-        raise ImportError("medprep needs pydicom 3")
-    module = util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    repeating = {  # overlays and curves repeat in many groups; the first gets the keyword
+    overlays_and_curves = {
         int(mask.replace("xx", "00"), 16): row
-        for mask, row in module.RepeatersDictionary.items()
+        for mask, row in RepeatersDictionary.items()
         if mask.startswith(("50xx", "60xx"))
     }
-    return {**repeating, **module.DicomDictionary}
+    return {tag: (row[0], row[4]) for tag, row in (overlays_and_curves | DicomDictionary).items()}
 
 
-_ROWS = _load()
-TAGS = {row[4]: tag for tag, row in _ROWS.items() if row[4]}
+@cache
+def _tags() -> dict[str, int]:
+    return {keyword: tag for tag, (_, keyword) in _entries().items() if keyword}
+
+
+@cache
+def tag_of(keyword: str) -> int:
+    """Return the tag of a standard keyword."""
+    return _tags()[keyword]
 
 
 def keyword_of(tag: int) -> str:
-    """Private and unknown tags go by their eight hex digits."""
-    return (tag in _ROWS and _ROWS[tag][4]) or f"{tag:08X}"
+    """Return a tag's keyword; for a private or unknown one, its eight hex digits."""
+    return _entries().get(tag, ("", ""))[1] or f"{tag:08X}"
 
 
 def vr_of(tag: int) -> str:
-    """As the standard has it, which may be a choice such as `US or SS`; `UN` if unknown."""
-    if tag in _ROWS:
-        return _ROWS[tag][0]
+    """Return the standard's VR, which may be a choice such as `US or SS`; `UN` if unknown."""
+    if entry := _entries().get(tag):
+        return entry[0]
     is_private_creator = tag >> 16 & 1 and 0x10 <= tag & 0xFFFF <= 0xFF
     return "LO" if is_private_creator else "UN"
 
 
 def private_vr_of(tag: int, creator: str) -> str:
+    """Return the VR that this creator is known to use, or `UN`."""
     from pydicom.datadict import private_dictionary_VR
 
     try:
@@ -53,22 +57,24 @@ def private_vr_of(tag: int, creator: str) -> str:
 
 
 def parse_tag(typed: str, flag: str) -> int:
-    """A keyword, or eight hex digits."""
-    if typed in TAGS:
-        return TAGS[typed]
+    """Return the tag that a user gave to `flag`, as a keyword or as eight hex digits."""
+    if typed in _tags():
+        return tag_of(typed)
     if re.fullmatch("[0-9A-Fa-f]{8}", typed):
         return int(typed, 16)
-    advice = suggest(typed, TAGS) or "Give a DICOM keyword, or a tag as eight hex digits."
+    advice = suggest(typed, _tags()) or "Give a DICOM keyword, or a tag as eight hex digits."
     raise UsageError(f"{flag} {typed}: no such attribute. {advice}")
 
 
 def is_image_class(sop_class: str) -> bool:
+    """Whether files of this SOP class have pixel data."""
     from pydicom.uid import UID
 
     return "Image Storage" in UID(sop_class, validation_mode=0).name
 
 
 def syntax_name(uid: str) -> str:
+    """Return a transfer syntax's short name, or its UID if it has none."""
     return _SYNTAX_NAMES.get(uid.removeprefix("1.2.840.10008.1.2"), uid)
 
 

@@ -24,9 +24,12 @@ VRS = _LONG_VRS | _SHORT_VRS
 _TAG_VR_LENGTH = {True: struct.Struct("<HH2sH"), False: struct.Struct(">HH2sH")}
 _TAG_LENGTH = {True: struct.Struct("<HHL"), False: struct.Struct(">HHL")}
 _LENGTH = {True: struct.Struct("<L"), False: struct.Struct(">L")}
+_BYTE_ORDERS = {b"\xfe\xff\x00": True, b"\xff\xfe\xe0": False}  # how an item's tag begins
 
 
 class Encoding(NamedTuple):
+    """Whether elements state their VR, and whether numbers are little-endian."""
+
     explicit: bool
     little: bool
 
@@ -95,9 +98,9 @@ def split(
 def split_items(
     value: bytes, encoding: Encoding, vr: bytes, depth: int
 ) -> list[tuple[dict[int, Element], Encoding]]:
-    """The items of a sequence. Raises `Incomplete` if it is not one."""
+    """Return the items of a sequence. Raises `Incomplete` if it is not one."""
     _check_depth(depth)
-    little = encoding.little or vr == b"UN"
+    little = _items_are_little(value, 0, encoding, vr)
     items: list[tuple[dict[int, Element], Encoding]] = []
     position = 0
     while position + 8 <= len(value):
@@ -108,7 +111,7 @@ def split_items(
         if group << 16 | number != ITEM:
             raise Incomplete
         found: dict[int, Element] = {}
-        inner = _item_encoding(value, position, encoding, vr)
+        inner = item_encoding(value, position, little)
         if length == UNDEFINED:
             stop = split(value, position, inner, found, depth=depth)
             position = stop.start
@@ -124,13 +127,28 @@ def split_items(
 
 
 def starts_like_sequence(value: bytes) -> bool:
+    """Whether a value begins with the tag of an item."""
     return value.startswith(b"\xfe\xff\x00\xe0")
 
 
+def item_encoding(data: bytes, position: int, little: bool) -> Encoding:
+    """Return an item's encoding by its first element: private ones often differ from the file's."""
+    vr = data[position + 4 : position + 6]
+    if vr not in VRS:
+        return Encoding(explicit=False, little=little)
+    # An even implicit length of some 20,000 bytes reads as a VR, such as DS, with no value.
+    if little and vr[0] % 2 == 0 and data[position + 6 : position + 8] == b"\0\0":
+        following = data[position + 8 : position + 14]
+        is_element = following[4:] in VRS or following[:2] == b"\xfe\xff" or len(following) < 6
+        return Encoding(is_element, little)
+    return Encoding(explicit=True, little=little)
+
+
 def _sequence_end(data: bytes, position: int, encoding: Encoding, vr: bytes, depth: int) -> int:
-    """Where a value of undefined length ends, after its delimiter."""
+    """Return where a value of undefined length ends, after its delimiter."""
     _check_depth(depth)
-    layout = _TAG_LENGTH[encoding.little or vr == b"UN"]
+    little = _items_are_little(data, position, encoding, vr)
+    layout = _TAG_LENGTH[little]
     while position + 8 <= len(data):
         group, number, length = layout.unpack_from(data, position)
         tag = group << 16 | number
@@ -145,7 +163,7 @@ def _sequence_end(data: bytes, position: int, encoding: Encoding, vr: bytes, dep
         elif length != UNDEFINED:
             position += 8 + length
         else:
-            inner = _item_encoding(data, position + 8, encoding, vr)
+            inner = item_encoding(data, position + 8, little)
             stop = split(data, position + 8, inner, {}, depth=depth)
             if stop.tag < ITEM:
                 break
@@ -153,10 +171,9 @@ def _sequence_end(data: bytes, position: int, encoding: Encoding, vr: bytes, dep
     raise Incomplete
 
 
-def _item_encoding(data: bytes, position: int, outer: Encoding, vr: bytes) -> Encoding:
-    # Items under UN are implicit little endian (PS3.5 6.2.2). Writers err both ways, so look.
-    explicit = outer.explicit and data[position + 4 : position + 6] in VRS
-    return Encoding(explicit, outer.little or vr == b"UN")
+def _items_are_little(data: bytes, position: int, outer: Encoding, vr: bytes) -> bool:
+    """Items under UN are little-endian (PS3.5 6.2.2). Writers err both ways, so look first."""
+    return _BYTE_ORDERS.get(data[position : position + 3], outer.little or vr == b"UN")
 
 
 def _check_depth(depth: int) -> None:

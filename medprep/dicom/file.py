@@ -4,13 +4,21 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+import xxhash
+from msgspec.structs import replace
+
+from medprep.dicom import private
 from medprep.dicom.attributes import Attributes
-from medprep.dicom.description import describe, kinds
+from medprep.dicom.description import describe
+from medprep.dicom.dictionary import keyword_of
 from medprep.dicom.elements import Stop
 from medprep.dicom.groups import FunctionalGroups
 from medprep.dicom.headers import Header, HeaderPolicy
+from medprep.dicom.kinds import modality_of, sop_class_of
 from medprep.dicom.layout import Layout, read_layout
-from medprep.dicom.parser import parse, read_trailer
+from medprep.dicom.mosaic import Tiles, read_tiles
+from medprep.dicom.pages import count_pages
+from medprep.dicom.parser import GE_PRIVATE, parse, read_trailer
 from medprep.dicom.values import Values
 from medprep.errors import InputError
 from medprep.records import Image
@@ -21,9 +29,21 @@ if TYPE_CHECKING:
     from medprep.imaging.frame import Frame
 
 _DICOMDIR = "1.2.840.10008.1.3.10"
+_INFERRED = {"Modality": modality_of, "SOPClassUID": sop_class_of}
+_SAMPLE_BYTES = 4096
 
 
 class DicomFile:
+    """Reads a file's header, and its frames one at a time. It closes the reader.
+
+    Its four settings say how to read it, and are set before `describe` or `frame` is called.
+    """
+
+    when = 0  # passed on to its `Image`
+    unpacks_mosaic = False
+    as_suv = False
+    for_display = False  # its values will be windowed
+
     def __init__(self, reader: Reader) -> None:
         self._source = reader
         self._parsed = parse(reader)
@@ -31,15 +51,26 @@ class DicomFile:
         self.notes = self.attributes.notes
 
     def describe(self) -> Image:
-        """Raises `no-pixels` for a file that holds no image."""
-        self.notes.update(kinds(self.attributes))
-        return describe(self._groups, self._layout, self._parsed.syntax)
+        """Return what the header says of the image. Raises `no-pixels` if there is none."""
+        image = self._picture
+        if image.kind != "mosaic":
+            return image
+        if self.unpacks_mosaic:
+            with suppress(InputError):  # `frame` raises it, unless the file is left out before
+                rows, columns, _, planes = self._tiles
+                return replace(image, rows=rows, columns=columns, planes=planes, kind="slice")
+        self.notes.add("mosaic")
+        return replace(image, planes=[replace(image.planes[0], position=None, orientation=None)])
 
     def values(self, tag: int) -> Values:
-        return self.attributes.values_at(tag)
+        """Return an attribute's values. Those that a stripped header still implies count too."""
+        if found := self.attributes.values_at(tag):
+            return found
+        infer = _INFERRED.get(keyword_of(tag))
+        return (implied,) if infer and (implied := infer(self.attributes)) else ()
 
     def header(self, policy: HeaderPolicy) -> tuple[Header, set[str]]:
-        """The header, and notes on the values in it."""
+        """Return the header, and notes on the values in it."""
         if self._parsed.pixels and policy.reaches_past_pixels:
             with suppress(InputError):  # a header can be shown though its pixels are damaged
                 read_trailer(self._parsed, self._pixels.end)
@@ -47,33 +78,73 @@ class DicomFile:
         return policy.header(attributes), attributes.notes
 
     def frame(self, index: int) -> "Frame":
-        return self._pixels.frame(index)
+        """Decode one frame, or one tile of a mosaic that is unpacked."""
+        if not (self.unpacks_mosaic and self._picture.kind == "mosaic"):
+            return self._pixels.frame(index)
+        region = self._tiles.region(index)
+        return self._mosaic._replace(stored=self._mosaic.stored[region].copy())
 
     def close(self) -> None:
         self._parsed.reader.close()
         self._source.close()
 
     @cached_property
-    def _at(self) -> Stop:
-        at = self._parsed.pixels
-        if at is not None and at.length:
-            return at
-        if self.attributes.text("MediaStorageSOPClassUID") == _DICOMDIR:
+    def layout(self) -> Layout:
+        """How its pixels are laid out."""
+        layout = read_layout(self.attributes, self._pixel_data)
+        pages = count_pages(self._parsed, self._pixel_data, layout)
+        return layout._replace(frames=pages) if pages else layout
+
+    @cached_property
+    def groups(self) -> FunctionalGroups:
+        """Where each frame's attributes are."""
+        return FunctionalGroups(self.attributes, self.layout.frames)
+
+    @cached_property
+    def _pixel_data(self) -> Stop:
+        top, element = self.attributes, self._parsed.pixels
+        if element is not None and element.length:
+            return element
+        if top.text("MediaStorageSOPClassUID") == _DICOMDIR:
             raise InputError("no-pixels", "it is an index (DICOMDIR)")
-        modality = self.attributes.text("Modality")
+        if _has_private_pixels(top, self._parsed.syntax):
+            raise InputError(
+                "unsupported",
+                "its pixels are in a vendor's own compression; export it uncompressed",
+            )
+        modality = modality_of(top)
         kind = f" (modality {modality})" if modality.isupper() and len(modality) <= 8 else ""
         raise InputError("no-pixels", f"it has no pixel data{kind}")
 
     @cached_property
-    def _layout(self) -> Layout:
-        return read_layout(self.attributes, self._at)
+    def _picture(self) -> Image:
+        """The image as it is stored, with a mosaic still packed."""
+        image = describe(self.groups, self.layout, self._parsed.syntax)
+        start = self._parsed.pixel_bytes(0, min(self._pixel_data.length, _SAMPLE_BYTES))
+        image.when, image.pixel_sample = self.when, xxhash.xxh32_intdigest(start)
+        return image
 
     @cached_property
-    def _groups(self) -> FunctionalGroups:
-        return FunctionalGroups(self.attributes, self._layout.frames)
+    def _tiles(self) -> Tiles:
+        return read_tiles(self.attributes, self._picture)
+
+    @cached_property
+    def _mosaic(self) -> "Frame":
+        return self._pixels.frame(0)
 
     @cached_property
     def _pixels(self) -> "Pixels":
         from medprep.dicom.pixels import Pixels  # reading headers alone needs no codec
 
-        return Pixels(self._parsed, self._at, self._layout, self._groups)
+        return Pixels(
+            self._parsed, self._pixel_data, self.layout, self.groups, self.as_suv, self.for_display
+        )
+
+
+def _has_private_pixels(top: Attributes, syntax: str) -> bool:
+    """Whether a file without Pixel Data has its image elsewhere."""
+    if top.private_tag(private.ELSCINT_PIXELS) or top.private_tag(private.ELSCINT_COMPRESSION):
+        return True
+    is_private_syntax = not syntax.startswith(("1.2.840.10008.", GE_PRIVATE))
+    beside_pixels = any(tag >> 16 in range(0x7FD1, 0x7FFF, 2) for tag in top.elements)
+    return bool(top.values("Rows")) and (is_private_syntax or beside_pixels)

@@ -21,10 +21,11 @@ class FunctionalGroups:
 
     @property
     def vary(self) -> bool:
+        """Whether frames have attributes of their own."""
         return bool(self._per_frame)
 
     def find(self, frame: int, macro: str, *keywords: str) -> Attributes:
-        """The nearest data set that has a value for any of `keywords`, looking in `macro`."""
+        """Return the nearest data set that has any of `keywords`, looking in `macro`."""
         if not (self._per_frame or self._shared):
             return self.top
         for group in (*self._per_frame[frame : frame + 1], self._shared):
@@ -32,6 +33,10 @@ class FunctionalGroups:
             if item and any(item.raw(keyword).strip(b" ") for keyword in keywords):
                 return item
         return self.top
+
+    def numbers(self, frame: int, macro: str, keyword: str) -> tuple[float, ...]:
+        """Return the numbers that an attribute has for this frame."""
+        return self.find(frame, macro, keyword).numbers(keyword)
 
     def _tiled(self) -> bool:
         return self.top.text("DimensionOrganizationType") == "TILED_FULL"

@@ -8,19 +8,17 @@ from msgspec.structs import replace
 
 from medprep.dicom.allowed import DESCRIPTIVE, LINKING, TECHNICAL
 from medprep.dicom.attributes import Attributes
-from medprep.dicom.dictionary import TAGS, keyword_of, parse_tag, vr_of
+from medprep.dicom.dictionary import keyword_of, parse_tag, tag_of, vr_of
 from medprep.dicom.elements import PIXEL_TAGS, Element
 from medprep.dicom.values import BINARY_VRS, Value, Values
+from medprep.records import Image
 
 if TYPE_CHECKING:
     from medprep.privacy.pseudonyms import Pseudonyms
-from medprep.records import Image
 
 Header = dict[str, Any]
 _Converted = tuple[str, Any, frozenset[str]]  # keyword (blank if left out), value, notes
 
-_PATIENT_IDS = (TAGS["PatientID"], TAGS["OtherPatientIDs"])
-_AGE, _LUT_DATA = TAGS["PatientAge"], TAGS["LUTData"]
 _OLDEST = 90
 _STANDARD_UIDS = "1.2.840.10008."
 _MOST_VALUES = 1 << 16  # more is bulk data
@@ -37,7 +35,7 @@ class HeaderPolicy:
         self._keeps_all = privacy == "keep"
         self._kept = {parse_tag(typed, "--keep-tag") for typed in keep}
         descriptive = DESCRIPTIVE[1:] if pseudonyms else DESCRIPTIVE
-        self._allowed = {TAGS[keyword] for keyword in (*TECHNICAL, *LINKING, *descriptive)}
+        self._allowed = {tag_of(keyword) for keyword in (*TECHNICAL, *LINKING, *descriptive)}
         self._allowed |= self._kept
         self.pseudonyms = pseudonyms
         self.reaches_past_pixels = self._keeps_all or any(t > max(PIXEL_TAGS) for t in self._kept)
@@ -45,6 +43,7 @@ class HeaderPolicy:
         self._memory: dict[object, dict[tuple[int, Element], _Converted]] = {}
 
     def header(self, attributes: Attributes, whole: bool = False) -> Header:
+        """Return the attributes that may be shown, by keyword; with `whole`, all of them."""
         whole = whole or self._keeps_all
         context = attributes.encoding, attributes.charset, attributes.signed, whole
         if len(self._memory) > 64 or len(self._memory.get(context, ())) > _REMEMBERED:
@@ -63,11 +62,11 @@ class HeaderPolicy:
         return header
 
     def shown(self, tag: int, values: Values) -> Values:
-        """One attribute's values as an output may show them."""
+        """Return one attribute's values as an output may show them."""
         return tuple(self._disguise(tag, value) for value in values)
 
     def identify(self, image: Image) -> tuple[Image, list[tuple[str, str, str]]]:
-        """The image with its identifiers as they may be shown, and rows for the table back."""
+        """Return the image with its identifiers as they may be shown, and their originals."""
         if not self.pseudonyms:
             return image, []
         uid = self.pseudonyms.uid
@@ -108,7 +107,7 @@ class HeaderPolicy:
 
     def _convert(self, attributes: Attributes, tag: int, whole: bool) -> tuple[str, Any]:
         keyword, vr, data = keyword_of(tag), attributes.vr_at(tag), attributes.elements[tag][1]
-        if not tag & 0xFFFF or tag == _LUT_DATA:  # a group's length, or bulk data
+        if not tag & 0xFFFF or keyword == "LUTData":  # a group's length, or bulk data
             return "", None
         if vr == "SQ":
             items = attributes.items_at(tag) or []
@@ -127,14 +126,15 @@ class HeaderPolicy:
     def _disguise(self, tag: int, value: Value) -> Value:
         if value is None or self._keeps_all:
             return value
-        if tag == _AGE:
+        keyword = keyword_of(tag)
+        if keyword == "PatientAge":
             age = re.fullmatch(r"([0-9]{1,3}) ?([DWMY]?)", str(value).upper())
             is_old = age and age[2] in ("Y", "") and int(age[1]) >= _OLDEST
             return f"{_OLDEST:03}Y" if is_old else value if age else None
-        if self.pseudonyms and tag in _PATIENT_IDS:
+        if self.pseudonyms and keyword in ("PatientID", "OtherPatientIDs"):
             return self.pseudonyms.id(str(value))
         if self.pseudonyms and vr_of(tag) == "UI":
-            names_a_format = keyword_of(tag).endswith(("ClassUID", "SyntaxUID"))
+            names_a_format = keyword.endswith(("ClassUID", "SyntaxUID"))
             if not (names_a_format and str(value).startswith(_STANDARD_UIDS)):
                 return self.pseudonyms.uid(str(value))
         return value

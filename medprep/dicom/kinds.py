@@ -1,7 +1,8 @@
 """What kind of image a header describes, from whichever of its attributes says so."""
 
 from medprep.dicom.attributes import Attributes
-from medprep.records import Kind
+from medprep.dicom.private import SIEMENS_TILE_COUNT
+from medprep.records import Kind, Plane
 
 _STORAGE = "1.2.840.10008.5.1.4.1.1."
 
@@ -31,7 +32,8 @@ _CLASSES = {
 }
 _MODALITIES = {_STORAGE + end: name for name, ends in _CLASSES.items() for end in ends.split()}
 _RECONSTRUCTED_CLASSES = {_STORAGE + end for end in ("2", "2.1", "13.1.1", "13.1.2", "13.1.3")}
-_RECONSTRUCTED_TYPES = {"TOMOSYNTHESIS", "VOLUME", "RECON TOMO", "RECON GATED TOMO"}
+_RECONSTRUCTED_TYPES = {"TOMOSYNTHESIS", "VOLUME"}
+_LOCALIZERS = {"LOCALIZER", "SCOUT", "TOPOGRAM"}
 _RADIOGRAPHS = {"CR", "DX", "MG", "IO", "PX", "RG", "RTIMAGE"}
 _PROJECTIONS_UNLESS_PLACED = {"XA", "RF", "NM", "BMD", "XC", "OP", "ES", "DMS"}
 
@@ -60,18 +62,49 @@ def image_type_of(top: Attributes) -> set[str]:
     return set(top.text("ImageType").upper().split("\\"))
 
 
-def kind_of(top: Attributes, is_placed: bool) -> Kind:
-    """Return what its frames are. `is_placed` says that they have a position and orientation."""
-    modality = modality_of(top).upper()
+def kind_of(top: Attributes, modality: str, planes: list[Plane]) -> Kind:
+    """Return what its frames are."""
+    image_type = image_type_of(top)
     if modality == "SEG":
         return "segmentation"
-    image_type = image_type_of(top)
+    if len(planes) == 1 and _is_mosaic(top, modality, image_type):
+        return "mosaic"
     if modality == "CT":  # an MR localizer, by contrast, is a true slice
-        return "projection" if "LOCALIZER" in image_type else "slice"
+        return "projection" if image_type & _LOCALIZERS else "slice"
+    is_placed = planes[0].position and planes[0].orientation
     if modality in _RADIOGRAPHS or (modality in _PROJECTIONS_UNLESS_PLACED and not is_placed):
         is_volume = sop_class_of(top) in _RECONSTRUCTED_CLASSES or image_type & _RECONSTRUCTED_TYPES
-        return "slice" if is_volume and "GENERATED_2D" not in image_type else "projection"
+        is_slice = (is_volume or is_spect_volume(top)) and "GENERATED_2D" not in image_type
+        return "slice" if is_slice else "projection"
     return "slice"
+
+
+def is_spect_volume(top: Attributes) -> bool:
+    """Whether a nuclear medicine file holds slices, and not the views that they are made from."""
+    return "RECON" in top.text("ImageType").upper() or bool(top.raw("SliceVector"))
+
+
+def skippable_kinds(top: Attributes, kind: Kind) -> list[str]:
+    """Return those of the kinds that `--skip` knows which this image is."""
+    image_type = image_type_of(top)
+    # SECONDARY in Image Type alone is not enough: it also marks reformats and de-identified CT.
+    # Nor is the file meta, which tools that strip a header may fill with this class.
+    is_capture = f"{top.text('SOPClassUID')}.".startswith(f"{_STORAGE}7.")
+    found = {
+        "localizer": bool(image_type & _LOCALIZERS),
+        "secondary": is_capture or "SCREEN SAVE" in image_type,
+        "burned-in": top.text("BurnedInAnnotation").upper() in ("YES", "Y"),
+        "segmentation": kind == "segmentation",
+    }
+    return [name for name, holds in found.items() if holds]
+
+
+def _is_mosaic(top: Attributes, modality: str, image_type: set[str]) -> bool:
+    if modality not in ("MR", ""):
+        return False
+    if top.raw("ImageType"):
+        return bool(image_type & {"MOSAIC", "VFRAME"})
+    return top.private_numbers(SIEMENS_TILE_COUNT) > (1,)
 
 
 def _modality_by_technique(top: Attributes) -> str:

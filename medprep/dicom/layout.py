@@ -14,6 +14,8 @@ _ONE_SAMPLE = (*_GREY, "PALETTE COLOR")
 
 
 class Layout(NamedTuple):
+    """The size and type of a file's frames."""
+
     frames: int
     rows: int
     columns: int
@@ -40,6 +42,8 @@ class Layout(NamedTuple):
 
 
 def read_layout(attributes: Attributes, pixels: Stop) -> Layout:
+    """Return the layout, with a note wherever an attribute had to be assumed."""
+
     def assume(value: int) -> int:
         attributes.notes.add("assumed-attribute")
         return value

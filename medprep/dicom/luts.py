@@ -8,7 +8,7 @@ from medprep.imaging.frame import Array, Lut
 
 
 def read_lut(item: Attributes, signed_input: bool, prefix: str = "LUT") -> Lut | None:
-    """The table in `<prefix>Descriptor` and `<prefix>Data`; None if either is missing."""
+    """Return the table in `<prefix>Descriptor` and `<prefix>Data`; None if either is missing."""
     descriptor = _words(item, f"{prefix}Descriptor")
     if len(descriptor) < 3:
         return None
@@ -33,7 +33,7 @@ def read_lut(item: Attributes, signed_input: bool, prefix: str = "LUT") -> Lut |
 
 
 def read_palette(attributes: Attributes, signed: bool) -> list[Lut]:
-    """Red, green and blue."""
+    """Return the tables for red, green and blue."""
     colours = ("Red", "Green", "Blue")
     luts = [read_lut(attributes, signed, f"{name}PaletteColorLookupTable") for name in colours]
     if None in luts:

@@ -11,6 +11,8 @@ from medprep.sources.readers import Reader, holds
 
 
 class NativeFrames:
+    """The frames of an uncompressed file. Making one checks that they are all there."""
+
     def __init__(
         self, reader: Reader, pixels: Stop, layout: Layout, little: bool, notes: set[str]
     ) -> None:
@@ -35,6 +37,7 @@ class NativeFrames:
         self.end = self._start + pixels.length
 
     def read(self, frame: int, notes: set[str]) -> Words:
+        """Read one frame."""
         first_bit = frame * self._frame_bits
         # Whole 16-bit words are read where bytes come in swapped pairs.
         skip = first_bit % (16 if self._swap_pairs else 8)
@@ -52,12 +55,13 @@ class NativeFrames:
             if layout.columns % 2:
                 raise InputError("damaged", "its colour is halved across an odd number of columns")
             words = words.reshape(-1, 4)[:, [0, 2, 3, 1, 2, 3]]  # from Y Y Cb Cr
-            return Words(words.reshape(layout.shape), layout.allocated)
+            whole = layout.photometric.removesuffix("_422")
+            return Words(words.reshape(layout.shape), layout.allocated, photometric=whole)
         return Words(arrange(words, layout, layout.planar), layout.allocated)
 
 
 def unpack(data: bytes, layout: Layout, skip: int, count: int, little: bool = True) -> Array:
-    """`count` samples, from `skip` bits into `data`."""
+    """Return `count` samples, from `skip` bits into `data`."""
     bits = layout.allocated
     if bits in (1, 12):
         single = np.unpackbits(np.frombuffer(data, np.uint8), bitorder="little")
@@ -74,6 +78,7 @@ def unpack(data: bytes, layout: Layout, skip: int, count: int, little: bool = Tr
 
 
 def arrange(samples: Array, layout: Layout, planar: bool) -> Array:
+    """Return a frame's samples as rows, columns and colours."""
     if planar and layout.samples > 1:
         return np.dstack(list(samples.reshape(layout.samples, layout.rows, layout.columns)))
     return samples.reshape(layout.shape)

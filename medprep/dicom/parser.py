@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from medprep.dicom.attributes import Attributes
-from medprep.dicom.dictionary import TAGS, is_image_class, vr_of
+from medprep.dicom.dictionary import is_image_class, tag_of, vr_of
 from medprep.dicom.elements import (
     ITEM,
     PIXEL_TAGS,
@@ -17,12 +17,14 @@ from medprep.dicom.elements import (
     Stop,
     split,
 )
+from medprep.dicom.mending import split_mending_lengths
 from medprep.errors import InputError
 from medprep.sources.readers import InflatingReader, Reader, holds
 
 MAX_HEADER = 64 << 20
 _FIRST_READ = 16 << 10
 _BULK = 1 << 20  # a longer value that is no sequence is passed over unread
+_MENDED = 4 << 20  # of a header that seems damaged, this much is read once more
 _TRANSFER_SYNTAX = 0x00020010
 _AFTER_FILE_META, _FIRST_PIXEL_TAG = 0x00030000, min(PIXEL_TAGS)
 
@@ -36,13 +38,24 @@ _COMMAND_SET = b"\0\0\0\0\4\0\0\0"
 
 @dataclass
 class Parsed:
+    """A file that has been read up to its pixels."""
+
     attributes: Attributes
     syntax: str
     reader: Reader  # of the data set: inflated, if the file is deflated
     pixels: Stop | None  # with offsets into `reader`
+    head: bytes  # the start of `reader`
+
+    def pixel_bytes(self, offset: int, length: int) -> bytes:
+        """Return some of the pixel data, without another read if `head` holds it."""
+        start = offset + (self.pixels.value_start if self.pixels else 0)
+        if start + length <= len(self.head):
+            return self.head[start : start + length]
+        return self.reader.read(start, length)
 
 
 def parse(reader: Reader) -> Parsed:
+    """Read a header. Raises `not-dicom`, `damaged` or `too-large`."""
     data = reader.read(0, _FIRST_READ)
     start = _find_start(data)
     found: dict[int, Element] = {}
@@ -63,8 +76,15 @@ def parse(reader: Reader) -> Parsed:
         notes.add("no-file-meta")
     elif first and plain != _WRITTEN_AS.get(syntax, EXPLICIT):
         notes.add("syntax-mismatch")
-    pixels = _read_elements(reader, data, start, encoding, found)
-    return Parsed(Attributes(found, encoding, notes), syntax or plain, reader, pixels)
+    try:
+        pixels = _read_elements(reader, data, start, encoding, found)
+    except InputError:
+        found = {tag: element for tag, element in found.items() if tag >> 16 == 2}
+        pixels = split_mending_lengths(reader.read(0, _MENDED), start, encoding, found)
+        if pixels is None:
+            raise
+        notes.add("bad-sequence-length")
+    return Parsed(Attributes(found, encoding, notes), syntax or plain, reader, pixels, data)
 
 
 def read_trailer(parsed: Parsed, offset: int) -> None:
@@ -76,8 +96,8 @@ def read_trailer(parsed: Parsed, offset: int) -> None:
 
 
 def _find_start(data: bytes) -> int:
-    if data[128:132] == b"DICM":
-        return 132
+    if data[128:132] == b"DICM":  # in a file without a preamble, that may be part of a value
+        return 132 if data[132:134] == b"\2\0" or not _looks_like_elements(data) else 0
     if data[:4] == b"DICM" and _looks_like_elements(data[4:]):
         return 4
     for start in (0, 128):
@@ -99,7 +119,7 @@ def _looks_like_elements(data: bytes) -> bool:
 
 
 def _encoding_of(first: bytes) -> Encoding:
-    """From a data set's first element, since files do not always keep to their transfer syntax."""
+    """Go by a data set's first element: files do not always keep to their transfer syntax."""
     return Encoding(first[4:6] in VRS, little=not 0 < int.from_bytes(first[:2]) < 0x100)
 
 
@@ -133,6 +153,7 @@ def _read_elements(
         if stop.tag >= stop_from:  # no pixels where they belong: look on for any out of order
             if stop.length == UNDEFINED or not holds(reader, value_start + stop.length):
                 return _without_pixels(found)
+            found[stop.tag] = stop.vr, b""
             start = value_start + stop.length
         elif stop.tag == 0:
             return _without_pixels(found)
@@ -156,7 +177,7 @@ def _read_elements(
 
 def _without_pixels(found: dict[int, Element]) -> Stop | None:
     """What follows is no element. In an image, it is what a failed copy left for the rest."""
-    sop_class = found.get(TAGS["SOPClassUID"], found.get(TAGS["MediaStorageSOPClassUID"]))
+    sop_class = found.get(tag_of("SOPClassUID"), found.get(tag_of("MediaStorageSOPClassUID")))
     if sop_class and is_image_class(sop_class[1].strip(b"\0 ").decode("latin-1")):
         raise InputError("damaged", "its header breaks off before the pixel data")
     return None

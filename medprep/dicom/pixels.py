@@ -1,23 +1,34 @@
 """A parsed file's frames, decoded one at a time."""
 
 from medprep.dicom.calibration import read_calibration
-from medprep.dicom.codecs import OPENINGS
+from medprep.dicom.codestreams import OPENINGS
 from medprep.dicom.colour import colour_frame, palette_frame
 from medprep.dicom.elements import UNDEFINED, Stop, starts_like_sequence
 from medprep.dicom.encapsulated import EncapsulatedFrames
 from medprep.dicom.groups import FunctionalGroups
+from medprep.dicom.kinds import modality_of
 from medprep.dicom.layout import Layout
 from medprep.dicom.luts import read_palette
 from medprep.dicom.native import NativeFrames
 from medprep.dicom.parser import GE_PRIVATE, NATIVE_SYNTAXES, Parsed
+from medprep.dicom.suv import suv_factor
 from medprep.dicom.words import stored_values
 from medprep.imaging.frame import Calibration, Frame
+from medprep.imaging.values import is_plausible_suv
 
 
 class Pixels:
-    """Making one checks that the data can hold what the header claims."""
+    """Decodes a file's frames. Making one checks that the data can hold what the header claims."""
 
-    def __init__(self, parsed: Parsed, at: Stop, layout: Layout, groups: FunctionalGroups) -> None:
+    def __init__(
+        self,
+        parsed: Parsed,
+        at: Stop,
+        layout: Layout,
+        groups: FunctionalGroups,
+        as_suv: bool,
+        for_display: bool,
+    ) -> None:
         self._layout, self._groups = layout, groups
         top, reader = parsed.attributes, parsed.reader
         self._frames: NativeFrames | EncapsulatedFrames
@@ -34,23 +45,28 @@ class Pixels:
         self._calibrations: list[Calibration] = []
         if not layout.is_colour:
             frames = range(layout.frames if groups.vary else 1)
-            self._calibrations = [read_calibration(groups, layout, frame) for frame in frames]
+            self._calibrations = [read_calibration(groups, layout, n, for_display) for n in frames]
+            if as_suv and modality_of(top).upper() == "PT":
+                factor = suv_factor(top)
+                self._calibrations = [one.as_suv(factor) for one in self._calibrations]
 
     def frame(self, index: int) -> Frame:
+        """Decode one frame."""
         layout, notes = self._layout, set[str]()
         words = self._frames.read(index, notes)
         stored = stored_values(words, layout, notes)
         if self._palette:
             return palette_frame(stored, self._palette, notes)
         if layout.is_colour:
-            bits = min(layout.stored, words.bits) if words.bits <= layout.allocated else words.bits
-            return colour_frame(stored, words.photometric or layout.photometric, bits, notes)
+            return colour_frame(stored, words, layout, notes)
         calibration = self._calibrations[index if self._groups.vary else 0]
+        if calibration.is_suv and not is_plausible_suv(stored, calibration):
+            notes.add("implausible-suv")
         return Frame(stored, calibration, layout.stored, frozenset(notes))
 
 
 def _is_compressed(parsed: Parsed, at: Stop, layout: Layout) -> bool:
-    """By the data: a tool that rewrites a header can leave it under the wrong transfer syntax."""
+    """Go by the data: a tool that rewrites a header can name the wrong transfer syntax."""
     if at.length == UNDEFINED:
         return True
     fits = 0 <= 8 * at.length - layout.frame_bits * layout.frames < 16

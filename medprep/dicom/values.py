@@ -3,7 +3,8 @@
 import math
 import re
 import struct
-import warnings
+
+from medprep.dicom.charsets import decode_text
 
 Value = str | int | float | None
 Values = tuple[Value, ...]
@@ -26,10 +27,10 @@ _WHOLE = re.compile(r"([+-]?[0-9]{1,18})(\.0*)?")
 
 
 def to_values(vr: str, data: bytes, little: bool, charset: bytes) -> tuple[Values, str]:
-    """The values, and a note if they are not as they should be. A malformed one stays text."""
+    """Return the values, and a note if they break their format. A malformed one stays text."""
     if vr in _NUMBER_CODES:
         return _binary_numbers(vr, data, little)
-    text, note = _decode(data, charset, vr)
+    text, note = decode_text(data, charset, vr)
     parts = [text] if vr in _PARAGRAPH_VRS else text.split("\\")
     parts = [part.replace("\0", "").strip(" ") for part in parts]
     if parts == [""]:
@@ -41,7 +42,7 @@ def to_values(vr: str, data: bytes, little: bool, charset: bytes) -> tuple[Value
 
 
 def as_meant(text: str) -> tuple[float, ...] | None:
-    """The number in a malformed decimal string, if there is no doubt of it."""
+    """Return the numbers in a malformed decimal string, if there is no doubt of it."""
     text = text.strip("\0 '\"")
     if _DECIMAL.fullmatch(dotted := text.replace(",", ".")) and math.isfinite(float(dotted)):
         return (float(dotted),)
@@ -69,26 +70,3 @@ def _binary_numbers(vr: str, data: bytes, little: bool) -> tuple[Values, str]:
     if all(map(math.isfinite, numbers)):
         return numbers, ""
     return tuple(n if math.isfinite(n) else str(n) for n in numbers), "malformed-value"
-
-
-def _decode(data: bytes, charset: bytes, vr: str) -> tuple[str, str]:
-    if data.isascii() and b"\x1b" not in data:
-        return data.decode("ascii"), ""
-    if charset not in (b"", b"ISO_IR 6"):
-        from pydicom.charset import convert_encodings, decode_bytes
-
-        # Each of these characters returns to the first character set (PS3.5 6.1.2.5.3).
-        resets = set(b"\r\n\t\f" + (b"^=" if vr == "PN" else b""))
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            try:
-                terms = [term.strip() for term in charset.decode("latin-1").split("\\")]
-                text = decode_bytes(data, convert_encodings(terms), resets)
-                if "\ufffd" not in text:
-                    return text.encode(errors="replace").decode(), ""
-            except (ValueError, LookupError):
-                pass
-    try:
-        return data.decode("utf-8"), "guessed-charset"
-    except UnicodeDecodeError:
-        return data.decode("latin-1"), "guessed-charset"

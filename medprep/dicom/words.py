@@ -9,14 +9,18 @@ from medprep.imaging.frame import Array
 
 
 class Words(NamedTuple):
+    """A frame as its codec returned it."""
+
     array: Array  # of a signed type only if the codestream itself is signed
     bits: int  # the precision of the codestream, or else Bits Allocated
     lossy: bool = False
     photometric: str = ""  # where decoding has changed it
     binding: bool = False  # its precision overrules Bits Stored (PS3.5 8.2.4)
+    marked_rgb: bool = False  # by a lossless JPEG, as some encoders mark any three components
 
 
 def stored_values(words: Words, layout: Layout, notes: set[str]) -> Array:
+    """Return the stored values, with a note wherever the words contradict the header."""
     array, bits = words.array, layout.stored
     if layout.is_float:
         return array
@@ -45,12 +49,6 @@ def stored_values(words: Words, layout: Layout, notes: set[str]) -> Array:
             return _low_bits(array, bits, signed=True)
         array = array.view(f"i{array.itemsize}")
     return _clamp(array, bits, notes) if words.lossy else _clear(array, bits, notes)
-
-
-def word_value(word: int, layout: Layout) -> int:
-    """A stored value from the header, such as padding, under the same mask and sign as pixels."""
-    word &= (1 << layout.stored) - 1
-    return word - (1 << layout.stored) if layout.signed and word >> layout.stored - 1 else word
 
 
 def _outgrows(words: Words, layout: Layout) -> bool:

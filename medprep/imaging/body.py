@@ -22,9 +22,10 @@ class Body(NamedTuple):
 
 
 def find_body(frame: Frame) -> Body | None:
+    """Return the box around a frame's largest solid parts, or None if it has none."""
     rows, columns = frame.stored.shape[:2]
     step = max(1, round(max(rows, columns) / _COARSE))
-    tissue = _tissue(frame, step)
+    tissue = tissue_mask(frame, step)
     kernel = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (_THINNEST, _THINNEST))
     # Beyond the border is background, so a bright line along it is as thin as it looks.
     edge = {"borderType": cv2.BORDER_CONSTANT, "borderValue": 0}
@@ -47,13 +48,14 @@ def find_body(frame: Frame) -> Body | None:
 
 
 def stack_box(bodies: Iterable[Body | None]) -> Box | None:
-    """One box around the body in all slices. Beyond its ends, what is found is not the body."""
+    """Return one box around the body in all slices, without what is found beyond its ends."""
     found = [body for body in bodies if body]
     largest = max((body.area for body in found), default=0)
     return union(body.box for body in found if body.area >= 0.1 * largest)
 
 
-def _tissue(frame: Frame, step: int) -> Array:
+def tissue_mask(frame: Frame, step: int) -> Array:
+    """Return 1 for tissue and 0 for background, at every `step`-th row and column."""
     stored, calibration = frame.stored[::step, ::step], frame.calibration
     if calibration is None:
         values, padding = stored.max(axis=2).astype(float), np.zeros(stored.shape[:2], bool)
@@ -70,3 +72,6 @@ def _tissue(frame: Frame, step: int) -> Array:
     smooth = cv2.blur(np.where(padding, low, values), (3, 3))
     above: Array = smooth > low + (0 if padding.mean() > 0.25 else 0.1 * (high - low))
     return above.astype(np.uint8)
+
+
+_tissue = tissue_mask

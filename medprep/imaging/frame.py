@@ -5,10 +5,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from medprep.errors import InputError
+
 Array = NDArray[Any]
 
 
 class Lut(NamedTuple):
+    """A lookup table."""
+
     first: int  # the input that maps to the first entry
     bits: int
     data: bytes  # 16-bit entries; as bytes, so that a calibration can be hashed
@@ -18,19 +22,23 @@ class Lut(NamedTuple):
         return np.frombuffer(self.data, np.uint16)
 
     def look_up(self, values: Array) -> NDArray[np.uint16]:
-        """Values beyond either end take that end's entry."""
+        """Return each value's entry. Those beyond either end take that end's entry."""
         if values.dtype.kind == "f":
             values = np.floor(np.nan_to_num(values).clip(-(1 << 20), 1 << 20))
         return self.table.take(values.astype(np.int64) - self.first, mode="clip")
 
 
 class FileWindow(NamedTuple):
+    """The window that a file asks for."""
+
     centre: float
     width: float
     function: str  # LINEAR, LINEAR_EXACT or SIGMOID
 
 
 class Calibration(NamedTuple):
+    """What a header says about the meaning and display of a frame's stored values."""
+
     slope: float = 1
     intercept: float = 0
     modality_lut: Lut | None = None
@@ -40,9 +48,10 @@ class Calibration(NamedTuple):
     is_ct: bool = False
     is_hu: bool = False
     wrapped: bool = False  # negative values are stored modulo 4096
+    is_suv: bool = False
 
     def modality_values(self, stored: Array) -> NDArray[np.float64]:
-        """Hounsfield units, for CT."""
+        """Return the values that stored ones stand for, such as Hounsfield units."""
         if self.modality_lut:
             return self.modality_lut.look_up(stored).astype(np.float64)
         values = stored.astype(np.float64)
@@ -50,12 +59,26 @@ class Calibration(NamedTuple):
             return (values + 1000) % 4096 - 1000
         return values * self.slope + self.intercept
 
+    def as_suv(self, factor: float) -> "Calibration":
+        """Return one whose values, and the file's window with them, are `factor` times these."""
+        if self.modality_lut:
+            raise InputError("no-suv", "--suv needs a RescaleSlope, and it has a Modality LUT")
+        window = None
+        if isinstance(self.voi, FileWindow):
+            function = "SIGMOID" if self.voi.function == "SIGMOID" else "LINEAR_EXACT"
+            window = FileWindow(self.voi.centre * factor, self.voi.width * factor, function)
+        slope, intercept = self.slope * factor, self.intercept * factor
+        return self._replace(slope=slope, intercept=intercept, voi=window, is_hu=False, is_suv=True)
+
     def is_padding(self, stored: Array) -> NDArray[np.bool_]:
+        """Return which of these stored values lie outside the image proper."""
         low, high = self.padding or (1, 0)
         return (stored >= low) & (stored <= high)
 
 
 class Frame(NamedTuple):
+    """One decoded image."""
+
     stored: Array  # (rows, columns), or RGB with a last axis of 3
     calibration: Calibration | None  # None for colour
     bits: int

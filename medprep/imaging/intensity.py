@@ -48,7 +48,7 @@ class Depth(NamedTuple):
 def apply_windows(
     frame: Frame, recipe: Recipe, notes: set[str], stack: Histogram | None = None
 ) -> Array:
-    """A channel for each window. Percentiles come from `stack` if that is given."""
+    """Return a channel for each window. Percentiles come from `stack` if that is given."""
     stored, calibration = frame.stored, frame.calibration
     if stored.dtype.kind == "f" and not np.isfinite(stored).all():
         notes.add("non-finite")
@@ -76,7 +76,7 @@ def apply_windows(
 
 
 def greys_of_value(value: float, frame: Frame, recipe: Recipe) -> list[int]:
-    """The grey of a modality value in each channel; black where the window depends on the image."""
+    """Return a modality value's grey in each channel; black if the window depends on the image."""
     depth = Depth(recipe.bits, recipe.rounding)
     calibration = frame.calibration or Calibration()
 
@@ -111,7 +111,8 @@ def _curves(
     frame: Frame, calibration: Calibration, recipe: Recipe, notes: set[str], stack: Histogram | None
 ) -> tuple[Curve, ...]:
     windows = _chosen_windows(calibration, recipe, notes)
-    if not calibration.is_hu and any(isinstance(window, Fixed) for window in windows):
+    is_calibrated = calibration.is_hu or calibration.is_suv
+    if not is_calibrated and any(isinstance(window, Fixed) for window in windows):
         notes.add("not-hu")
     own = None
     if recipe.stretch or (stack is None and any(isinstance(w, Percentiles) for w in windows)):

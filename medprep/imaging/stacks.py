@@ -2,22 +2,24 @@
 
 import math
 import re
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate, pairwise
-from typing import NamedTuple, TypeVar
+from itertools import pairwise
+from typing import NamedTuple
 
 import xxhash
 
-from medprep.records import Image, Plane, Vector
-
-T = TypeVar("T")
+from medprep.imaging.passes import Shot, split_passes
+from medprep.imaging.passes import group_by as group_by
+from medprep.records import DAY, Image, Plane, Vector
 
 _SAME_COSINE = 0.002  # about a tenth of a degree; scanners round each slice's cosines differently
 _SAME_SPACING = 0.001  # relative
 _TILT = math.tan(math.radians(0.5))
 _PLAIN_NAME = re.compile(r"[\w%+=~ ,-][\w%+=~ ,.-]{0,199}")
+
+# What says that one pass came before another, where the clock does not.
+_COUNTERS = ("TemporalPositionIdentifier", "AcquisitionNumber", "TriggerTime")
 
 
 class Member(NamedTuple):
@@ -35,12 +37,91 @@ class Member(NamedTuple):
 
 @dataclass
 class Stack:
+    """Frames that make one volume, in order."""
+
     name: str
-    members: list[Member]  # in order
+    members: list[Member]
     notes: set[str] = field(default_factory=set)  # on how its series was split
+    distinction: dict[str, str] = field(default_factory=dict)
+    """What sets it apart from the other stacks of its series, such as {"EchoTime": "4.6"}."""
+
+
+def series_name(source: str, image: Image, stack_by: str = "geometry") -> str:
+    """Return the name of the series that a source belongs to, which its first stack has too.
+
+    Without a Series Instance UID, a series is a folder or a multi-frame file.
+    """
+    folder = source.rpartition("/")[0] or "stack"
+    if stack_by in ("folder", "file"):
+        parts = (folder if stack_by == "folder" else source).split("/")
+    elif image.series:
+        parts = [image.study or "no-study", image.series]
+    else:
+        place = folder if len(image.planes) == 1 else source or "stack"
+        parts = [*([image.study] if image.study else []), *place.split("/")]
+    return "/".join(map(_safe, parts))
+
+
+def find_stacks(members: list[Member], stack_by: str = "geometry") -> list[Stack]:
+    """Return the stacks among frames of any number of series, without copies of a file."""
+
+    def series_of(member: Member) -> str:
+        place = {"folder": member.path, "file": member.source}.get(stack_by, "")
+        return series_name(place, member.image, stack_by)
+
+    stacks = []
+    for series in group_by(members, series_of):
+        copies = find_copies({member.source: member.image for member in series}.items())
+        originals = [member for member in series if member.source not in copies]
+        stacks += split_series(series_of(series[0]), originals, stack_by)
+    return stacks
+
+
+def find_copies(files: Iterable[tuple[str, Image]]) -> set[str]:
+    """Return the sources that hold the same image as an earlier one.
+
+    A shared SOP Instance UID is not enough: some anonymisers give one to every file.
+    """
+
+    def identity(file: tuple[str, Image]) -> Hashable:
+        image = file[1]
+        return image.instance, image.number, image.rows, image.columns, *image.planes
+
+    copies = set()
+    for (_, first), *others in group_by((file for file in files if file[1].instance), identity):
+        seen = {first.pixel_sample}
+        for source, image in others:
+            was_transcoded = image.syntax != first.syntax
+            if was_transcoded or image.pixel_sample in seen:
+                copies.add(source)
+            seen.add(image.pixel_sample)
+    return copies
+
+
+def split_series(name: str, members: list[Member], stack_by: str = "geometry") -> list[Stack]:
+    """Return the stacks of one series: the largest first, but passes in order of acquisition."""
+    members = sorted(members, key=lambda m: (m.image.number or 0, m.path, m.frame))
+    groups = group_by(members, _shape_and_kind)
+    if stack_by == "geometry":
+        groups = [part for group in groups for part in _by_geometry(group)]
+        families = [_passes_of(group) for group in groups]
+    else:
+        families = [[_kept_together(group)] for group in groups]
+    # Each family takes its places by size, and fills them in its own order.
+    places = sorted((-len(one.members), n) for n, family in enumerate(families) for one in family)
+    queues = [iter(family) for family in families]
+    stacks = [next(queues[n]) for _, n in places]
+    is_mixed = not _have_one_orientation([m.plane for m in members if not m.image.stands_alone])
+    for number, stack in enumerate(stacks, 1):
+        stack.name = name if number == 1 else f"{name}_{number}"
+        stack.notes |= {"mixed-orientation"} if is_mixed else set()
+    if len(stacks) > 1:
+        _distinguish(stacks)
+    return stacks
 
 
 def normal_of(orientation: Vector) -> Vector:
+    """Return the unit vector at right angles to a plane's rows and columns."""
     a, b, c, d, e, f = orientation
     normal = b * f - c * e, c * d - a * f, a * e - b * d
     length = math.hypot(*normal)
@@ -48,40 +129,12 @@ def normal_of(orientation: Vector) -> Vector:
 
 
 def heights(planes: Sequence[Plane]) -> list[float] | None:
-    """Each plane's distance along the first one's normal; None unless all have positions."""
+    """Return each plane's distance along the first one's normal; None unless all have positions."""
     positions = [plane.position for plane in planes if plane.position]
     if not planes or not planes[0].orientation or len(positions) < len(planes):
         return None
     a, b, c = normal_of(planes[0].orientation)
     return [a * x + b * y + c * z for x, y, z in positions]
-
-
-def series_name(source: str, image: Image) -> str:
-    """The name of a series' first stack. Without UIDs, a series is a folder or a cine file."""
-    if image.series:
-        return f"{_safe(image.study or 'no-study')}/{_safe(image.series)}"
-    folder = source.rpartition("/")[0] if len(image.planes) == 1 else source
-    parts = [*([image.study] if image.study else []), *(folder or "stack").split("/")]
-    return "/".join(map(_safe, parts))
-
-
-def split_series(name: str, members: list[Member]) -> list[Stack]:
-    """The stacks of one series, the largest first."""
-    notes: set[str] = set()
-    members = sorted(members, key=lambda m: (m.image.number or 0, m.path, m.frame))
-    groups = _by_geometry(members)
-    orientations = [group[0].plane.orientation for group in groups]
-    if any(not _alike(o, orientations[0], _SAME_COSINE) for o in orientations):
-        notes.add("mixed-orientation")
-    stacks = []
-    for group in groups:
-        parts = list(_without_repeats(group))
-        repeats = {"repeated-position"} if len(parts) > 1 else set()
-        stacks += [Stack(name, part, notes | repeats) for part in parts]
-    stacks.sort(key=lambda stack: -len(stack.members))
-    for number, stack in enumerate(stacks[1:], 2):
-        stack.name = f"{name}_{number}"
-    return stacks
 
 
 class Spacing(NamedTuple):
@@ -90,11 +143,13 @@ class Spacing(NamedTuple):
 
 
 def measure_spacing(planes: Sequence[Plane]) -> Spacing:
-    """Of planes in order. It comes from their positions, and is never invented."""
+    """Return the distance between planes that are in order, from their positions alone."""
     if len(planes) < 2:
         return Spacing(None, frozenset())
     if (along := heights(planes)) is None:
         return Spacing(None, frozenset({"no-positions"}))
+    if not _have_one_orientation(planes):  # only under --stack-by, which notes it
+        return Spacing(None, frozenset())
     notes = set()
     gaps = [b - a for a, b in pairwise(along)]
     mean = (along[-1] - along[0]) / len(gaps)
@@ -124,81 +179,140 @@ def _skips_slices(gaps: list[float]) -> bool:
     return max(multiples) > 1.5 and all(m > 0.5 and abs(m - round(m)) < slack for m in multiples)
 
 
-def group_by(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
-    groups: defaultdict[Hashable, list[T]] = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return list(groups.values())
+def _shape_and_kind(member: Member) -> Hashable:
+    """Frames that differ in this can never share a stack."""
+    image = member.image
+    if image.stands_alone:
+        return member.source
+    return image.rows, image.columns, image.colour, image.modality, not member.plane.position
 
 
 def _by_geometry(members: list[Member]) -> list[list[Member]]:
-    def kind(member: Member) -> Hashable:
-        image = member.image
-        return image.rows, image.columns, image.colour, image.modality, not member.plane.position
-
+    """Group frames by orientation and pixel spacing."""
     groups: list[list[Member]] = []
-    for same_kind in group_by(members, kind):
-        near: list[list[Member]] = []
-        for exact in group_by(same_kind, lambda m: (m.plane.orientation, m.plane.spacing)):
-            # Only the latest are tried: a rotating view has thousands, of which none match.
-            if twin := next((g for g in near[-64:] if _parallel(g[0].plane, exact[0].plane)), None):
-                twin += exact
-            else:
-                near.append(exact)
-        groups += near
+    for exact in group_by(members, lambda m: (m.plane.orientation, m.plane.spacing)):
+        # Only the latest are tried: a rotating view has thousands, of which none match.
+        if twin := next((g for g in groups[-64:] if _parallel(g[0].plane, exact[0].plane)), None):
+            twin += exact
+        else:
+            groups.append(exact)
     return groups
+
+
+def _passes_of(members: list[Member]) -> list[Stack]:
+    """Return parallel frames as a stack for each pass, in order of acquisition."""
+    along = heights([member.plane for member in members])
+    if along is None:
+        return [Stack("", sorted(members, key=_fallback_order))]
+    rising = [members[n] for n in sorted(range(len(members)), key=along.__getitem__)]
+    if (measure_spacing([member.plane for member in rising]).between or 0) > 0.005:
+        return [Stack("", rising)]  # evenly spaced, as nearly all are
+    members = sorted(members, key=_fallback_order)
+    planes = [member.plane for member in members]
+    measures = zip(members, heights(planes) or (), _seconds(planes), strict=True)
+    shots = [
+        Shot(place, height, member.image.number or 0, seconds, member.plane.traits)
+        for place, (member, height, seconds) in enumerate(measures)
+    ]
+    image_types = list(dict.fromkeys(shot.traits.get("ImageType") for shot in shots))
+
+    def acquisition_order(one: list[Shot]) -> tuple[float, ...]:
+        first = min(one)
+        indices = [name for name in first.traits if name.startswith("DimensionIndex")]
+        return (
+            *_least(one, "AcquisitionOrder"),
+            min(shot.seconds for shot in one),
+            *_least(one, *_COUNTERS),
+            image_types.index(first.traits.get("ImageType")),
+            *_least(one, "EchoNumbers", "EchoTime", *indices),
+            first.place,
+        )
+
+    passes = sorted(split_passes(shots), key=acquisition_order)
+    notes = ["repeated-position"] if len(passes) > 1 else []
+    return [Stack("", [members[shot.place] for shot in one], set(notes)) for one in passes]
+
+
+def _least(shots: list[Shot], *names: str) -> list[float]:
+    """Return the lowest value of each of these traits; infinity where it is no number."""
+
+    def number(text: str) -> float:
+        return float(text) if re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", text) else math.inf
+
+    return [min(map(number, {shot.traits.get(name, "") for shot in shots})) for name in names]
+
+
+def _seconds(planes: Sequence[Plane]) -> list[float]:
+    """Return when each was acquired, after the first of them; all 0 unless all are known."""
+    times = [plane.time for plane in planes if plane.time is not None]
+    if len(times) < len(planes):
+        return [0.0] * len(planes)
+    return [round((time - times[0] + DAY / 2) % DAY - DAY / 2, 3) for time in times]
+
+
+def _kept_together(members: list[Member]) -> Stack:
+    """Return frames of any angles as one stack, their centres rising along the mean normal."""
+    members = sorted(members, key=_fallback_order)
+    centres, normals = [], []
+    for member in members:
+        position, orientation = member.plane.position, member.plane.orientation
+        if not (position and orientation):
+            return Stack("", members)
+        down, across = member.plane.spacing or (0, 0)
+        down, across = down * (member.image.rows - 1) / 2, across * (member.image.columns - 1) / 2
+        axes = zip(position, orientation[:3], orientation[3:], strict=True)
+        centres.append(tuple(at + across * row + down * column for at, row, column in axes))
+        normals.append(normal_of(orientation))
+    signs = [math.copysign(1, _dot(normal, normals[0])) for normal in normals]
+    mean = [_dot(signs, axis) / len(signs) for axis in zip(*normals, strict=True)]
+    order = sorted(range(len(members)), key=lambda n: round(_dot(centres[n], mean), 2))
+    repeats = any(math.dist(centres[a], centres[b]) < 0.05 for a, b in pairwise(order))
+    return Stack("", [members[n] for n in order], {"mixed-passes"} if repeats else set())
+
+
+def _distinguish(stacks: list[Stack]) -> None:
+    """Give each stack those of its attributes that the others do not all share."""
+    described = [_attributes_of(stack) for stack in stacks]
+    seconds = iter(_seconds([member.plane for stack in stacks for member in stack.members]))
+    starts = [min(next(seconds) for _ in stack.members) for stack in stacks]
+    earliest = min(starts)
+    for own, start in zip(described, starts, strict=True):
+        own["Seconds"] = _text(start - earliest)
+    shared = set(described[0].items()).intersection(*(own.items() for own in described))
+    for stack, own in zip(stacks, described, strict=True):
+        stack.distinction = dict(pair for pair in own.items() if pair not in shared)
+        numbers = [m.image.number for m in stack.members if m.image.number is not None]
+        if numbers and not stack.distinction:
+            stack.distinction = {"InstanceNumber": str(min(numbers))}
+
+
+def _attributes_of(stack: Stack) -> dict[str, str]:
+    """Return the attributes that have one value throughout a stack."""
+    image, plane = stack.members[0].image, stack.members[0].plane
+    others = [one.traits for one in {m.plane.phase: m.plane for m in stack.members}.values()]
+    found = {k: v for k, v in plane.traits.items() if all(o.get(k) == v for o in others)}
+    found |= {"Modality": image.modality, "Rows": str(image.rows), "Columns": str(image.columns)}
+    found["PixelSpacing"] = _text(*plane.spacing or ())
+    found["ImageOrientationPatient"] = _text(*plane.orientation or ())
+    return {name: value for name, value in found.items() if value}
+
+
+def _text(*numbers: float) -> str:
+    return "\\".join(f"{round(number, 3) + 0.0:.9g}" for number in numbers)
+
+
+def _dot(first: Sequence[float], second: Sequence[float]) -> float:
+    return sum(a * b for a, b in zip(first, second, strict=True))
+
+
+def _have_one_orientation(planes: Sequence[Plane]) -> bool:
+    orientations = {plane.orientation for plane in planes}
+    return all(_alike(one, planes[0].orientation, _SAME_COSINE) for one in orientations)
 
 
 def _parallel(first: Plane, second: Plane) -> bool:
     same_spacing = _alike(first.spacing, second.spacing, _SAME_SPACING * max(first.spacing or [0]))
     return same_spacing and _alike(first.orientation, second.orientation, _SAME_COSINE)
-
-
-def _without_repeats(members: list[Member], attribute: int = 0) -> Iterator[list[Member]]:
-    """Order by position, splitting wherever frames share one."""
-    along = heights([member.plane for member in members])
-    if along is None:
-        yield sorted(members, key=_fallback_order)
-        return
-    levels: list[list[Member]] = []
-    last, slack = -math.inf, _position_slack(along)
-    for height, place in sorted(zip(along, range(len(members)), strict=True)):
-        if height - last > slack:
-            levels.append([])
-        levels[-1].append(members[place])
-        last = height
-    most = max(map(len, levels))
-    if most > 1:
-        for n in range(attribute, members[0].plane.phase.count("|") + 1):
-            parts = group_by(members, lambda member: member.plane.phase.split("|")[n])  # noqa: B023
-            # One that also changes along the stack, as Acquisition Number can, would shred it.
-            if 1 < len(parts) <= most and _separates(levels, n):
-                for part in parts:
-                    yield from _without_repeats(part, n + 1)
-                return
-        levels = [sorted(level, key=_fallback_order) for level in levels]
-    for turn in range(most):
-        yield [level[turn] for level in levels if turn < len(level)]
-
-
-def _position_slack(along: list[float]) -> float:
-    """Millimetres within which frames share a position. Each pass may round it differently."""
-    gaps = sorted(b - a for a, b in pairwise(sorted(along)))
-    half = sum(gaps) / 2
-    # The gap that most of the length is made of, however many passes there are.
-    usual = next(
-        (gap for gap, sofar in zip(gaps, accumulate(gaps), strict=True) if sofar > half), 0
-    )
-    return min(max(0.01 * usual, 0.005), 0.05)
-
-
-def _separates(levels: list[list[Member]], attribute: int) -> bool:
-    """Whether this attribute differs wherever a position repeats."""
-    return all(
-        len({member.plane.phase.split("|")[attribute] for member in level}) > 1
-        for level in levels
-        if len(level) > 1
-    )
 
 
 def _alike(first: Vector | None, second: Vector | None, slack: float) -> bool:
@@ -215,7 +329,7 @@ def _fallback_order(member: Member) -> tuple[object, ...]:
 
 
 def _safe(part: str) -> str:
-    """A header's text as a part of a path. A changed one is marked, so that two never coincide."""
+    """Return a header's text as a part of a path, marked if it was changed, to keep it unique."""
     if _PLAIN_NAME.fullmatch(part) and len(part.encode()) <= 200:
         return part
     plain = re.sub(r"[^A-Za-z0-9_-]", "_", part)[:64]

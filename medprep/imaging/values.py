@@ -10,11 +10,12 @@ from medprep.imaging.frame import Array, Calibration, Frame
 
 AIR = -1000
 _WHOLE_TYPES = (np.int16, np.uint16, np.int32)
+_PLAUSIBLE_PEAK_SUV = (0.005, 300)  # from the scatter beside a body to a full bladder
 _MOST_DISTINCT = 1 << 20
 
 
 def lossless(frame: Frame) -> Array:
-    """Modality values in the first type that holds them. Colour stays as it is."""
+    """Return modality values in the first type that holds them. Colour stays as it is."""
     stored, calibration = frame.stored, frame.calibration
     if calibration is None:
         return stored
@@ -40,7 +41,7 @@ def lossless(frame: Frame) -> Array:
 
 
 def type_holding(low: float, high: float) -> np.dtype[np.generic]:
-    """For whole numbers."""
+    """Return the first type that holds these whole numbers."""
     for dtype in _WHOLE_TYPES:
         if np.iinfo(dtype).min <= low and high <= np.iinfo(dtype).max:
             return np.dtype(dtype)
@@ -71,6 +72,7 @@ class CommonType:
 
 
 def extremes(array: Array) -> tuple[float, float]:
+    """Return the lowest and the highest value."""
     if array.ndim == 2 and array.itemsize <= 2:
         return cv2.minMaxLoc(array)[:2]  # one pass, where numpy takes two
     return array.min().item(), array.max().item()
@@ -108,13 +110,20 @@ class Histogram(NamedTuple):
         return total
 
     def percentile(self, percent: float) -> float:
-        """As `numpy.percentile` gives it."""
+        """Return the value that `numpy.percentile` would."""
         if not len(self.values):
             return 0.0
         ends = self.counts.cumsum()
         rank = (ends[-1] - 1) * percent / 100
         below, above = self.values[ends.searchsorted([np.floor(rank), np.ceil(rank)], "right")]
         return float(below + (above - below) * (rank % 1))
+
+
+def is_plausible_suv(stored: Array, calibration: Calibration) -> bool:
+    """Whether a body could give this slice. A dose or weight in a wrong unit is 1,000 times off."""
+    values = calibration.modality_values(stored[::2, ::2])
+    hottest = values.max(where=np.isfinite(values), initial=0)
+    return bool(hottest == 0 or _PLAUSIBLE_PEAK_SUV[0] < hottest < _PLAUSIBLE_PEAK_SUV[1])
 
 
 def _count(words: Array, bins: int) -> Array:

@@ -16,9 +16,9 @@ from medprep.sources.readers import BytesReader
 pytestmark = needs_corpus
 
 
-def cases(*outcomes):
+def cases(*outcomes, folders=(".", "reported")):
     found = []
-    for listing in sorted(CORPUS.glob("expected.jsonl")) + sorted(CORPUS.glob("reported/*.jsonl")):
+    for listing in (one for folder in folders for one in (CORPUS / folder).glob("expected.jsonl")):
         for case in map(json.loads, listing.read_text().splitlines()):
             if case["outcome"] in outcomes:
                 found.append(pytest.param(listing.parent / case["path"], case, id=case["path"]))
@@ -69,7 +69,8 @@ def assert_same(ours, theirs):
             assert mine == [str(value).replace("\0", "").strip(" ") for value in values], element
 
 
-@pytest.mark.parametrize(("path", "case"), cases("image", "no-pixels"))
+# The reported files are left out: pydicom is one of the tools that misread them.
+@pytest.mark.parametrize(("path", "case"), cases("image", "no-pixels", folders=["."]))
 def test_elements_equal_pydicoms(path, case):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")

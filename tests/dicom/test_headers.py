@@ -13,7 +13,7 @@ from support import contents, read_rows, run
 
 import medprep
 from medprep.dicom.allowed import DESCRIPTIVE, LINKING, TECHNICAL
-from medprep.dicom.dictionary import TAGS, vr_of
+from medprep.dicom.dictionary import tag_of, vr_of
 from medprep.errors import UsageError
 
 
@@ -80,8 +80,8 @@ def test_the_allow_list_holds_nothing_that_ps3_15_would_remove():
 
     removed = {tag[0] << 16 | tag[1] for tag in table.ALL_TAGS if len(tag) == 2}
     assert len(removed) > 600
-    assert [keyword for keyword in TECHNICAL if TAGS[keyword] in removed] == []
-    vrs = {vr_of(TAGS[keyword]) for keyword in (*TECHNICAL, *LINKING, *DESCRIPTIVE)}
+    assert [keyword for keyword in TECHNICAL if tag_of(keyword) in removed] == []
+    vrs = {vr_of(tag_of(keyword)) for keyword in (*TECHNICAL, *LINKING, *DESCRIPTIVE)}
     assert not vrs & {"PN", "DA", "DT", "TM", "LT", "ST", "UT", "AE"}
 
 

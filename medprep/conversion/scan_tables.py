@@ -1,0 +1,138 @@
+"""The two tables of `scan`: a row for each stack, and a row for each file."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+from medprep.conversion.catalogue import Catalogue, Lookup, Series
+from medprep.conversion.label_files import LabelTargets
+from medprep.conversion.manifest import identity_cells
+from medprep.imaging.stacks import Stack, measure_spacing, series_name
+from medprep.notes import NOTES
+from medprep.store.cells import path_cell, text_cell
+from medprep.store.records import Record
+from medprep.summary import Summary, Tally
+from medprep.tables.manifest import HEADER_COLUMNS
+
+_IMAGE_COLUMNS = (*HEADER_COLUMNS, "frames", "TransferSyntaxUID", "series", "stack", "slice")
+_LABEL_COLUMNS = ("label_format", "referenced_series", "refers_to")
+INDEX_COLUMNS = (
+    *("source", "status", "reason", "message", "notes", "bytes"),
+    *_IMAGE_COLUMNS,
+    *_LABEL_COLUMNS,
+)
+STACK_COLUMNS = (
+    *("stack", "slices", "notes", "PatientID", "StudyInstanceUID", "SeriesInstanceUID", "Modality"),
+    *("Rows", "Columns", "spacing_z", "spacing_y", "spacing_x", "first_source", "distinction"),
+)
+_OF_FILES_AND_STACKS = {"localizer", "secondary", "burned-in", "segmentation", "mosaic"}
+Row = Sequence[object]
+
+
+class ScanTables:
+    """Makes the rows from the sources' records: stacks first, then files, then the summary."""
+
+    def __init__(
+        self,
+        sources: list[tuple[str, str]],
+        lookup: Lookup,
+        sizes: dict[str, int],
+        tags: tuple[str, ...],
+        stack_by: str = "geometry",
+    ) -> None:
+        self._sizes, self._tags, self._stack_by = sizes, tags, stack_by
+        self._lookup = lookup
+        self._catalogue = Catalogue(sources, lookup, stack_by, skip_copies=True)
+        records = ((lookup(name), path) for name, path in sources)
+        self._targets = LabelTargets(
+            {r.source: (r.label, p) for r, p in records if r and getattr(r, "label", None)}
+        )
+        self._places: dict[str, tuple[str, int]] = {}  # stack and slice of each file's first frame
+        self._files, self._stacks = Tally(), Tally()
+        self._ids: defaultdict[str, set[str]] = defaultdict(set)
+        self._counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
+
+    def stack_rows(self) -> Iterator[Row]:
+        """Yield the rows of `stacks.csv`."""
+        for series in self._catalogue:
+            for stack in series.stacks:
+                self._ids["stacks"].add(stack.name)
+                self._targets.offer(stack)
+                starts = ((m.source, n) for n, m in enumerate(stack.members) if m.frame == 0)
+                self._places.update({source: (stack.name, place) for source, place in starts})
+                yield self._stack_row(series, stack)
+
+    def index_rows(self) -> Iterator[Row]:
+        """Yield the rows of `index.csv`."""
+        for name in sorted(self._sizes):
+            record = self._lookup(name)
+            assert record is not None
+            notes = set(record.notes)
+            notes |= {"duplicate-uid"} if name in self._catalogue.duplicates else set()
+            notes |= {"copy"} if name in self._catalogue.copies else set()
+            self._files.count(name, record.status, record.reason, record.message)
+            for code in sorted(notes):
+                self._files.note(name, code, NOTES[code].meaning)
+            yield (
+                *(path_cell(name), record.status, record.reason, text_cell(record.message)),
+                *(";".join(sorted(notes)), self._sizes[name]),
+                *self._image_cells(record),
+                *self._label_cells(record),
+                *(_tag_cell(record.tags.get(typed, "")) for typed in self._tags),
+            )
+
+    def summary(self) -> Summary:
+        """Return the counts and findings of the rows that were made."""
+        summary = self._files.summary()
+        counted = ("modalities", "syntaxes", "sizes", "label_files")
+        summary.details = {
+            **{name: len(self._ids[name] - {""}) for name in ("patients", "studies", "stacks")},
+            **{name: dict(self._counts[name].most_common()) for name in counted},
+            "stack_findings": self._stacks.summary().findings,
+        }
+        return summary
+
+    def _stack_row(self, series: Series, stack: Stack) -> Row:
+        first, sources = stack.members[0], {member.source for member in stack.members}
+        spacing = measure_spacing([member.plane for member in stack.members])
+        notes = stack.notes | spacing.notes | ({"incomplete"} if series.incomplete else set())
+        for code in sorted(notes):
+            self._stacks.note(stack.name, code, NOTES[code].meaning)
+        notes |= _OF_FILES_AND_STACKS & {n for name in sources for n in series.records[name].notes}
+        notes |= {"duplicate-uid"} if sources & self._catalogue.duplicates else set()
+        patient, study, series_uid, _, modality, _, rows, columns = identity_cells(first.image)
+        return (
+            *(path_cell(stack.name), len(stack.members), ";".join(sorted(notes))),
+            *(patient, study, series_uid, modality, rows, columns),
+            spacing.between and round(spacing.between, 6),
+            *(first.plane.spacing or (None, None)),
+            path_cell(first.source),
+            ";".join(f"{name}={value}" for name, value in stack.distinction.items()),
+        )
+
+    def _image_cells(self, record: Record) -> Row:
+        if (image := record.image) is None:
+            return [None] * len(_IMAGE_COLUMNS)
+        self._ids["patients"].add(image.patient)
+        self._ids["studies"].add(image.study)
+        self._counts["modalities"][image.modality or "unknown"] += 1
+        self._counts["syntaxes"][image.syntax] += 1
+        self._counts["sizes"][f"{image.rows}x{image.columns}"] += 1
+        stack, place = self._places.get(record.source, ("", None))  # a copy has none
+        return (
+            *(*identity_cells(image), len(image.planes), text_cell(image.syntax)),
+            path_cell(series_name(record.source, image, self._stack_by)),
+            *(stack and path_cell(stack), place),
+        )
+
+    def _label_cells(self, record: Record) -> Row:
+        if (label := getattr(record, "label", None)) is None:
+            return [None] * len(_LABEL_COLUMNS)
+        self._counts["label_files"][label.format] += 1
+        stacks = ";".join(self._targets.of(record.source))
+        return label.format, text_cell(";".join(label.series)), stacks and path_cell(stacks)
+
+
+def _tag_cell(text: str) -> str:
+    """A negative number is no formula, and must stay a number."""
+    return text if re.fullmatch(r"-[0-9.]+(e[-+]?[0-9]+)?", text) else text_cell(text)
