@@ -11,7 +11,9 @@ from medprep.privacy.pseudonyms import Pseudonyms, is_pseudonym
 from medprep.store.destination import Destination
 
 _MANIFEST = "manifest.csv"
-_PSEUDONYMISED_UID = re.compile(r"2\.25\.[0-9]{30,39}")
+_HEAD_BYTES = 8192
+_PSEUDONYM = r"(p[a-z2-7]{19}|2\.25\.[0-9]{30,39})"
+_MADE_OF_PSEUDONYMS = re.compile(rf"(/?{_PSEUDONYM})+([._-][^/]*)?")
 
 
 def is_pseudonymised(destination: Destination, name: str = "") -> bool:
@@ -21,8 +23,9 @@ def is_pseudonymised(destination: Destination, name: str = "") -> bool:
     """
     for manifest in _manifests_over(destination, name):
         with suppress(OSError), manifest.disk.open(manifest.path(_MANIFEST)) as file:
-            header, row = file.readline(10_000), file.readline(10_000).decode(errors="replace")
-            if header.startswith(b"source,") and is_pseudonym(row.partition(",")[0]):
+            lines = file.read(_HEAD_BYTES).decode("utf-8-sig", errors="replace").splitlines()
+            firsts = [line.partition(",")[0] for line in lines if "," in line]
+            if firsts[:1] == ["source"] and firsts[1:] and all(map(is_pseudonym, firsts[1:])):
                 return True
     return False
 
@@ -53,8 +56,7 @@ def guard_output(
 
 def is_original(text: str) -> bool:
     """Whether an id is neither blank nor made of a pseudonym, as `PSEUDONYM_label` is."""
-    text = text.strip().partition("_")[0] or text.strip()
-    return bool(text) and not is_pseudonym(text) and not _PSEUDONYMISED_UID.fullmatch(text)
+    return bool(text.strip()) and not _MADE_OF_PSEUDONYMS.fullmatch(text.strip())
 
 
 def _manifests_over(destination: Destination, name: str) -> Iterator[Destination]:

@@ -5,6 +5,7 @@ import csv
 import logging
 import os
 import secrets
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -18,10 +19,11 @@ log = logging.getLogger(__name__)
 
 _FIRST_LINE = b"medprep-key 1\n"
 _SHORTEST_KEY = 16
+_PATIENCE = 20  # tenths of a second
 
 
 def read_key(key_file: Location, outside: Destination | None = None) -> Pseudonyms:
-    """The key in a file that medprep made, or any file of 16 bytes or more."""
+    """Return the key in a file that medprep made, or any file of 16 bytes or more."""
     if outside:
         _refuse_inside(Path(key_file), outside)
     try:
@@ -43,6 +45,7 @@ def read_key(key_file: Location, outside: Destination | None = None) -> Pseudony
 
 
 def read_or_make_key(key_file: Location, outside: Destination) -> Pseudonyms:
+    """Return the key in a file, having made a random one if there is no such file."""
     path = Path(key_file)
     _refuse_inside(path, outside)
     if not path.exists():
@@ -54,12 +57,16 @@ def read_or_make_key(key_file: Location, outside: Destination) -> Pseudonyms:
                 file.flush()
                 os.fsync(file.fileno())
             with suppress(FileExistsError):  # of shards that start together, the first one wins
-                os.link(scratch, path)
+                _put_in_place(scratch, path)
                 log.info("Made the key %s. Keep it: the same pseudonyms need the same key.", path)
         except OSError as error:
             raise OutputError(f"Cannot make the key {path}: {error.strerror}.") from error
         finally:
             scratch.unlink(missing_ok=True)
+    for _ in range(_PATIENCE):  # an empty file may be a key that another shard is putting in place
+        if not path.is_file() or path.stat().st_size:
+            break
+        time.sleep(0.1)
     return read_key(path)
 
 
@@ -95,6 +102,17 @@ class Originals:
         except OSError as error:
             raise OutputError(f"Cannot write {self.path}: {error.strerror}.") from error
         self._unsaved.clear()
+
+
+def _put_in_place(scratch: Path, path: Path) -> None:
+    """Give a new key its name, or raise FileExistsError. No existing key is ever replaced."""
+    try:
+        os.link(scratch, path)
+    except FileExistsError:
+        raise
+    except OSError:  # no hard links, as on a mounted Drive: take the name, then fill it
+        os.close(_owner_only(str(path), os.O_WRONLY | os.O_CREAT | os.O_EXCL))
+        os.replace(scratch, path)
 
 
 def _owner_only(path: str, flags: int) -> int:

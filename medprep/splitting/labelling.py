@@ -91,7 +91,8 @@ def choose_labels(data: LabelTable, given: Sequence[str]) -> list[str]:
 
 def read_indicators(data: LabelTable, names: Sequence[str]) -> list[Indicator]:
     """Return the sets of rows to balance, for these columns of the table or its manifest."""
-    indicators, by_kind = [], defaultdict(dict[str, None])
+    indicators = []
+    by_kind: dict[Kind, dict[str, None]] = defaultdict(dict)
     for name in names:
         cells, long_labels = data.values(name, "--label"), data.long and data.long.labels
         if data.manifest_column(name):

@@ -1,11 +1,11 @@
-from .joining import Join as Join
+from .competitions import competition_ids as competition_ids
+from .join_result import Join as Join
+from .join_result import status_for as status_for
 from .joining import join as join
 from .joining import join_names as join_names
 from .joining import split_long as split_long
-from .joining import status_for as status_for
 from .manifest import Manifest as Manifest
 from .manifest import ManifestRow as ManifestRow
-from .naming import competition_ids as competition_ids
 from .own import read_own_table as read_own_table
 from .public import public_table as public_table
 from .read import read_table as read_table

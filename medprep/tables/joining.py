@@ -4,160 +4,21 @@ import logging
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
 
-import numpy as np
-from numpy.typing import NDArray
-
-from medprep.errors import InputError, UsageError
-from medprep.privacy.identifiers import disguiser
+from medprep.errors import UsageError
 from medprep.privacy.pseudonyms import Pseudonyms
-from medprep.tables.key import IdColumn, Ids, Key, KeyFinder
-from medprep.tables.manifest import Manifest, ManifestRow
-from medprep.tables.naming import Files, is_number
+from medprep.tables.join_result import Join
+from medprep.tables.join_result import status_for as status_for
+from medprep.tables.key import IdColumn, Key, KeyFinder
+from medprep.tables.manifest import Manifest
+from medprep.tables.naming import Files
+from medprep.tables.paths import is_number
 from medprep.tables.roles import FRAME_COLUMNS, NUMBERS, Level, Role, role_of
 from medprep.tables.table import Table, column_key
 
 log = logging.getLogger(__name__)
 
-_FRAME = re.compile(r"([0-9]{1,9})([.,]0+)?")
 _MOST_LONG_LABELS = 1000
-_HARMLESS = ("no-image", "empty", "outside", "no-box", "no-prediction")
-
-
-class Join:
-    """What each row of a table names. Its methods take a row's place in the table, from 0."""
-
-    def __init__(
-        self,
-        table: Table,
-        files: Files,
-        key: Key,
-        frame_column: int | None,
-        labels: list[str] | None,
-    ) -> None:
-        self.table, self.manifest = table, files.manifest
-        self.key = tuple(part.column.place for part in key.parts)
-        """The places of the id columns, with the finest last."""
-        self.frame_column = frame_column
-        self.labels = labels
-        """What follows each row's id in a long table (`ID_label`), else None."""
-        self._files, self._key = files, key
-        self._ids: list[Ids] = list(zip(*(part.column.cells for part in key.parts), strict=True))
-        typed = [""] * len(table) if frame_column is None else table.column(frame_column)
-        self._frames = list(map(str.strip, typed))
-        self._frame_rows: dict[Ids, dict[int, list[int]]] = {}
-        self._images: dict[int, list[ManifestRow]] = {}
-        fit = key.finest.fit
-        names_frames = fit.frames or (any(self._frames) and self.manifest.multiframe_sources)
-        self.level = Level.FRAME if names_frames else fit.level
-
-        numbers: dict[tuple[int, ...], int] = {}
-        subjects: dict[tuple[Ids, str], int] = {}
-        for row, named in enumerate(zip(self._ids, self._frames, strict=True)):
-            if named not in subjects:
-                places = tuple(self.places(row))
-                subjects[named] = numbers.setdefault(places, len(numbers)) if places else -1
-        self.subjects = list(numbers)
-        """The distinct sets of the manifest's rows that the table names."""
-        pairs = zip(self._ids, self._frames, strict=True)
-        self.subject: NDArray[np.int64] = np.array([subjects[p] for p in pairs], np.int64)
-        """Each row's place in `subjects`, or -1 if it names nothing."""
-
-    @cached_property
-    def ids(self) -> list[str]:
-        """Each row's id as typed. Several columns are joined by `/`."""
-        return list(map("/".join, self._ids))
-
-    @property
-    def number_columns(self) -> list[int]:
-        """The places of the key's columns that hold a slice's number, which identifies no one."""
-        return [column.place for column, _ in self._key.parts if column.role in NUMBERS]
-
-    def frame(self, row: int) -> int | None:
-        """Return the frame that a row names, or None if it names whole files."""
-        if not (typed := self._frames[row]):
-            return self._key.finest.fit.frames.get(self._ids[row][-1])
-        if not (number := _FRAME.fullmatch(typed)):
-            raise InputError("bad-frame", "its frame is not a number; count frames from 0")
-        return int(number[1])
-
-    def places(self, row: int, any_frame: bool = False) -> list[int]:
-        """Return the places of all rows of the manifest that a row names, converted or not."""
-        ids = self._ids[row]
-        try:
-            frame = None if any_frame else self.frame(row)
-        except InputError:
-            return []
-        if frame is None or ids not in self._frame_rows:
-            rows = self._files.rows
-            places = [place for file in self._key.found.get(ids, ()) for place in rows[file]]
-            if frame is None:
-                return places
-            by_frame = self._frame_rows[ids] = {}
-            for place in places:
-                by_frame.setdefault(self.manifest[place].frame, []).append(place)
-        return self._frame_rows[ids].get(frame, [])
-
-    def problem(self, row: int) -> InputError | None:
-        """Return why a row has no converted image, or None if it has one."""
-        try:
-            self.images(row)
-        except InputError as error:
-            return error
-        return None
-
-    def images(self, row: int) -> list[ManifestRow]:
-        """Return the converted frames that a row names, or raise InputError to say why none."""
-        ids, subject = self._ids[row], int(self.subject[row])
-        if not ids[-1]:
-            raise InputError("no-id", "its id is blank; fill it in")
-        if ids in self._key.ambiguous:
-            raise InputError("ambiguous", self._key.ambiguous[ids])
-        if subject < 0:
-            self.frame(row)
-        elif subject not in self._images:
-            self._images[subject] = self.manifest.converted(self.subjects[subject])
-        if not self._images.get(subject):
-            raise InputError("no-image", "the manifest has no converted image for it")
-        return self._images[subject]
-
-    def image(self, row: int) -> ManifestRow:
-        """Return the one converted frame that a row names, or raise InputError."""
-        images = self.images(row)
-        if images[0].source != images[-1].source:
-            raise InputError("ambiguous", f"it names a whole {self.level.value}; name one image")
-        if len(images) > 1:
-            raise InputError("ambiguous", "its file has several frames; add a `frame` column")
-        return images[0]
-
-    def public_id(self, row: int) -> str:
-        """Return a row's id as an output may show it: with a key, as a pseudonym."""
-        if self._files.pseudonyms is None:
-            return self.ids[row]
-        if len(self.key) > 1 and (files := self._key.found.get(self._ids[row])):
-            return self._files.sources[files[0]]
-        return "/".join(self._public(part, row) for part in range(len(self.key)))
-
-    def public_cells(self, column: int) -> list[str]:
-        """Return a column of the key as pseudonyms that find the same images without the key."""
-        part = self.key.index(column)
-        rows = dict(zip(self._ids, range(len(self._ids)), strict=True))
-        shown = {ids: self._public(part, row) for ids, row in rows.items()}
-        cells = [shown[ids] for ids in self._ids]
-        if self.labels and column == self.key[-1]:
-            return list(map("_".join, zip(cells, self.labels, strict=True)))
-        return cells
-
-    def _public(self, part: int, row: int) -> str:
-        (column, fit), ids = self._key.parts[part], self._ids[row]
-        pseudonyms, text = self._files.pseudonyms, ids[part]
-        if pseudonyms is None or not text or (column.role in NUMBERS and fit.header):
-            return text
-        files = self._key.found.get(ids) or fit.files.get(text)
-        if not files and not fit.header:
-            return disguiser(column.name, pseudonyms)(text)
-        return self._files.public_name(fit, text, files[0] if files else None)
 
 
 def join(
@@ -182,11 +43,13 @@ def join(
         besides: Places of columns that are known not to hold ids.
         files_only: Whether an id that names several files, as a patient's may, is ambiguous.
         long: The column whose cells are `ID_label`, or True to try that if plain ids fit nothing.
-        flag: How the user gives `on`, for messages.
+        flag: How the user gives `on`, for messages; blank if they cannot.
         required: Whether to raise UsageError if no row names any file.
     """
     if not len(manifest):
         raise UsageError(f"{manifest.location} has no rows. Run `medprep convert` first.")
+    if pseudonyms and not manifest.is_pseudonymised:
+        raise UsageError(f"{manifest.location} is not pseudonymised. Leave out --key-file.")
     named = [table.require(name, flag) for name in ([on] if isinstance(on, str) else on or ())]
     long_column = table.require(long, "--long") if isinstance(long, str) else None
     frame_column = _frame_column(table, named)
@@ -230,7 +93,11 @@ def join_names(
     columns = {"id": names} if frames is None else {"id": names, "frame": frames}
     table = Table.of(what, columns)
     return join(
-        table, manifest, "id", pseudonyms=pseudonyms, files_only=files_only, required=required
+        *(table, manifest, "id"),
+        pseudonyms=pseudonyms,
+        files_only=files_only,
+        flag="",
+        required=required,
     )
 
 
@@ -244,11 +111,6 @@ def split_long(table: Table, column: int) -> tuple[list[str], list[str]]:
                 f"'{table.columns[column]}' must be an id, `_` and a label."
             )
     return ids, labels
-
-
-def status_for(reason: str) -> str:
-    """Return the status of a row with this problem. Converting only some images is no failure."""
-    return "skipped" if reason in _HARMLESS else "failed"
 
 
 def _frame_column(table: Table, named: Sequence[int]) -> int | None:
@@ -329,16 +191,22 @@ def _nothing_named(
 ) -> UsageError:
     table, manifest = result.table, result.manifest
     if pseudonyms:
-        remedy = "Give the key that `convert` used, and none if it did not pseudonymise."
+        remedy = "Give the key that `convert` used."
     elif manifest.is_pseudonymised:
-        remedy = "The manifest is pseudonymised, so give --key-file."
-    else:
         remedy = (
-            f"A path must agree with the folders above it too. Name the id columns with {flag}."
+            "It is pseudonymised. With --key-file, `folds --join`, `boxes` and `masks` match "
+            "original ids, and write tables that need no key."
         )
-    tried = ", ".join(f"'{column.name}'" for column in columns)
+    elif any("/" in text or "\\" in text for column in columns for text in column.ids[:1]):
+        src = f", which are /{manifest.origin}" if manifest.origin else ""
+        remedy = f"A path must agree with the image's own, and with the folders above it{src}."
+    elif all(column.role in (Role.PATIENT, Role.STUDY, Role.SERIES) for column in columns):
+        remedy = "Such a column names headers or folders. If it names files, call it `image_id`."
+    else:
+        remedy = "Check that both are of the same images."
+    tried = f" in {', '.join(repr(column.name) for column in columns)}" if flag else ""
     example = (manifest.converted() or [manifest[0]])[0].source
     return UsageError(
-        f"No id in {tried} of {table.path} names an image of {manifest.location}, "
-        f"such as {example}. {remedy}"
+        f"No id{tried} of {table.path} names an image of {manifest.location}, such as {example}. "
+        + (f"{remedy} {flag} names other columns." if flag else remedy)
     )

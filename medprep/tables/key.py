@@ -12,13 +12,15 @@ from functools import cached_property, partial
 from itertools import product
 from typing import NamedTuple
 
-from medprep.tables.naming import Files, Fit, is_number
+from medprep.tables.naming import Files, Fit
+from medprep.tables.paths import is_number
 from medprep.tables.roles import NUMBERS, Level, Role
 
 log = logging.getLogger(__name__)
 
 Ids = tuple[str, ...]
 """The cells of a row's key, with the finest last."""
+Way = Callable[[], Fit]
 
 _HEADERS = {
     Level.FILE: "SOPInstanceUID",
@@ -57,6 +59,8 @@ class Key:
     """The finest is last. The others say where to look for it."""
     rows: Counter[Ids]
     """How many rows have each id."""
+    fitted: dict[Ids, list[int]] = field(default_factory=dict)
+    """The files that each id fits, ambiguous or not."""
     found: dict[Ids, list[int]] = field(default_factory=dict)
     """The files of each id that names some without doubt."""
     ambiguous: dict[Ids, str] = field(default_factory=dict)
@@ -76,12 +80,11 @@ class Key:
 class KeyFinder:
     def __init__(self, files: Files, files_only: bool) -> None:
         self._files, self._files_only = files, files_only
-        self._fits: dict[tuple[IdColumn, str], Fit] = {}
+        self._fits: dict[tuple[IdColumn, int], Fit] = {}
 
     def given(self, columns: Sequence[IdColumn]) -> Key:
         """Return the key of all these columns, which the user named."""
-        ranks = {role: rank for rank, role in enumerate(Role)}
-        finest = min(reversed(columns), key=lambda column: ranks[column.role])
+        finest = min(reversed(columns), key=_role_rank)
         if finest.role is Role.ANY:
             finest = next((column for column in columns if column.role in NUMBERS), finest)
         context = [self._context(column) for column in columns if column is not finest]
@@ -92,33 +95,34 @@ class KeyFinder:
         for column in columns:
             if column.role is Role.SOURCE and (key := self._best(column)).found:
                 return key
-        alone = [self._best(c) for c in columns if c.role not in (*NUMBERS, Role.SOURCE)]
-        most = max((sum(key.score) for key in alone), default=0)
-        alone = [key for key in alone if any(key.score) and not _is_chance(key, most, alone)]
-        best = min(alone, key=_rank, default=None)
-        finest = best.finest.column if best else None
-        if best is None or best.finest.fit.level is not Level.FILE:
-            numbers = sorted((c for c in columns if c.role in NUMBERS and c.ids), key=_number_rank)
-            finest = numbers[0] if numbers and (best or len(columns) == 1) else finest
-        if finest is None:
+        numbers = sorted((c for c in columns if c.role in NUMBERS and c.ids), key=_role_rank)
+        alone = [
+            self._best(column, files_only=self._files_only and not numbers)
+            for column in columns
+            if column.role not in (*NUMBERS, Role.SOURCE)
+        ]
+        fitting = [key for key in alone if any(key.score) and not _is_chance(key, alone)]
+        if not fitting:
             return None
-        if best and finest is best.finest.column and best.finest.fit.header.endswith("UID"):
-            return best
-        others = (key.finest.column for key in sorted(alone, key=_rank, reverse=True))
-        contexts = [self._context(column) for column in others if column is not finest]
-        if best and finest is best.finest.column:
-            contexts = [part for part in contexts if self._agrees(part, best.finest)]
-            return self._best(finest, contexts) if contexts else best
-        assert best is not None or not contexts
-        kept = [p for p in contexts if best and (p == best.finest or self._agrees(p, best.finest))]
-        return self._best(finest, kept)
+        best, *coarser = sorted(fitting, key=_rank)
+        context = []
+        if not best.finest.fit.header.endswith("UID"):  # a UID needs no help
+            parts = (self._context(key.finest.column) for key in reversed(coarser))
+            context = [part for part in parts if self._agrees(part, best.finest)]
+        if numbers and best.finest.fit.level is not Level.FILE:
+            return self._best(numbers[0], [*context, best.finest])
+        key = self._best(best.finest.column, context) if context or numbers else best
+        _doubt_repeated_ids(key, columns)
+        return key
 
-    def _best(self, column: IdColumn, context: Sequence[Part] = ()) -> Key:
+    def _best(
+        self, column: IdColumn, context: Sequence[Part] = (), files_only: bool | None = None
+    ) -> Key:
         """Return the key in which `column` is read in the way that explains the most rows."""
         rows = Counter(zip(*(part.column.cells for part in context), column.cells, strict=True))
         complete = sum(count for ids, count in rows.items() if ids[-1])
         best = Key([*context, Part(column, Fit("", Level.FILE))], rows)
-        for fit in self._ways(column, self._files_only):
+        for fit in self._ways(column, self._files_only if files_only is None else files_only):
             key = self._resolve([*context, Part(column, fit)], rows)
             if key.score > best.score:
                 best = key
@@ -131,7 +135,7 @@ class KeyFinder:
     def _context(self, column: IdColumn) -> Part:
         """Return a column read as the series, study, patient or folder that a finer one is in."""
         role = Role.CASE if column.role in (Role.ANY, Role.SOURCE) else column.role
-        ways = self._ways(replace(column, role=role) if role is not column.role else column, False)
+        ways = self._ways(column if role is column.role else replace(column, role=role), False)
         return Part(column, max(ways, key=lambda fit: len(fit.files)))
 
     def _agrees(self, context: Part, finest: Part) -> bool:
@@ -141,40 +145,38 @@ class KeyFinder:
         pairs = set(zip(context.column.cells, finest.column.cells, strict=True))
         both = Counter(p for p in pairs if p[0] in context.fit.files and p[1] in finest.fit.files)
         agreeing = len(_intersect([context, finest], both))
-        is_certain = context.column.role is Role.PATIENT and bool(context.fit.header)
-        return agreeing * 2 >= len(both) or (is_certain and not finest.fit.header)
+        # A header does not fit by chance, as a folder that is named by a number may.
+        return agreeing * 2 >= len(both) or bool(context.fit.header)
 
     def _ways(self, column: IdColumn, files_only: bool) -> Iterator[Fit]:
         """Yield the ways that a column's role allows, with the likeliest first."""
         fitted = False
-        for name, way in self._named_ways(column.role, column.ids, files_only):
-            if (column, name) not in self._fits:
-                self._fits[column, name] = way()
-            fitted = fitted or bool(self._fits[column, name].files)
-            yield self._fits[column, name]
+        for number, way in enumerate(self._allowed(column.role, column.ids, files_only)):
+            if (column, number) not in self._fits:
+                self._fits[column, number] = way()
+            fitted = fitted or bool(self._fits[column, number].files)
+            yield self._fits[column, number]
         if column.role is Role.FILE and not fitted and not all(map(is_number, column.ids)):
             # An "image" may be a volume, and so a folder.
             yield from self._ways(replace(column, role=Role.CASE), files_only)
         if column.role not in NUMBERS and any(t.endswith(tuple(_ENDINGS)) for t in column.ids):
             yield self._by_ending(column, files_only)
 
-    def _named_ways(
-        self, role: Role, ids: Collection[str], files_only: bool
-    ) -> list[tuple[str, Callable[[], Fit]]]:
+    def _allowed(self, role: Role, ids: Collection[str], files_only: bool) -> list[Way]:
         files = self._files
 
-        def header(level: Level) -> Callable[[], Fit]:
+        def header(level: Level) -> Way:
             return partial(files.by_header, ids, _HEADERS[level], level)
 
         path = partial(files.by_path, ids)
         named = (files.by_folder_and_stem, files.by_frame_name, files.by_output_name)
-        of_files = [header(Level.FILE), path, *(partial(way, ids) for way in named)]
+        of_files: list[Way] = [header(Level.FILE), path, *(partial(way, ids) for way in named)]
         folder = partial(files.by_folder, ids)
-        of_groups = [*map(header, list(_HEADERS)[1:]), partial(folder, Level.FOLDER)]
+        of_groups: list[Way] = [*map(header, list(_HEADERS)[1:]), partial(folder, Level.FOLDER)]
         stem, instance, place = (
             partial(files.by_number, ids, name) for name in ("", "InstanceNumber", "slice")
         )
-        ways: dict[Role, list[Callable[[], Fit]]] = {
+        ways: dict[Role, list[Way]] = {
             Role.SOURCE: [path],
             Role.FILE: of_files,
             Role.ANY: of_files if files_only else of_files + of_groups,
@@ -184,9 +186,9 @@ class KeyFinder:
             Role.SLICE_NUMBER: [stem, instance],
             Role.SLICE: [stem, instance, place],
         }
-        if role not in ways:
-            ways[role] = [header(Level[role.name]), partial(folder, Level[role.name])]
-        return [(str(number), way) for number, way in enumerate(ways[role])]
+        if role in ways:
+            return ways[role]
+        return [header(Level[role.name]), partial(folder, Level[role.name])]
 
     def _by_ending(self, column: IdColumn, files_only: bool) -> Fit:
         """Read `abc_image` as the image `abc`, and `abc_study` as the study."""
@@ -207,6 +209,7 @@ class KeyFinder:
             if len(files) > 1:
                 reasons = self._files.header("reason")
                 files = [file for file in files if reasons[file] not in _BYSTANDERS] or files
+            key.fitted[ids] = files
             if doubt := fit.doubts.get(ids[-1]) or self._doubt(fit, ids[-1], files):
                 key.ambiguous[ids] = doubt
             else:
@@ -277,21 +280,39 @@ def _weigh_rival(best: Key, rival: Key) -> None:
         )
 
 
-def _is_chance(key: Key, most_rows: int, keys: Sequence[Key]) -> bool:
+def _doubt_repeated_ids(key: Key, columns: Sequence[IdColumn]) -> None:
+    """An id that the table has under two patients needs them, even if the images do not tell."""
+    finest = key.finest.column
+    unused = [c for c in columns if all(c is not part.column for part in key.parts)]
+    if key.finest.fit.level is not Level.FILE or key.finest.fit.header or not key.found:
+        return
+    for column in (c for c in unused if c.role in (Role.SERIES, Role.STUDY, Role.PATIENT)):
+        rows = zip(*(part.column.cells for part in key.parts), strict=True)
+        owners = Counter(ids for ids, owner in set(zip(rows, column.cells, strict=True)) if owner)
+        for ids in [ids for ids, count in owners.items() if count > 1 and ids in key.found]:
+            del key.found[ids]
+            key.ambiguous[ids] = (
+                f"its '{finest.name}' recurs under another '{column.name}', which names no folder "
+                "or header; give paths instead"
+            )
+
+
+def _is_chance(key: Key, keys: Sequence[Key]) -> bool:
     """Whether a column of numbers, such as `site_id` or a row count, fits only by chance."""
     column = key.finest.column
     if column.role is not Role.ANY or not all(map(is_number, column.ids)):
         return False
+    if sum(key.score) * 2 < max(sum(other.score) for other in keys):
+        return True
     has_named = any(any(k.score) and k.finest.column.role is not Role.ANY for k in keys)
-    is_usual = column.name.lower() in ("id", "path")
-    return sum(key.score) * 2 < most_rows or (has_named and not is_usual)
+    return has_named and column.name.lower() != "id"
 
 
 def _rank(key: Key) -> tuple[int, int, int]:
     """Order keys from the finest."""
     column, fit = key.finest
-    return list(Level).index(fit.level), -len(key.found), list(Role).index(column.role)
+    return list(Level).index(fit.level), -len(key.found), _role_rank(column)
 
 
-def _number_rank(column: IdColumn) -> int:
-    return NUMBERS.index(column.role)
+def _role_rank(column: IdColumn) -> int:
+    return list(Role).index(column.role)

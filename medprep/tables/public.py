@@ -4,11 +4,11 @@ import logging
 from collections.abc import Collection
 
 from medprep.privacy.guard import guard_output
-from medprep.privacy.identifiers import disguiser, holds_ids, is_identifying
+from medprep.privacy.identifiers import SHORT_NUMBER, disguiser, holds_ids, is_identifying
 from medprep.privacy.keys import Originals
 from medprep.privacy.pseudonyms import Pseudonyms, without_extension
 from medprep.store.destination import Destination
-from medprep.tables.joining import Join
+from medprep.tables.join_result import Join
 from medprep.tables.manifest import IDENTITY_COLUMNS, Manifest
 from medprep.tables.table import Table, is_blank
 
@@ -40,6 +40,8 @@ def public_table(
         hide: Places of further columns that do identify.
         originals: Takes each pseudonym with what it stands for.
     """
+    if join is None and not hide and not any(map(is_identifying, table.columns)):
+        hide = [0]  # where ids usually are
     known = _pseudonyms_in(join.manifest) if join and pseudonyms else set()
     keyed = join.key if join else ()
     plain = {*keep, *([join.frame_column] if join else [])} - {*keyed, *hide}
@@ -53,8 +55,13 @@ def public_table(
     )
     if pseudonyms is None:
         numbers = join.number_columns if join else ()
-        cells = (cell for place in hidden if place not in numbers for cell in table.column(place))
-        ids = (cell for cell in cells if not is_blank(cell))
+        ids = (
+            cell
+            for place in hidden
+            if place not in numbers
+            for cell in table.column(place)
+            if not is_blank(cell) and (place in (*keyed, *hide) or not SHORT_NUMBER.fullmatch(cell))
+        )
         guard_output(destination, None, ids, name, f"the original ids of {table.path}")
         return table
 

@@ -97,9 +97,10 @@ def _frame(records: Iterator[Record], width: int) -> "pd.DataFrame":
     lines, blocks = list[int](), [(np.empty((0, width), np.uint8), np.empty(0, object))]
     while block := list(islice(records, 1 + _BLOCK_CELLS // width)):
         lines += [line for line, _ in block]
-        codes, texts = pd.factorize(np.array([cells for _, cells in block], object).ravel())
+        flat = chain.from_iterable(cells for _, cells in block)
+        codes, texts = pd.factorize(np.fromiter(flat, object))
         blocks.append((codes.astype(np.min_scalar_type(len(texts))).reshape(-1, width), texts))
-    index, columns = pd.Index(lines, np.int64), {}
+    index, columns = pd.Index(np.array(lines, np.int64)), {}
     for place in range(width):
         cells = np.concatenate([texts[codes[:, place]] for codes, texts in blocks])
         columns[place] = pd.Series(cells, index, "category" if width > _WIDE else object)

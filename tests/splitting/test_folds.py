@@ -3,6 +3,7 @@
 import json
 import logging
 import random
+import tracemalloc
 from collections import Counter, defaultdict
 
 import pytest
@@ -130,6 +131,24 @@ def test_a_long_table_keeps_an_image_together(tmp_path, caplog):
     assert len({(id.rpartition("_")[0], fold) for id, fold in fold_by("ID").items()}) == 100
     assert {s.name: s.counts for s in result.balance.labels} == {"any": [10] * 5, "rare": [1] * 5}
     assert "taken as independent" in caplog.text
+
+
+def test_a_glob_names_labels_and_never_ids(tmp_path):
+    rows = [[f"p{n}", n % 2, n % 3 // 2, n % 4 // 3, f"c{n}"] for n in range(24)]
+    name = save(tmp_path, rows, ["patient", "C1", "C2", "overall", "case_id"])
+    assert [s.name for s in medprep.folds(name, label="c*").balance.labels] == ["C1", "C2"]
+    with pytest.raises(UsageError, match=r"--label D\? fits no column"):
+        medprep.folds(name, label="D?")
+
+
+def test_many_classes_take_little_memory(tmp_path):
+    name = save(tmp_path, [[f"p{n}", f"class{n % 1000}"] for n in range(5000)], ["patient", "y"])
+    tracemalloc.start()
+    balance = medprep.folds(name, label="y").balance
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (len(balance.labels), balance.worst_deviation) == (1000, 0)
+    assert peak < 5000 * 1000 * 4  # half of a whole number for every row and class
 
 
 def test_hints_and_warnings(tmp_path, caplog):

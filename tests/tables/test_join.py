@@ -126,6 +126,25 @@ def test_a_row_names_the_same_images_with_a_key_and_once_pseudonymised(
         assert named(join(shown, hidden)) == wanted
 
 
+def test_an_ambiguous_id_still_tells_which_files_it_fits():
+    assert join(table("image_id", "7"), manifest(**SLICES)).candidates(0) == [0, 2, 3]
+
+
+def test_an_id_under_two_patients_is_ambiguous_where_the_images_show_no_patient():
+    rows = table("patient_id,image_id", "A,1", "B,1", "B,2")
+    assert named(join(rows, manifest("1.dcm 2.dcm"))) == ["ambiguous", "ambiguous", [1]]
+
+
+def test_a_number_finds_one_file_of_a_folder_that_any_id_names():
+    rows = table("scan_id,instance_number", "u,2")
+    assert named(join(rows, manifest("u/1.dcm u/2.dcm v/2.dcm"), files_only=True)) == [[1]]
+
+
+def test_a_key_is_refused_for_images_without_pseudonyms():
+    with pytest.raises(UsageError, match="Leave out --key-file"):
+        join(table("patient_id", "P"), manifest(**FILES), pseudonyms=KEY)
+
+
 def test_a_patient_column_never_names_a_file():
     with pytest.raises(UsageError, match="No id in 'patient_id'"):
         join(table("patient_id", "a"), manifest(**FILES))

@@ -42,6 +42,18 @@ def test_every_way_of_saving_gives_the_same_text(tmp_path, content):
     assert (table.columns, list(table.rows)) == (["Image Id", "label"], ROWS)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-le"])
+@pytest.mark.parametrize("cell", ["Müller", "€5", "°", "512\N{MULTIPLICATION SIGN}512"])
+def test_a_lone_accent_or_sign_is_not_taken_for_another_encoding(tmp_path, encoding, cell):
+    assert read(tmp_path, f"id,x\n{cell},1\n".encode(encoding)).rows == [[cell, "1"]]
+
+
+def test_a_very_wide_table_reads_like_any_other(tmp_path):
+    rows = [["id", *(f"label{n}" for n in range(300))], ["007", *"01" * 150], ["8", *[""] * 300]]
+    table = read(tmp_path, "\n".join(map(",".join, rows)))
+    assert (table.rows, table.column(2)) == (rows[1:], ["1", ""])
+
+
 def test_a_zip_is_read_past_the_litter_of_macos(tmp_path):
     with zipfile.ZipFile(tmp_path / "t.zip", "w") as archive:
         archive.writestr("t.csv", TEXT)

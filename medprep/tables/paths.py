@@ -1,0 +1,124 @@
+"""Compares the paths in a table with those under SRC, and with the folders above SRC."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import takewhile
+from operator import eq
+
+from medprep.privacy.pseudonyms import Pseudonyms, is_pseudonym
+from medprep.tables.manifest import IMAGE_COLUMNS, Manifest
+
+_NUMBER = re.compile(r"[0-9]{1,18}(\.0)?")  # pandas writes `.0` in a column that has blanks
+_ABSOLUTE = re.compile(r"[/\\~]|[A-Za-z]:[/\\]|\w+://")
+
+
+class Paths:
+    def __init__(self, manifest: Manifest, pseudonyms: Pseudonyms | None) -> None:
+        self._manifest, self._pseudonyms = manifest, pseudonyms
+        self.src = self.spelled(manifest.origin or "")
+        """The folders down to SRC; blank if they are not known."""
+
+    def spelled(self, text: str) -> str:
+        """Return a path or a name as the manifest would spell it."""
+        path = _slashed(plain(text))
+        return self._pseudonyms.path(path) if self._pseudonyms and not is_pseudonym(path) else path
+
+    def look_up(
+        self, paths: dict[str, str], names: list[str]
+    ) -> tuple[dict[str, list[int]], list[str]]:
+        """Return the places in `names` that each id fits, and the ids that may lie outside SRC.
+
+        `paths` has each id `spelled`. It fits a name that it is, that ends in it, or that it ends
+        in after the folders of SRC.
+        """
+        whole, wanted = index(names), set(paths.values())
+        endings = defaultdict(list)
+        for count in {path.count("/") + 1 for path in wanted if path not in whole}:
+            for place, name in enumerate(names):
+                parts = name.rsplit("/", count)
+                if len(parts) > count and (ending := "/".join(parts[1:])) in wanted:
+                    endings[ending].append(place)
+        found = {}
+        by_lead: dict[str, dict[str, list[int]]] = defaultdict(dict)
+        for text, path in paths.items():
+            if places := whole.get(path) or endings.get(path):
+                found[text] = places
+            elif ending := next((end for end in _endings(path) if end in whole), ""):
+                by_lead[path.removesuffix(f"/{ending}")][text] = whole[ending]
+        examples = {lead: next(iter(ids)) for lead, ids in by_lead.items()}
+        certain = [lead for lead, text in examples.items() if self._is_src(lead, text)]
+        leads = certain or self._may_be_src(examples)
+        for lead in leads:
+            found |= by_lead[lead]
+        return found, [] if certain or len(leads) == 1 else [t for s in leads for t in by_lead[s]]
+
+    def _is_src(self, lead: str, text: str) -> bool:
+        """Whether the folders that the id `text` has before a source's path are surely SRC's."""
+        if f"/{self.src}".endswith(f"/{lead}") or os.path.basename(lead) in self._image_folders:
+            return True
+        real = _real_folder(lead, text)
+        return bool(real and self.src) and self.spelled(real) in (self.src, self._real_src)
+
+    def _may_be_src(self, examples: dict[str, str]) -> list[str]:
+        """Return the leads that may be SRC's place on another machine: the most alike."""
+        if not self.src:
+            return list(examples)
+        above = self.src.split("/")[::-1]
+        alike = {
+            lead: sum(takewhile(bool, map(eq, lead.split("/")[::-1], above)))
+            for lead, text in examples.items()
+            if _ABSOLUTE.match(text) and not _real_folder(lead, text)
+        }
+        most = max(alike.values(), default=0)
+        return [lead for lead, count in alike.items() if count == most > 0]
+
+    @cached_property
+    def _real_src(self) -> str:
+        return self.spelled(os.path.realpath(f"/{self._manifest.origin}"))
+
+    @cached_property
+    def _image_folders(self) -> set[str]:
+        """A table may name the converted images, as `jpg/a.dcm.jpg`."""
+        paths = (next(filter(None, self._manifest.column(name)), "") for name in IMAGE_COLUMNS)
+        names = {path.partition("/")[0] for path in paths if path}
+        return names | set(map(self.spelled, names))
+
+
+def is_number(text: str) -> bool:
+    return bool(_NUMBER.fullmatch(text))
+
+
+def plain(text: str) -> str:
+    """Return `7` for `7.0`, and any other id as it is."""
+    return text[:-2] if text.endswith(".0") and is_number(text) else text
+
+
+def index(keys: Iterable[str]) -> dict[str, list[int]]:
+    """Return the places at which each key stands. A blank is no key."""
+    places = defaultdict(list)
+    for place, key in enumerate(keys):
+        places[key].append(place)
+    places.pop("", None)
+    return dict(places)
+
+
+def _slashed(text: str) -> str:
+    if "/" not in text and "\\" not in text:
+        return text
+    parts = re.split(r"[/\\]", text.rpartition("://")[2])
+    return "/".join(part for part in parts if part not in ("", ".", ".."))
+
+
+def _endings(path: str) -> Iterator[str]:
+    """Yield `b/c` and `c` for `a/b/c`."""
+    while path := path.partition("/")[2]:
+        yield path
+
+
+def _real_folder(lead: str, text: str) -> str:
+    """Return the folder of this machine that an absolute id starts with; blank if there is none."""
+    folder = "/" + "/".join(_slashed(text).split("/")[: lead.count("/") + 1])
+    return os.path.realpath(folder) if text.startswith("/") and os.path.isdir(folder) else ""
