@@ -17,4 +17,5 @@ from .review.report import report as report
 from .splitting.command import folds as folds
 from .store.verify import verify as verify
 from .training.dataset import Dataset as Dataset
+from .training.export.command import export as export
 from .version import __version__ as __version__

@@ -16,7 +16,7 @@ from medprep.cli.options import Version
 COMMANDS = {
     **dict.fromkeys(("convert", "scan", "header", "recipes", "merge"), "Images"),
     **dict.fromkeys(("masks", "boxes"), "Labels"),
-    **dict.fromkeys(("folds",), "Training"),
+    **dict.fromkeys(("folds", "export"), "Training"),
     **dict.fromkeys(("rle",), "Predictions"),
     **dict.fromkeys(("preview", "report", "verify"), "Checking"),
 }
