@@ -25,9 +25,8 @@ THREADS = 24
 MOST_CALLS = 2 * THREADS  # begun ahead, or left behind
 MOST_BYTES = 16 << 20  # that those calls may hold
 
-_FREE_WAIT = 0.0001  # seconds that a call may wait, on average, before threads pay
-_LONGEST_COUNTED = 0.001  # so that one call that lost its core proves nothing
-_ENOUGH_WAITED = 0.0025
+_WAIT_SECONDS = 0.00015  # off the processor for longer than this, a call has waited
+_MAJORITY = 5  # of calls that waited over those that did not; a few may just have lost their core
 _CALLS_BEFORE_RETEST = 4096  # a disk may only have been cold
 
 
@@ -35,7 +34,7 @@ class Overlap:
     """Watches one kind of call, and has threads for it."""
 
     def __init__(self) -> None:
-        self._waited = 0.0
+        self._lead = 0
         self._calls_left = 0
 
     @property
@@ -50,9 +49,9 @@ class Overlap:
             return function(*arguments)
         finally:
             wait = (time.perf_counter() - start) - (time.thread_time() - busy)
-            self._waited = max(0.0, self._waited + min(wait, _LONGEST_COUNTED) - _FREE_WAIT)
-            if self._waited > _ENOUGH_WAITED:
-                self._waited, self._calls_left = 0.0, _CALLS_BEFORE_RETEST
+            self._lead = self._lead + 1 if wait > _WAIT_SECONDS else max(self._lead - 1, 0)
+            if self._lead >= _MAJORITY:
+                self._lead, self._calls_left = 0, _CALLS_BEFORE_RETEST
 
     def submit(self, function: Callable[..., U], *arguments: object) -> Future[U]:
         self._calls_left -= 1
