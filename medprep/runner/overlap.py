@@ -4,6 +4,7 @@ Threads cost more than they save on a local disk, so calls are made in place and
 threads only once they are seen to wait. Walks, reads and writes all go through `Overlap`.
 """
 
+import sys
 import threading
 import time
 from collections import OrderedDict, deque
@@ -26,8 +27,15 @@ MOST_CALLS = 2 * THREADS  # begun ahead, or left behind
 MOST_BYTES = 16 << 20  # that those calls may hold
 
 _WAIT_SECONDS = 0.00015  # off the processor for longer than this, a call has waited
-_MAJORITY = 5  # of calls that waited over those that did not; a few may just have lost their core
+_MAJORITY = 4  # of calls that waited over those that did not
 _CALLS_BEFORE_RETEST = 4096  # a disk may only have been cold
+
+if sys.platform == "linux":
+    from resource import RUSAGE_THREAD, getrusage
+
+
+def _preemptions() -> int:
+    return getrusage(RUSAGE_THREAD).ru_nivcsw if sys.platform == "linux" else 0
 
 
 class Overlap:
@@ -44,12 +52,15 @@ class Overlap:
 
     def call(self, function: Callable[..., U], *arguments: object) -> U:
         """Make a call in this thread, and learn from how long it waits."""
-        start, busy = time.perf_counter(), time.thread_time()
+        preempted, busy, start = _preemptions(), time.thread_time(), time.perf_counter()
         try:
             return function(*arguments)
         finally:
-            wait = (time.perf_counter() - start) - (time.thread_time() - busy)
-            self._lead = self._lead + 1 if wait > _WAIT_SECONDS else max(self._lead - 1, 0)
+            seconds = time.perf_counter() - start
+            if seconds < _WAIT_SECONDS or seconds - (time.thread_time() - busy) < _WAIT_SECONDS:
+                self._lead = max(self._lead - 1, 0)
+            elif preempted == _preemptions():  # or it may only have waited for a core
+                self._lead += 1
             if self._lead >= _MAJORITY:
                 self._lead, self._calls_left = 0, _CALLS_BEFORE_RETEST
 
