@@ -1,84 +1,154 @@
-"""For inference: the arrays that `convert` writes, without the writing."""
+"""For inference: the arrays that `convert` writes, and the way back, with nothing written."""
 
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
-from functools import lru_cache
-from typing import Any
+from typing import Any, Literal, overload
 
 import numpy as np
 
 from medprep.conversion.frames import Frames, encode_frame
+from medprep.conversion.load_geometry import Geometry, Input
 from medprep.conversion.opening import ImageFile, open_image
+from medprep.conversion.selection import check_keywords, why_unselected
 from medprep.errors import InputError, UsageError
+from medprep.file_formats import FORMATS
 from medprep.formats import decode
 from medprep.imaging.channels import from_picture
 from medprep.imaging.frame import Array, Frame
+from medprep.imaging.render import Rendered
+from medprep.imaging.sampling import plan_stack
+from medprep.imaging.stack_geometry import StackGeometry
 from medprep.imaging.stack_render import StackRenderer
-from medprep.imaging.stacks import Member, group_by, series_name, split_series
+from medprep.imaging.stacks import Member, find_stacks
 from medprep.recipe import Recipe
 from medprep.recipe_files import RecipeSource, resolve_recipe
 from medprep.records import Image
 from medprep.sources.kinds import open_tree
 from medprep.sources.readers import BytesReader, FileReader
-from medprep.store.destination import Location
 
-Input = Location | bytes | bytearray | memoryview
+_NOT_IMAGES = ("not-dicom", "not-image", "no-pixels")
 
 
+@overload
 def load(
-    path_or_bytes: Input, recipe: RecipeSource = None, *, as_stored: bool = False, **settings: Any
-) -> Array:
-    """One file as `convert` writes it to `npy`; a multi-frame file's frames on a first axis.
-
-    `as_stored` passes it through the recipe's JPEG, as training saw it.
-
-    >>> load("1.dcm", "train_images_recipe.toml", as_stored=True).shape  # doctest: +SKIP
-    (512, 512, 3)
-    """
-    recipe = _recipe(recipe, settings)
-    label = _label(path_or_bytes)
-    with _naming(label), closing(_open(path_or_bytes, recipe)) as file:
-        image = file.describe()
-        if recipe.links_slices and not _stands_alone(recipe, image):
-            raise UsageError("This recipe makes each slice from its stack: use medprep.load_stack.")
-        if recipe.links_slices:
-            return np.asarray(load_stack([path_or_bytes], recipe, as_stored=as_stored)[0])
-        frames = Frames(file, image, recipe)
-        arrays = [frames.render(index).array for index in range(len(image.planes))]
-        arrays = [_through_jpeg(a, recipe, image.colour) if as_stored else a for a in arrays]
-    return np.stack(arrays) if len(arrays) > 1 else np.array(arrays[0])
-
-
-def load_stack(
-    paths: Iterable[Input] | Location,
+    path_or_bytes: Input,
     recipe: RecipeSource = None,
     *,
     as_stored: bool = False,
+    with_geometry: Literal[False] = False,
     **settings: Any,
-) -> Array:
-    """The files of one stack, in any order, or their folder, as `convert` writes them to `h5`."""
+) -> Array: ...
+@overload
+def load(
+    path_or_bytes: Input,
+    recipe: RecipeSource = None,
+    *,
+    as_stored: bool = False,
+    with_geometry: Literal[True],
+    **settings: Any,
+) -> tuple[Array, Geometry]: ...
+def load(
+    path_or_bytes: Input,
+    recipe: RecipeSource = None,
+    *,
+    as_stored: bool = False,
+    with_geometry: bool = False,
+    **settings: Any,
+) -> Array | tuple[Array, Geometry]:
+    """Return one file as `convert` writes it to `npy`, a multi-frame file's frames on a first axis.
+
+    Args:
+        path_or_bytes: The file.
+        recipe: A `Recipe`, a built-in recipe's name, or a TOML file such as an output's own.
+        as_stored: Pass the image through the recipe's JPEG, as training saw it.
+        with_geometry: Return a `Geometry` too, which leads back to the source's pixels.
+        **settings: Settings of `Recipe`, which override `recipe`.
+
+    Raises:
+        UsageError: If the result would depend on other files. `load_stack` is for that.
+
+    Example:
+        >>> path = "sample_data/train_images/1.2.826.0.1.3680043.8.498.7.101/1.dcm"
+        >>> load(path, window=["brain", "bone"], size=64).shape
+        (64, 64, 2)
+    """
     recipe = _recipe(recipe, settings)
-    inputs = list(_files_in(paths) if isinstance(paths, str | os.PathLike) else paths)
-    members = _one_stack(inputs, recipe)
+    with _opened(path_or_bytes, recipe) as file:
+        image = file.describe()
+        frames = Frames(file, image, recipe)
+        members = [Member("", n, image, "") for n in range(len(image.planes))]
+        rendered = _render_file(frames, members, recipe)
+        arrays = [_as_stored(one.array, recipe, image) if as_stored else one.array for one in rendered]
+    array = np.stack(arrays) if len(arrays) > 1 else np.array(arrays[0])
+    if not with_geometry:
+        return array
+    plan = plan_stack(image.planes, Recipe())
+    stack = StackGeometry.of("", members, plan, [one.placement for one in rendered])
+    return array, Geometry(stack, [path_or_bytes] * len(members), is_flat=len(members) == 1)
 
-    @lru_cache(maxsize=1)  # a multi-frame file is parsed once
-    def opened(source: str) -> ImageFile:
-        return _open(inputs[int(source)], recipe)
 
-    def decode_member(place: int) -> Frame:
-        source, frame, image, label = members[place]
-        with _naming(label):
-            if len(image.planes) > 1:
-                return Frames(opened(source), image, recipe).decode(frame)
-            with closing(_open(inputs[int(source)], recipe)) as file:
-                return Frames(file, image, recipe).decode(frame)
+@overload
+def load_stack(
+    paths: Iterable[Input] | Input,
+    recipe: RecipeSource = None,
+    *,
+    as_stored: bool = False,
+    with_geometry: Literal[False] = False,
+    **settings: Any,
+) -> Array: ...
+@overload
+def load_stack(
+    paths: Iterable[Input] | Input,
+    recipe: RecipeSource = None,
+    *,
+    as_stored: bool = False,
+    with_geometry: Literal[True],
+    **settings: Any,
+) -> tuple[Array, Geometry]: ...
+def load_stack(
+    paths: Iterable[Input] | Input,
+    recipe: RecipeSource = None,
+    *,
+    as_stored: bool = False,
+    with_geometry: bool = False,
+    **settings: Any,
+) -> Array | tuple[Array, Geometry]:
+    """Return one stack as `convert` writes it to `h5`: `(slices, rows, columns[, channels])`.
 
-    is_colour = members[0].image.colour
-    renderer = StackRenderer(members, decode_member, recipe)
-    arrays = (rendered.array for rendered in renderer.slices(renderer.plan.samples))
-    stored = (_through_jpeg(a, recipe, is_colour) if as_stored else a for a in arrays)
-    return np.ascontiguousarray(renderer.gather(stored))
+    Args:
+        paths: The stack's folder, or its files as paths or bytes in any order.
+        recipe: A `Recipe`, a built-in recipe's name, or a TOML file such as an output's own.
+        as_stored: Pass each slice through the recipe's JPEG, as training saw it.
+        with_geometry: Return a `Geometry` too, which leads back to the source's pixels.
+        **settings: Settings of `Recipe`, which override `recipe`.
+
+    Raises:
+        UsageError: If the files hold no stack, or several.
+
+    Example:
+        >>> series = "sample_data/train_images/1.2.826.0.1.3680043.8.498.7.101"
+        >>> load_stack(series, window="none").shape
+        (6, 192, 160)
+    """
+    stored_as = _recipe(recipe, settings)
+    recipe = stored_as.replace(format="h5")  # so that a mosaic is unpacked
+    inputs = _inputs(paths)
+    members, inputs = _only_stack(inputs, recipe)
+    with closing(_Decoder(members, inputs, recipe)) as decoder:
+        renderer = StackRenderer(members, decoder.decode, recipe)
+        samples = renderer.plan.samples
+        stack = renderer.geometry() if with_geometry or renderer.plan.turn else None
+        arrays = (
+            _as_stored(one.array, stored_as, members[sample.centre.nearest].image)
+            if as_stored
+            else one.array
+            for sample, one in zip(samples, renderer.slices(samples), strict=True)
+        )
+        volume = np.ascontiguousarray(renderer.gather(arrays))
+    if stack and with_geometry:
+        return volume, Geometry(stack, inputs, reverse=renderer.plan.reverse[0])
+    return volume
 
 
 def _recipe(source: RecipeSource, settings: dict[str, Any]) -> Recipe:
@@ -87,52 +157,95 @@ def _recipe(source: RecipeSource, settings: dict[str, Any]) -> Recipe:
         raise UsageError(
             "A box table belongs to a run of `convert`; crop the loaded array instead."
         )
+    check_keywords(recipe)
     return recipe
 
 
-def _stands_alone(recipe: Recipe, image: Image) -> bool:
-    """A radiograph is a stack of one, so a recipe that only measures the stack needs no more."""
-    only_measures = not (recipe.depth or recipe.slice_spacing) and recipe.neighbours == (0,)
-    is_projection = image.modality in ("MG", "CR", "DX") and len(image.planes) == 1
-    return only_measures and is_projection and not image.planes[0].position
+def _render_file(frames: Frames, members: list[Member], recipe: Recipe) -> list[Rendered]:
+    """Return a file's frames in its own order, or refuse if `convert` would use other files."""
+    if not recipe.links_slices:
+        return [frames.render(member.frame) for member in members]
+    stands_alone = recipe.stack_by == "file" or (
+        recipe.stack_by == "geometry" and members[0].image.stands_alone
+    )
+    if recipe.moves_slices or not stands_alone:
+        raise UsageError("This recipe makes each slice from its stack: use medprep.load_stack.")
+    rendered = {}
+    for stack in find_stacks(members, recipe.stack_by):
+        numbers = [member.frame for member in stack.members]
+        renderer = StackRenderer(stack.members, lambda n: frames.decode(numbers[n]), recipe)  # noqa: B023
+        for number, one in zip(numbers, renderer.slices(renderer.plan.samples), strict=True):
+            rendered[number] = one._replace(array=frames.in_file_type(one.array))
+    return [rendered[member.frame] for member in members]
 
 
-def _one_stack(inputs: list[Input], recipe: Recipe) -> list[Member]:
-    members = []
+def _inputs(paths: Iterable[Input] | Input) -> list[Input]:
+    if not isinstance(paths, str | os.PathLike | bytes | bytearray | memoryview):
+        return list(paths)
+    if isinstance(paths, str | os.PathLike) and os.path.isdir(paths):
+        return [os.path.join(paths, one.path) for one in open_tree(paths).walk() if one.size]
+    return [paths]
+
+
+def _only_stack(inputs: list[Input], recipe: Recipe) -> tuple[list[Member], list[Input]]:
+    """Return the members of the one stack among `inputs`, and the input that holds each."""
+    taken: list[Member] = []
+    unselected: list[Member] = []
+    by_name: dict[str, Input] = {}
     for number, one in enumerate(inputs):
+        name = _name(one) if isinstance(one, str | os.PathLike) else f"{number}"
         try:
-            with _naming(_label(one)), closing(_open(one, recipe)) as file:
-                image = file.describe()
+            with _opened(one, recipe) as file:
+                image, is_left_out = file.describe(), why_unselected(recipe, file)
         except InputError as error:
-            if error.reason not in ("not-dicom", "not-image", "no-pixels"):
+            if error.reason not in _NOT_IMAGES:
                 raise
-        else:
-            members += [
-                Member(str(number), n, image, _label(one)) for n in range(len(image.planes))
-            ]
-    series = group_by(members, lambda member: series_name("", member.image))
-    stacks = [stack for group in series for stack in split_series("", group)]
+            continue
+        by_name[name] = one
+        members = [Member(name, frame, image, name) for frame in range(len(image.planes))]
+        (unselected if is_left_out else taken).extend(members)
+    # A stack that the selection would leave out entirely was still asked for by name.
+    stacks = find_stacks(taken or unselected, recipe.stack_by)
     if len(stacks) != 1:
         sizes = ", ".join(str(len(stack.members)) for stack in stacks[:10])
         found = f"{len(stacks)} stacks (of {sizes} slices)" if stacks else "no image"
         raise UsageError(
             f"These files hold {found}; load_stack takes one. `medprep scan` lists them."
         )
-    return stacks[0].members
+    return stacks[0].members, [by_name[member.source] for member in stacks[0].members]
 
 
-def _files_in(folder: Location) -> list[Input]:
-    if not os.path.isdir(folder):
-        return [folder]
-    return [os.path.join(folder, source.path) for source in open_tree(folder).walk() if source.size]
+class _Decoder:
+    """Decodes a stack's members. The latest file stays open, so a multi-frame one is parsed once."""
+
+    def __init__(self, members: list[Member], inputs: list[Input], recipe: Recipe) -> None:
+        self._members, self._inputs, self._recipe = members, inputs, recipe
+        self._latest: tuple[str, Frames] | None = None
+
+    def decode(self, index: int) -> Frame:
+        member, given = self._members[index], self._inputs[index]
+        with _naming(given):
+            if not self._latest or self._latest[0] != member.source:
+                self.close()
+                file = _open(given, self._recipe)
+                self._latest = member.source, Frames(file, member.image, self._recipe)
+            return self._latest[1].decode(member.frame)
+
+    def close(self) -> None:
+        if self._latest:
+            self._latest[1].file.close()
+        self._latest = None
 
 
-def _through_jpeg(array: Array, recipe: Recipe, is_colour: bool) -> Array:
-    if "jpg" not in recipe.format:  # every other format is lossless
+def _as_stored(array: Array, recipe: Recipe, image: Image) -> Array:
+    """Return `array` as it comes back from the recipe's lossy format, if it has one."""
+    format = next((name for name in recipe.format if FORMATS[name].is_lossy), None)
+    if format is None:
         return array
     recipe.check_formats()
-    picture = decode(encode_frame(array, "jpg", recipe, is_colour), "jpg")
-    return from_picture(picture, recipe, is_colour)
+    recipe = recipe.variants[image.when]
+    picture = decode(encode_frame(array, format, recipe, image.colour), format)
+    return from_picture(picture, recipe, image.colour)
 
 
 def _open(one: Input, recipe: Recipe) -> ImageFile:
@@ -141,15 +254,22 @@ def _open(one: Input, recipe: Recipe) -> ImageFile:
     return open_image(FileReader(open(one, "rb", buffering=0)), recipe)
 
 
-def _label(one: Input) -> str:
+@contextmanager
+def _opened(one: Input, recipe: Recipe) -> Iterator[ImageFile]:
+    with _naming(one), closing(_open(one, recipe)) as file:
+        yield file
+
+
+def _name(one: Input) -> str:
     return "the given bytes" if isinstance(one, bytes | bytearray | memoryview) else os.fspath(one)
 
 
 @contextmanager
-def _naming(label: str) -> Iterator[None]:
+def _naming(one: Input) -> Iterator[None]:
+    """Put the input's name into a failure's message."""
     try:
         yield
     except InputError as error:
-        raise InputError(error.reason, f"{label}: {error.message}") from None
+        raise InputError(error.reason, f"{_name(one)}: {error.message}") from None
     except OSError as error:
-        raise InputError("unreadable", f"{label}: {error.strerror}") from error
+        raise InputError("unreadable", f"{_name(one)}: {error.strerror}") from error

@@ -1,8 +1,9 @@
 """In a worker: converts each stack of a unit as a whole."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from itertools import chain
+from typing import TypeVar
 
 import numpy as np
 from msgspec.structs import replace
@@ -28,6 +29,8 @@ from medprep.runner.heartbeat import map_on_idle_cores
 from medprep.store.destination import digest
 from medprep.store.records import StackRecord, decode_stack, encode
 from medprep.store.writer import IN_THE_WAY, Writer
+
+T = TypeVar("T")
 
 
 def convert_unit(request: Request, unit: Unit) -> UnitAnswer:
@@ -106,7 +109,7 @@ class _Conversion:
             lambda member: members[member][0].decode(members[member][1]),
             request.recipe,
             work.crop,
-            map_on_idle_cores,
+            self._map_members,
         )
         self._samples = self._renderer.plan.samples
 
@@ -114,8 +117,6 @@ class _Conversion:
         keys = self._volume_keys()
         recorded = {output.format: output.key for output in self._writer.outputs.values()}
         due = {format: key for format, key in keys.items() if recorded.get(format) != key}
-        samples = [sample for sample in self._samples if due or not self._known_slice(sample)]
-        self._fetch_ahead(samples)
         if due:
             geometry = self._renderer.geometry()
             if "nifti" in due and self._refuses_nifti(geometry):
@@ -124,7 +125,7 @@ class _Conversion:
         if due:
             self._write_volumes(due, geometry)
         else:
-            for _ in self._write_slices([s for s in samples if not self._known_slice(s)]):
+            for _ in self._write_slices([s for s in self._samples if not self._known_slice(s)]):
                 pass
         for index, sample in enumerate(self._samples):
             known = self._known_slice(sample)
@@ -241,10 +242,8 @@ class _Conversion:
             inputs += self._stack_digest
         return inputs
 
-    def _fetch_ahead(self, samples: Sequence[Sample]) -> None:
-        """Name the sources that these samples need, in the order in which they will be read."""
-        needed = [member for sample in samples for member in sorted(sample.members)]
-        if needed and self._recipe.measures_stack:
-            needed = list(range(len(self._members)))
-        sources = dict.fromkeys(self._members[member][0].source for member in needed)
+    def _map_members(self, function: Callable[[int], T], members: list[int]) -> Iterator[T]:
+        unread = (member for member in members if not self._renderer.is_decoded(member))
+        sources = dict.fromkeys(self._members[member][0].source for member in unread)
         self._request.tree.fetch_ahead(list(sources))
+        return map_on_idle_cores(function, members)

@@ -26,7 +26,7 @@ from medprep.imaging.stacks import Member
 from medprep.imaging.values import AIR, CommonType, Histogram
 from medprep.recipe import Recipe
 
-Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
+Map = Callable[[Callable[[int], Any], list[int]], Iterator[Any]]
 
 MAX_VOLUME_BYTES = 2 << 30
 """Of a volume that is held whole: 4,096 slices of 512 x 512 in 16 bits."""
@@ -59,7 +59,11 @@ class StackRenderer:
         crop: Box | None = None,
         map: Map = map,
     ) -> None:
-        """`decode` takes an index into `members`. `map` may use threads."""
+        """`decode` takes an index into `members`.
+
+        Each pass over the members goes through `map`, which is given a list of those that it will
+        decode. It may read ahead, and use threads.
+        """
         self._members, self._decode, self._recipe, self._map = members, decode, recipe, map
         self._given_crop = crop
         self.plan = plan_stack([member.plane for member in members], recipe)
@@ -96,6 +100,10 @@ class StackRenderer:
             for member in sample.members:
                 if last_use[member] == n:
                     del held[member]
+
+    def is_decoded(self, member: int) -> bool:
+        """Return whether a member's frame is at hand from measuring the stack."""
+        return member in self._kept
 
     def volume_type(self, array: Array) -> Any:
         """Return the type that holds this slice, and all that were given before it."""
@@ -168,7 +176,7 @@ class StackRenderer:
             return body, None
 
         def histograms() -> Iterator[Histogram]:
-            members = range(count if pools or recipe.crop == "body" else 0)
+            members = list(range(count if pools or recipe.crop == "body" else 0))
             for body, histogram in self._map(look, members):
                 bodies.append(body)
                 yield from [histogram] if histogram else []
