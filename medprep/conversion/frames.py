@@ -22,7 +22,7 @@ class Frames:
         self.file, self._image, self._recipe = (
             file,
             image,
-            recipe.variants[getattr(image, "when", 0)],
+            recipe.variants[image.when],
         )
 
     def decode(self, index: int) -> Frame:

@@ -79,7 +79,9 @@ def load(
         frames = Frames(file, image, recipe)
         members = [Member("", n, image, "") for n in range(len(image.planes))]
         rendered = _render_file(frames, members, recipe)
-        arrays = [_as_stored(one.array, recipe, image) if as_stored else one.array for one in rendered]
+        arrays = [
+            _as_stored(one.array, recipe, image) if as_stored else one.array for one in rendered
+        ]
     array = np.stack(arrays) if len(arrays) > 1 else np.array(arrays[0])
     if not with_geometry:
         return array
@@ -216,7 +218,7 @@ def _only_stack(inputs: list[Input], recipe: Recipe) -> tuple[list[Member], list
 
 
 class _Decoder:
-    """Decodes a stack's members. The latest file stays open, so a multi-frame one is parsed once."""
+    """Decodes a stack's members. The latest file stays open, so that it is parsed only once."""
 
     def __init__(self, members: list[Member], inputs: list[Input], recipe: Recipe) -> None:
         self._members, self._inputs, self._recipe = members, inputs, recipe
@@ -251,7 +253,7 @@ def _as_stored(array: Array, recipe: Recipe, image: Image) -> Array:
 def _open(one: Input, recipe: Recipe) -> ImageFile:
     if isinstance(one, bytes | bytearray | memoryview):
         return open_image(BytesReader(bytes(one)), recipe)
-    return open_image(FileReader(open(one, "rb", buffering=0)), recipe)
+    return open_image(FileReader(open(one, "rb", buffering=0)), recipe, os.fspath(one))
 
 
 @contextmanager

@@ -48,7 +48,7 @@ class ManifestRows:
         journal: Journal,
         catalogue: Catalogue | None = None,
     ) -> None:
-        self._request, self._lookup, self._journal = request, lookup, journal
+        self._request, self._journal = request, journal
         self._names = sorted(name for name, _ in sources)
         self._outputs = request.recipe.outputs
         self.columns = (
@@ -59,9 +59,11 @@ class ManifestRows:
         self.stacks: set[str] = set()
         self._places: dict[tuple[str, int], tuple[_StackCells, int | None]] = {}
         self._geometry = SpooledTemporaryFile(_GEOMETRY_IN_MEMORY)  # noqa: SIM115
-        catalogue = catalogue or Catalogue(sources, lookup)
-        self._duplicates = catalogue.duplicates
-        for series in catalogue:
+        recipe = request.recipe
+        self._catalogue = catalogue or Catalogue(
+            sources, lookup, recipe.stack_by, recipe.needs_stacks
+        )
+        for series in self._catalogue:
             placements = _placements(series)
             for stack in series.stacks:
                 self._add_stack(stack, series, placements)
@@ -69,10 +71,9 @@ class ManifestRows:
     def rows(self) -> Iterator[Row]:
         """Yield the rows. Going through them fills `tally`."""
         for name in self._names:
-            record = self._lookup(name)
-            assert record is not None
+            record = self._catalogue.outcome(name)
             self.tally.count(name, record.status, record.reason, record.message)
-            notes = {*record.notes, *(["duplicate-uid"] if name in self._duplicates else [])}
+            notes = set(record.notes)
             if record.is_placed and record.slices:
                 yield from self._slice_rows(record, notes)
             else:
@@ -97,6 +98,7 @@ class ManifestRows:
         if placed:
             self.stacks.add(stack.name)
         if geometry := self._geometry_of(stack.name, placed, placements):
+            geometry.distinction = stack.distinction
             self._geometry.write(encode(geometry) + b"\n")
             notes = _geometry_notes(notes, geometry, has_nifti=bool(volumes.get("nifti")))
             resliced = _resliced_cells(geometry) if geometry.is_resliced else None
@@ -156,7 +158,7 @@ class ManifestRows:
                 *(source, one.frame, *outcome, ";".join(sorted(notes)), *paths, *identity),
                 stack.name,
                 *(stack.resliced or _slice_cells(one, index, image)),
-                *("1" * image.colour, len(one.greys.mean), getattr(image, "when", 0) or None),
+                *("1" * image.colour, len(one.greys.mean), image.when or None),
             )
 
     def _bare_row(self, record: Record, notes: set[str]) -> Row:

@@ -9,6 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from medprep.conversion.jobs import StackWork, Unit, UnitAnswer
+from medprep.conversion.nifti_upgrade import nifti_correction
 from medprep.conversion.opening import as_failure
 from medprep.conversion.request import PART, Request, volume_name
 from medprep.conversion.unit_files import OpenFiles, UnitFile
@@ -137,6 +138,9 @@ class _Conversion:
         """Return a digest of all that each volume is made from, by the format on its record."""
         inputs = f"{self._work.name}{self._stack_digest}{self._is_incomplete}"
         keys = {format: self._request.key(format, inputs) for format in self._recipe.stack_formats}
+        if "nifti" in keys:
+            planes = [file.image.planes[frame] for file, frame in self._members]
+            keys["nifti"] = self._request.key("nifti", inputs + nifti_correction(planes))
         if PART in self._request.formats:
             keys[PART] = keys.pop("h5")
         return keys
@@ -188,6 +192,7 @@ class _Conversion:
             dtype=self._renderer.volume_type(first),
             sop_uids=[frame.sop_uid for frame in frames],
             frames=[frame.frame for frame in frames],
+            distinction=getattr(self._work, "distinction", {}),
             attributes={
                 "recipe": recipe_toml({"format": ["h5"], **settings}),
                 "incomplete": self._is_incomplete,

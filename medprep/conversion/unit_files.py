@@ -7,14 +7,15 @@ from contextlib import closing, contextmanager
 from msgspec.structs import replace
 
 from medprep.conversion.frames import Frames
+from medprep.conversion.jobs import fail
 from medprep.conversion.opening import as_failure, open_image
-from medprep.conversion.reading import fail
 from medprep.conversion.request import Request, Work
 from medprep.conversion.writing import SourceWriter
 from medprep.errors import InputError
 from medprep.imaging.frame import Array, Frame
-from medprep.records import Image, Slice, decode_record, encode
+from medprep.records import Image, Slice
 from medprep.runner import heartbeat
+from medprep.store.records import decode_record, encode
 
 _MOST_OPEN = 16
 
@@ -90,7 +91,7 @@ class UnitFile:
 
     def open(self) -> Frames:
         request = self._request
-        file = open_image(request.tree.open(self.source), request.recipe)
+        file = open_image(request.tree.open(self.source), request.recipe, self.source.path)
         try:
             now, then = file.describe(), self.image
             if (now.rows, now.columns, now.planes) != (then.rows, then.columns, then.planes):

@@ -39,7 +39,7 @@ class Writer:
         )
         file["sop_uid"] = np.array(volume.sop_uids, h5py.string_dtype())
         file["frame"] = np.array(volume.frames, np.int32)
-        file.attrs.update(volume.attributes)
+        file.attrs.update({**volume.distinction, **volume.attributes})
         _write_geometry(file, volume)
         file.attrs["format_version"] = FORMAT_VERSION
 

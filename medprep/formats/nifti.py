@@ -4,6 +4,7 @@ import gzip
 import math
 import shutil
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import IO, Any
 
@@ -15,6 +16,7 @@ from medprep.formats.volumes import Volume
 from medprep.imaging.frame import Array
 
 _DATA_OFFSET = 352
+_LONGEST_DESCRIPTION = 79
 _LONGEST_SIDE = 32_767  # the header counts in 16 bits
 
 
@@ -65,6 +67,7 @@ def _header(volume: Volume) -> Any:
     header.set_data_dtype(volume.dtype)
     header.set_data_shape(shape)
     header["vox_offset"], header["scl_slope"], header["scl_inter"] = _DATA_OFFSET, 1, 0
+    header["descrip"] = _description(volume.distinction)
     if volume.planes[0].spacing:
         header.set_xyzt_units("mm")
     if grid is None:
@@ -74,6 +77,15 @@ def _header(volume: Volume) -> Any:
     # A quaternion cannot hold shear, so with tilt it is marked as not to be used.
     header.set_qform(grid.nifti_affine, "scanner" if grid.is_square else 0)
     return header
+
+
+def _description(distinction: Mapping[str, str]) -> bytes:
+    """Return as many whole `name=value` pairs as the header has room for."""
+    pairs: list[bytes] = []
+    for pair in (f"{name}={value}".encode() for name, value in distinction.items()):
+        if len(b";".join([*pairs, pair])) <= _LONGEST_DESCRIPTION:
+            pairs.append(pair)
+    return b";".join(pairs)
 
 
 def _gzip_member(data: bytes | memoryview) -> bytes:

@@ -21,6 +21,7 @@ class Volume:
     dtype: Any
     sop_uids: Sequence[str] = ()  # of each slice's nearest source frame
     frames: Sequence[int] = ()
+    distinction: Mapping[str, str] = field(default_factory=dict)  # within its series
     attributes: Mapping[str, object] = field(default_factory=dict)
 
     @classmethod

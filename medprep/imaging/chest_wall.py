@@ -1,6 +1,6 @@
 """Finds the side of a mammogram on which the chest wall is. Headers are often wrong about it."""
 
-from medprep.imaging.body import _tissue, find_body
+from medprep.imaging.body import find_body, tissue_mask
 from medprep.imaging.frame import Frame
 
 MAMMOGRAM_MODALITIES = ("MG", "DX", "CR", "OT", "SC", "")  # stripped and scanned ones vary
@@ -21,7 +21,7 @@ def find_chest_wall(frame: Frame) -> str | None:
         return "left" if gaps[0] < gaps[1] else "right"
     # A breast that fills the image, or floats in it, is still tallest at the chest wall.
     step = max(1, (right - left) // _COARSE)
-    tissue = _tissue(frame, step)[top // step : bottom // step, left // step : right // step]
+    tissue = tissue_mask(frame, step)[top // step : bottom // step, left // step : right // step]
     quarter = max(1, tissue.shape[1] // 4)
     lead = tissue[:, :quarter].mean() - tissue[:, -quarter:].mean() if tissue.size else 0
     if abs(lead) < _CLEAR_DIFFERENCE:

@@ -57,6 +57,7 @@ class StackGeometry(Struct, gc=False):
     slices: list[ConvertedSlice]  # in the order of the converted volume
     turn: Turn | None = None  # how `--orient` exchanged axes, if it did
     unturned: list[ConvertedSlice] = []  # and then the slices before that, each with its frame
+    distinction: dict[str, str] = {}  # what sets it apart within its series
 
     @classmethod
     def of(

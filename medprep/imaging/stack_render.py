@@ -127,7 +127,7 @@ class StackRenderer:
         return self.plan.turn.apply(volume) if self.plan.turn else volume
 
     def _recipe_of(self, member: int) -> Recipe:
-        return self._recipe.variants[getattr(self._members[member].image, "when", 0)]
+        return self._recipe.variants[self._members[member].image.when]
 
     def _check_kind(self, member: int, array: Array, expected: object) -> object:
         recipe = self._recipe_of(member)

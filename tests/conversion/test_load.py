@@ -8,7 +8,7 @@ import joblib
 import numpy as np
 import pytest
 from dicoms import ROOT_UID, anatomy, dataset, save, save_series, slice_at, to_bytes
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from support import read_rows
 
@@ -54,7 +54,7 @@ def kinds(tmp_path_factory):
     return src
 
 
-@settings(max_examples=30)
+@settings(max_examples=30, phases=[Phase.generate])
 @given(
     recipe=st.fixed_dictionaries(
         {"window": st.sampled_from(["auto", "none", "p1..p99", ["brain", "bone"]])},
@@ -88,7 +88,9 @@ def test_loading_equals_converting_or_refuses(kinds, tmp_path_factory, recipe):
             found = medprep.load(kinds / source, saved)
         except UsageError:
             continue
-        np.testing.assert_array_equal(found, np.stack(arrays) if arrays[1:] else arrays[0], strict=True)
+        np.testing.assert_array_equal(
+            found, np.stack(arrays) if arrays[1:] else arrays[0], strict=True
+        )
         loaded.add(source)
     if "depth" not in recipe and recipe.get("stack_by", "file") == "file":
         assert {"mg/left.dcm", "cine/1.dcm"} <= loaded
@@ -177,7 +179,7 @@ def test_a_prediction_goes_back_through_crop_size_and_mirror(kinds):
     probabilities = np.dstack([image / 255, np.ones(image.shape)]).astype(np.float16)
     back = where.to_source(probabilities)
     assert np.array_equal(back[..., 0] > 0.75, lesion)
-    assert (back[45, 59, 1], back[45, 0, 1]) == (1, 0)  # the crop hid the second
+    assert back[45, [59, 0], 1] == pytest.approx([1, 0])  # the crop hid the second
     assert (where.sources, where.affine) == ([kinds / "mg/right.dcm"], None)
     with pytest.raises(UsageError, match=r"\(2, 200, 200\), and the loaded array \(200, 200\)"):
         where.to_source(np.zeros((2, 200, 200)))

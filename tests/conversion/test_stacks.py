@@ -310,7 +310,12 @@ def test_crop_body_finds_a_breast_without_its_label():
     bright = np.full((400, 300), 100, np.uint16)
     cv2.ellipse(bright, (0, 220), (130, 150), 0, 0, 360, 2000, -1)
     bright[10:50, 230:290] = 4095
-    ds = dataset(4095 - bright, Modality="MG", PhotometricInterpretation="MONOCHROME1")
+    ds = dataset(
+        4095 - bright,
+        Modality="MG",
+        SOPClassUID=uid.DigitalMammographyXRayImageStorageForPresentation,
+        PhotometricInterpretation="MONOCHROME1",
+    )
     assert np.allclose(medprep.load(to_bytes(ds), crop="body").shape, (315, 138), atol=10)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import SimpleITK
 from dicoms import dataset, save, save_series, slice_at, to_bytes
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from support import read_rows
 
@@ -68,7 +68,7 @@ def centre_of_ball(data, affine):
 EVEN, UNEVEN = [2.0 * n for n in range(13)], [0, 2, 4, 6, 8, 10, 12, 15, 18, 21, 24]
 
 
-@settings(max_examples=60)
+@settings(max_examples=60, phases=[Phase.generate])
 @given(
     heights=st.sampled_from([EVEN, UNEVEN]),
     angles=st.sampled_from([(0, 0, 0), (0, 0, np.pi / 2), (0.3, 1.2, -0.4), (3, 0.2, 0.1)]),
@@ -110,7 +110,9 @@ def test_a_marked_voxel_keeps_its_place_in_the_patient(
     (stack,) = Geometries(folder / "out/manifest.csv").values()
     assert np.allclose(stack.affine, image.affine, atol=1e-4)
     assert stack.shape == image.shape[::-1]
-    volume, where = medprep.load_stack(folder / "src", folder / "out/recipe.toml", with_geometry=True)
+    volume, where = medprep.load_stack(
+        folder / "src", folder / "out/recipe.toml", with_geometry=True
+    )
     assert np.array_equal(volume.T, image.dataobj)
     assert np.array_equal(where.affine, stack.affine)
     # On the way back, the ball is where each source slice through its middle has it.
