@@ -1,6 +1,7 @@
 from .boxes.by_image import ImageBoxes as ImageBoxes
 from .boxes.by_image import LabelledBox as LabelledBox
 from .boxes.by_image import image_boxes as image_boxes
+from .cases import case_name as case_name
 from .codes import MASK_NOTES as MASK_NOTES
 from .codes import MASK_REASONS as MASK_REASONS
 from .mask_files import MaskReader as MaskReader
@@ -8,6 +9,8 @@ from .mask_files import MaskRow as MaskRow
 from .mask_table import ImageMasks as ImageMasks
 from .mask_table import MaskStore as MaskStore
 from .mask_table import MaskTable as MaskTable
+from .mask_table import lies_on as lies_on
 from .mask_table import select_class as select_class
 from .masks import verify_masks as verify_masks
+from .runs.coco_counts import pack_coco_counts as pack_coco_counts
 from .runs.dialects import DIALECTS as DIALECTS

@@ -63,6 +63,10 @@ class MaskTable:
         """Return the row's slice of its file, with all labels, channels or instances."""
         return self.reader.read_file(row)
 
+    def rows_by_place(self, manifest: Manifest) -> dict[int, list[MaskRow]]:
+        """Return the rows of each image that has any, whether or not they lie on it."""
+        return dict(_rows_by_place(self, manifest)[0])
+
     def on(self, manifest: Manifest) -> "ImageMasks":
         """Return the masks by image. Raises UsageError unless they lie on the manifest's images."""
         return ImageMasks(self, manifest)
@@ -91,6 +95,11 @@ class ImageMasks:
         self._lacks = np.zeros((len(manifest), len(self.classes)), bool)
         order = {name: number for number, name in enumerate(self.classes)}
         for place, rows in by_place.items():
+            if not all(lies_on(row, manifest[place]) for row in rows if row.is_usable):
+                raise UsageError(
+                    f"{table.location}: the mask of {manifest[place].source} is not sized or "
+                    "cropped as its image is. Make the masks with `--images MANIFEST`."
+                )
             self.listed[place] = any(not row.is_lacking for row in rows)
             self.failed[place] = any(not (row.is_usable or row.is_lacking) for row in rows)
             self._lacks[place, [order[row.class_name] for row in rows if row.is_lacking]] = True
@@ -194,11 +203,6 @@ def _rows_by_place(
         else:
             places = by_stack[row.stack] if row.stack else by_id.get((row.id, row.frame), [])
         for place in places:
-            if row.is_usable and not _lies_on(row, manifest[place]):
-                raise UsageError(
-                    f"{table.location}: the mask of {manifest[place].source} is not sized or "
-                    "cropped as its image is. Make the masks with `--images MANIFEST`."
-                )
             by_place[place].append(row)
     return by_place, resliced
 
@@ -216,13 +220,14 @@ def _places_by_id(
     found = {}
     for number, key in enumerate(keys):
         if failed.get(key):  # no image that it may be about can pass for an empty one
-            found[key] = joined.places(number)
+            found[key] = joined.candidates(number)
         elif not joined.problem(number) and len(joined.images(number)) == 1:
             found[key] = [place for place in joined.places(number) if manifest[place].is_converted]
     return found
 
 
-def _lies_on(row: MaskRow, image: ManifestRow) -> bool:
+def lies_on(row: MaskRow, image: ManifestRow) -> bool:
+    """Return whether a mask is sized, cropped and mirrored as this converted image is."""
     if (row.height, row.width) != (_number(image["height"]), _number(image["width"])):
         return False
     if not image["scale_y"] or (row.stack and not row.source):  # one of them is resliced

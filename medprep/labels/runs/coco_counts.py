@@ -36,7 +36,7 @@ def unpack(text: str) -> NDArray[np.int64]:
     return counts
 
 
-def pack(counts: list[int]) -> str:
+def pack_coco_counts(counts: list[int]) -> str:
     characters = bytearray()
     for place, count in enumerate(counts):
         rest = count - counts[place - 2] if place > 2 else count

@@ -198,7 +198,7 @@ def write_runs(mask: NDArray[Any], dialect: Dialect) -> str:
     if dialect.is_coco:
         closed = edges if scan[-2] else np.append(edges, mask.size)
         counts = np.diff(closed, prepend=0).tolist()
-        return coco.pack(counts) if dialect.name == "coco" else str(counts)
+        return coco.pack_coco_counts(counts) if dialect.name == "coco" else str(counts)
     edges += dialect.base
     if dialect.relative:
         edges = np.diff(edges, prepend=0)
