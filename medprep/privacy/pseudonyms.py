@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass, field
 
 _KEPT_EXTENSIONS = (".dcm", ".dicom", ".ima", ".png", ".tif", ".tiff", ".jpg", ".jpeg")
-_EXTENSIONS = re.compile(r"(\.(dcm|dicom|dic|ima|img|png|tiff?|jpe?g|npy))+$", re.IGNORECASE)
+_EXTENSIONS = {*_KEPT_EXTENSIONS, ".dic", ".img", ".npy"}
 _PSEUDONYM = re.compile(r"(p[a-z2-7]{19}/)*p[a-z2-7]{19}(\.[A-Za-z]{3,5}|\.[0-9]{4,9})*")
 
 
@@ -46,4 +46,6 @@ def is_pseudonym(text: str) -> bool:
 
 def without_extension(path: str) -> str:
     """Return a path without an image's extensions. Others stay, since a UID ends like one."""
-    return path if path[-1:].isdigit() else _EXTENSIONS.sub("", path)  # a UID's dots are slow
+    while (dot := path.rfind(".")) >= 0 and path[dot:].lower() in _EXTENSIONS:
+        path = path[:dot]
+    return path

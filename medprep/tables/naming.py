@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from unicodedata import normalize
 
 from medprep.privacy.pseudonyms import Pseudonyms, without_extension
 from medprep.tables.competitions import uw_madison_tails, without_uw_madison_tail
@@ -80,9 +81,13 @@ class Files:
             extension = text.removeprefix(without_extension(text))
             if len(files) > 1 and extension in self._extensions and len(self._extensions) > 1:
                 found[text] = [f for f in files if self.sources[f].endswith(extension)] or files
+        for form in ("NFC", "NFD"):  # macOS spells an accent in a file's name as two characters
+            rest = {t: normalize(form, t) for t in ids if t not in found and not t.isascii()}
+            rest = {text: self._paths.spelled(without_extension(t)) for text, t in rest.items()}
+            found |= self._paths.look_up(rest, self._stems)[0]
         if self.pseudonyms:  # a pseudonym hides an unusual extension together with the stem
             rest = {t: self._paths.spelled(t) for t in ids if t not in found and "." in t}
-            found |= self._paths.look_up(rest, self.sources)[0] if rest else {}
+            found |= self._paths.look_up(rest, self.sources)[0]
         return Fit("file name", Level.FILE, found, doubts=dict.fromkeys(unsure, _UNSURE_OF_SRC))
 
     def by_frame_name(self, ids: Collection[str]) -> Fit:

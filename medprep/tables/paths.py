@@ -34,6 +34,8 @@ class Paths:
         `paths` has each id `spelled`. It fits a name that it is, that ends in it, or that it ends
         in after the folders of SRC.
         """
+        if not paths:
+            return {}, []
         whole, wanted = index(names), set(paths.values())
         endings = defaultdict(list)
         for count in {path.count("/") + 1 for path in wanted if path not in whole}:

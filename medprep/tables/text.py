@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain, islice
 from pathlib import Path
+from statistics import median
 from typing import IO, cast
 
 from medprep.errors import UsageError
@@ -64,9 +65,12 @@ def read_text(path: Path) -> str:
     matches = from_bytes(content, cp_isolation=list(_ENCODINGS), threshold=math.inf)
     # Ids are too little like language for `best`: it takes `Müller` for two Chinese letters.
     in_order = sorted(matches, key=lambda match: _ENCODINGS.get(match.encoding, 0))
-    match = next((match for match in in_order if "\0" not in str(match)), None)
+    match = next((match for match in in_order if _is_text(str(match), match.encoding)), None)
     if match is None:
-        raise UsageError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+        raise UsageError(
+            f"{path} is not text in UTF-8, UTF-16 or Windows-1252, or has a zero byte. "
+            "Save it as UTF-8."
+        )
     if match.encoding == "cp1252":
         log.warning("%s is read as Windows-1252. If ids look wrong, save it as UTF-8.", path)
     return str(match)
@@ -120,6 +124,12 @@ def _records(path: Path, lines: Iterator[str], separator: str) -> Iterator[Recor
             f"{path}, line {line}: a quoted cell is not closed properly ({error}). "
             'Close it, and write a quote inside a cell as "".'
         ) from error
+
+
+def _is_text(text: str, encoding: str) -> bool:
+    """Whether a reading is credible. Almost any bytes decode as UTF-16, but not into ASCII."""
+    is_noise = encoding.endswith(("_le", "_be")) and median(map(ord, text[:200] or " ")) > 127
+    return "\0" not in text and not is_noise
 
 
 def _lines(text: str) -> Iterator[str]:

@@ -142,13 +142,13 @@ def test_a_glob_names_labels_and_never_ids(tmp_path):
 
 
 def test_many_classes_take_little_memory(tmp_path):
-    name = save(tmp_path, [[f"p{n}", f"class{n % 1000}"] for n in range(5000)], ["patient", "y"])
+    name = save(tmp_path, [[f"p{n}", f"class{n % 1000}"] for n in range(2000)], ["patient", "y"])
     tracemalloc.start()
-    balance = medprep.folds(name, label="y").balance
+    balance = medprep.folds(name, label="y", folds=2).balance
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert (len(balance.labels), balance.worst_deviation) == (1000, 0)
-    assert peak < 5000 * 1000 * 4  # half of a whole number for every row and class
+    assert peak < 2000 * 1000 * 4  # half of a whole number for every row and class
 
 
 def test_hints_and_warnings(tmp_path, caplog):

@@ -108,6 +108,7 @@ CASES = [
     ),
     ({"sources": "kidney_5/images/0000.tif"}, ["id", "kidney_5_0000"], [[0]]),
     ({"sources": "images/0000.tif", "root": "/t/kidney_5"}, ["id", "kidney_5_0000"], [[0]]),
+    ({"sources": "Zoe\u0308/a.dcm"}, ["path", "Zo\u00eb/a.dcm"], [[0]]),
     (UW, ["id", "case1_day0_slice_0002"], [[0]]),
 ]
 

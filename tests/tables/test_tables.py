@@ -107,6 +107,7 @@ def test_columns_are_found_loosely_and_listed_when_missing(tmp_path):
         ("id,n\na,1\nb,2,3\n", "line 3: 3 cells"),
         ('id,n\na,"1\nb,2\n', "line 2: a quoted cell"),
         ("id,n\na,\0\n", "not text"),
+        ("id,n\na\0,bc\n", "not text"),
         # A fixed time, or the test has another name in each worker.
         (gzip.compress(TEXT.encode(), mtime=0)[:-9], "Cannot read"),
     ],
