@@ -11,12 +11,38 @@ from medprep.cli.console import Console
 
 EXAMPLES = """
 medprep rle predictions --dialect uwmgi --out submission.csv
-medprep rle predictions --images test_manifest.csv --threshold 0.5
+medprep rle predictions --images test_manifest.csv --threshold 0.5 --min-area 200
 medprep rle predictions --layout labels --class liver --class tumour
 medprep rle train_masks.csv --dialect coco
 """
 
 _FILES, _BACK = "A folder's files", "Back to source pixels"
+
+Layout = Annotated[
+    str | None,
+    Option(
+        metavar="NAME",
+        help="binary (default), labels, channels or instances.",
+        rich_help_panel=_FILES,
+    ),
+]
+Classes = Annotated[
+    list[str] | None,
+    Option(
+        "--class",
+        metavar="NAME",
+        help="Name the next label or channel.",
+        rich_help_panel=_FILES,
+    ),
+]
+Threshold = Annotated[
+    float | None,
+    Option(
+        metavar="VALUE",
+        help="The files hold probabilities, and pixels above this are in the mask.",
+        rich_help_panel=_FILES,
+    ),
+]
 
 
 @command(unit="file")
@@ -27,26 +53,16 @@ def rle(
     order: rle_options.Order = None,
     base: rle_options.Base = None,
     relative: rle_options.Relative = None,
-    layout: Annotated[
-        str | None,
+    layout: Layout = None,
+    classes: Classes = None,
+    threshold: Threshold = None,
+    min_area: Annotated[
+        int | None,
         Option(
-            metavar="NAME",
-            help="binary (default), labels, channels or instances.",
+            metavar="PIXELS",
+            help="Remove connected parts with fewer source pixels than this.",
             rich_help_panel=_FILES,
         ),
-    ] = None,
-    classes: Annotated[
-        list[str] | None,
-        Option(
-            "--class",
-            metavar="NAME",
-            help="Name the next label or channel.",
-            rich_help_panel=_FILES,
-        ),
-    ] = None,
-    threshold: Annotated[
-        float | None,
-        Option(metavar="VALUE", help="Pixels above this are in the mask.", rich_help_panel=_FILES),
     ] = None,
     images: Annotated[
         str | None,

@@ -21,6 +21,11 @@ class Slices:
         self.manifest = manifest
         self._decoded = lru_cache(maxsize=4)(self._decode)
 
+    @property
+    def stacks(self) -> list[str]:
+        """The names of those with a converted slice."""
+        return list(self._images)
+
     def geometry(self, stack: str) -> StackGeometry:
         return self._decoded(stack)[0]
 

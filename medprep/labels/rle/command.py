@@ -1,26 +1,32 @@
 """The steps of `medprep rle`, in order."""
 
 import logging
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from medprep.errors import InputError, UsageError
-from medprep.labels.mask_table import MaskStore
-from medprep.labels.masks.command import check_choice, limited_size
-from medprep.labels.masks.plan import LAYOUTS
+from medprep.errors import InputError, UsageError, suggest
+from medprep.labels.codes import MASK_NOTES
+from medprep.labels.mask_files import LAYOUTS, Size
+from medprep.labels.mask_table import MaskTable
+from medprep.labels.predictions import listing
+from medprep.labels.predictions.reading import Prediction, PredictionReader
 from medprep.labels.readers.run_table import natural_order
-from medprep.labels.rle.encode import Encode, Encoded
-from medprep.labels.rle.sources import MaskSource, list_folder, list_predictions, list_store
-from medprep.labels.rle.submission import Masks, add_absent_labels, write_submission
-from medprep.labels.runs.codec import Size
+from medprep.labels.rle.encoding import Encoded, Encoder
+from medprep.labels.rle.submission import Masks, write_submission
+from medprep.labels.runs.codec import MOST_PIXELS
 from medprep.labels.runs.dialects import Dialect
-from medprep.runner.pool import Pool
+from medprep.privacy.guard import guard_output
+from medprep.runner.workers import Workers
+from medprep.settings import choice, parse_size, whole
 from medprep.store.destination import Destination, Location, lone_file
 from medprep.store.disk import Disk
 from medprep.summary import Progress, Summary, Tally
-from medprep.tables.converted import status_for
+from medprep.tables import Manifest, competition_ids
 
 log = logging.getLogger(__name__)
+
+_FIRST_FRAME = re.compile(r"\.0000\.\w+$")  # ends the name of a multi-frame file's first mask
 
 
 def rle(
@@ -34,6 +40,7 @@ def rle(
     layout: str | None = None,
     classes: Sequence[str] = (),
     threshold: float | None = None,
+    min_area: int = 0,
     images: Location | None = None,
     id_column: str | None = None,
     source_size: str | int | Size | None = None,
@@ -42,94 +49,151 @@ def rle(
     jobs: int | None = None,
     progress: Progress | None = None,
 ) -> Summary:
-    """Encode a folder of masks, or those of a `masks.csv`, in source pixels.
+    """Encode masks or predictions as a table of runs, in source pixels.
 
-    The arguments are the command's flags.
+    Args:
+        masks: A folder of masks, or a masks.csv.
+        out: The file to write. By default `rle.csv`, or `rle.json` for COCO, beside the masks.
+        dialect: How runs are written, by a competition's name. By default `kaggle`, or the
+            dialect that a masks.csv was read in.
+        order: `row` or `column`, in place of the dialect's.
+        base: The number of the first pixel, 0 or 1, in place of the dialect's.
+        relative: Whether a start counts from the end of the run before, in place of the dialect's.
+        layout: What a folder's files hold: `binary`, `labels`, `channels` or `instances`.
+        classes: The names of the labels or channels, in turn.
+        threshold: Pixels above this are in the mask. For probabilities in 8 or 16 bits, a value
+            between 0 and 1 is a share of 255 or 65,535.
+        min_area: Connected parts with fewer source pixels than this are removed.
+        images: The manifest of the converted images that a folder's files lie on.
+        id_column: The manifest's column to take the ids from.
+        source_size: Without a manifest, the size to go back to: `"HxW"` or `(height, width)`.
+        fit: How the images were resized from `source_size`: `pad`, `stretch` or `crop`.
+        dry_run: Count the files, and write nothing.
+        jobs: The number of worker processes. By default, one for each core.
+        progress: Called with the files done and the files to do.
+
+    Returns:
+        The counts of files by outcome, and the output's path.
+
+    Example:
+        >>> import medprep, numpy, pathlib
+        >>> pathlib.Path("predicted").mkdir()
+        >>> numpy.save("predicted/scan7.npy", [[0.1, 0.9], [0.2, 0.8]])
+        >>> _ = medprep.rle("predicted", threshold=0.5, out="submission.csv")
+        >>> pathlib.Path("submission.csv").read_text().splitlines()
+        ['ImageId,EncodedPixels', 'scan7,3 2']
     """
-    check_choice("--layout", layout or "binary", LAYOUTS)
-    check_choice("--fit", fit, ("pad", "stretch", "crop"))
-    size, tally = limited_size(source_size, "--source-size"), Tally()
+    fit = choice("pad", "stretch", "crop")(fit, "--fit")
+    min_area = whole(0, 999_999_999)(min_area, "--min-area")
+    size = None if source_size is None else parse_size(source_size, "--source-size")
+    if size and size[0] * size[1] > MOST_PIXELS:
+        raise UsageError(f"--source-size: a mask has at most {MOST_PIXELS:,} pixels.")
+    tally = Tally()
     if (images and size) or (id_column and not images):
         raise UsageError("Give --images, with --id-column if you wish, or else --source-size.")
     if Path(masks).is_dir():
-        layout, usual = layout or "binary", "kaggle"
+        layout, usual = choice(*LAYOUTS)(layout or "binary", "--layout"), "kaggle"
         disk, default = Disk(str(masks)), Destination.for_input(masks, None)
-        sources = _from_folder(Path(masks), images, id_column, tally)
-        _describe(sources, layout, classes, size)
+        paths, others = listing.find_files(masks, listing.IMAGE_FORMATS)
+        for path in others:
+            tally.count(path, "skipped", "not-a-mask", "it is not a .png, .npy or .h5 file")
+        manifest = Manifest.read(images) if images else None
+        predictions = listing.from_files(paths, layout, classes, manifest)
+        if manifest:
+            _give_submission_ids(predictions, manifest, masks, id_column)
+        for prediction in predictions:
+            prediction.source_size = prediction.source_size or size
     else:
         if images or size or layout or classes:
             raise UsageError(
                 f"{masks} is not a folder. A masks.csv gives sizes, layout and classes itself: "
                 "leave out --images, --source-size, --layout and --class."
             )
-        store = MaskStore(masks)
-        layout, usual = store.layout, store.dialect or "kaggle"
-        disk, default = store.disk, Destination.of_table(masks, "masks.csv")
-        sources = list_store(store)
-    if threshold is not None and layout in ("labels", "instances"):
-        raise UsageError(f"--threshold would merge all {layout}. Leave it out.")
+        table = MaskTable(masks)
+        layout, usual = table.layout, table.dialect or "kaggle"
+        disk, default = table.disk, Destination.of_table(masks, "masks.csv")
+        predictions = _from_table(table)
     chosen = Dialect.named(dialect or usual).but(order, base, relative)
     remark = "" if dialect else " --dialect chooses another."
     log.info("Dialect %s (%s).%s", chosen.name, chosen.counting, remark)
+    destination, name = lone_file(default, "rle.json" if chosen.is_coco else "rle.csv", out)
+    guard_output(destination, None, (one.id for one in predictions if not one.problem), name)
 
-    results: dict[int, Encoded | InputError] = {}
-    with Pool(jobs) as pool:
-        job = Encode(disk, chosen, layout, threshold, fit)
-        for (place, _), result in pool.map(job, enumerate(sources)):
-            results[place] = result
-            if progress:
-                progress(len(results), len(sources))
-    gathered = _gather(sources, results, tally)
-    names = list(dict.fromkeys(name for mask in gathered.values() for name in mask.cells)) or [""]
-    if layout == "labels" and not any(source.classes for source in sources):
+    encoder = Encoder(PredictionReader.of(disk, layout, threshold, predictions), chosen, fit, min_area)
+    gathered = _gather(predictions, _encode(predictions, encoder, jobs, progress), tally)
+    names = list({name: None for mask in gathered.values() for name in mask.cells}) or [""]
+    if layout == "labels" and not any(prediction.classes for prediction in predictions):
         names.sort(key=natural_order)
-        add_absent_labels(gathered, names, chosen)
+        for mask in gathered.values():  # a label that other images have is empty in this one
+            mask.cells = {name: mask.cells.get(name, []) for name in names}
 
     summary = tally.summary()
     summary.details["dialect"] = chosen.code
-    destination, name = lone_file(default, "rle.json" if chosen.is_coco else "rle.csv", out)
     if gathered and not dry_run:
         with destination.publishing(name) as scratch:
             write_submission(scratch, gathered, names, chosen)
-        destination.disk.flush()
         summary.outputs.append(destination.locate(name))
     return summary
 
 
-def _from_folder(
-    folder: Path, manifest: Location | None, id_column: str | None, tally: Tally
-) -> list[MaskSource]:
-    found = list_predictions(folder, manifest, id_column) if manifest else list_folder(folder)
-    sources, others = found
-    for path in others:
-        tally.count(path, "skipped", "not-a-mask", "it is not a .png, .npy or .h5 file")
-    return sources
-
-
-def _describe(
-    sources: list[MaskSource], layout: str, classes: Sequence[str], size: Size | None
+def _give_submission_ids(
+    predictions: Sequence[Prediction], manifest: Manifest, folder: Location, id_column: str | None
 ) -> None:
-    """Add what the flags say of a folder's files."""
-    is_shared = layout in ("labels", "channels")
-    if classes and not is_shared:
-        raise UsageError("--class names labels or channels: give --layout labels or channels.")
-    for source in sources:
-        source.source_size = source.source_size or size
-        source.classes = dict(enumerate(classes, int(layout == "labels"))) or None
-        if is_shared and source.class_name:  # the folder is then part of the id
-            source.id, source.class_name = f"{source.class_name}/{source.id}", ""
+    """Put a folder's files on their images. One that is named like its image gets that one's id."""
+    if id_column and id_column not in manifest.names:
+        raise UsageError(
+            f"--id-column {id_column}: the manifest lacks it. {suggest(id_column, manifest.names)}"
+        )
+    ids = manifest.column(id_column) if id_column else competition_ids(manifest)
+    images = listing.find_images(predictions, manifest, folder)
+    for prediction, image in zip(predictions, images, strict=True):
+        if image and (id_column or listing.is_named_like(prediction, image)):
+            prediction.id = ids[image.index]
+    if not id_column:
+        example = next(prediction.id for prediction, image in zip(predictions, images, strict=True) if image)
+        log.info("Ids are like %s. --id-column takes them from a column of the manifest.", example)
+
+
+def _from_table(table: MaskTable) -> list[Prediction]:
+    """Return a prediction for each source frame, though `--depth` may give one several slices."""
+    predictions: dict[tuple[object, ...], Prediction] = {}
+    all_slices = listing.from_mask_rows(table.rows, table.layout)
+    multiframe = {one.id for one in all_slices if one.frame or _FIRST_FRAME.search(one.path)}
+    for number, one in enumerate(all_slices):
+        if one.slice is not None and one.placement is None and not one.problem:
+            one.status, one.problem = "failed", listing.RESLICED
+        key = (number,) if one.problem or one.slice is None else (one.id, one.frame, one.class_name)
+        one.frame = one.frame if one.id in multiframe else None
+        predictions.setdefault(key, one)
+    return list(predictions.values())
+
+
+def _encode(
+    predictions: Sequence[Prediction], encoder: Encoder, jobs: int | None, progress: Progress | None
+) -> dict[int, Encoded | InputError]:
+    """Return each prediction's result by its place."""
+    results: dict[int, Encoded | InputError] = {}
+    by_file = sorted(enumerate(predictions), key=lambda item: item[1].path)  # slices of one volume
+    with Workers(jobs) as workers:
+        for (place, _), result in workers.map(encoder, by_file):
+            results[place] = result
+            if progress:
+                progress(len(results), len(predictions))
+    return results
 
 
 def _gather(
-    sources: list[MaskSource], results: dict[int, Encoded | InputError], tally: Tally
+    predictions: Sequence[Prediction], results: dict[int, Encoded | InputError], tally: Tally
 ) -> Masks:
+    """Return the classes of each image together, and count each prediction."""
     gathered: Masks = {}
-    for place, source in enumerate(sources):
-        result, name = results[place], source.path or source.id
+    for place, prediction in enumerate(predictions):
+        result, name = results[place], prediction.path or prediction.id
         if isinstance(result, InputError):
-            tally.count(name, status_for(result.reason), result.reason, result.message)
+            status = prediction.status if prediction.problem else "failed"
+            tally.count(name, status, result.reason, result.message)
             continue
-        known = gathered.setdefault(source.id, Encoded(result.size, {}))
+        known = gathered.setdefault((prediction.id, prediction.frame), Encoded(result.size))
         if known.cells.keys() & result.cells.keys():
             tally.count(name, "failed", "duplicate", "an earlier file has its id and class")
         elif known.size != result.size:
@@ -137,4 +201,6 @@ def _gather(
         else:
             known.cells.update(result.cells)
             tally.count(name, "ok")
+            for code in sorted(result.notes):
+                tally.note(name, code, MASK_NOTES[code].meaning)
     return gathered

@@ -1,65 +1,95 @@
 """The rows of a submission, as each dialect lays them out."""
 
 import json
-from collections.abc import Iterator
+import logging
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from medprep.labels.rle.encode import Encoded
-from medprep.labels.runs.codec import write_runs
+from medprep.labels.mask_table import label_values
+from medprep.labels.rle.encoding import Encoded
 from medprep.labels.runs.dialects import Dialect
 from medprep.store.cells import text_cell, write_csv
 
-Masks = dict[str, Encoded]
-"""By id."""
+log = logging.getLogger(__name__)
+
+Masks = dict[tuple[str, int | None], Encoded]
+"""By id, and by frame where a source has several."""
+
+_PLAIN_ID = re.compile(r"[\w./-]*")
 
 
-def write_submission(path: Path, masks: Masks, classes: list[str], dialect: Dialect) -> None:
-    """An image without a cell for one of the `classes` has none of that class."""
+def write_submission(path: Path, masks: Masks, classes: Sequence[str], dialect: Dialect) -> None:
     if dialect.is_coco:
-        path.write_text(json.dumps(list(_coco_results(masks, dialect))) + "\n", encoding="utf-8")
-    elif dialect.name == "chexmask":
-        wide = (
-            [text_cell(image_id), *(cells.get(c, [dialect.empty])[0] for c in classes), *size]
-            for image_id, (size, cells) in masks.items()
-        )
-        write_csv(path, ["id", *(name or "rle" for name in classes), "Height", "Width"], wide)
+        results = list(_coco_results(masks, classes, dialect))
+        path.write_text(json.dumps(results) + "\n", encoding="utf-8")
+        return
+    frame = ["frame"] if any(frame is not None for _, frame in masks) else []
+    if dialect.name == "chexmask":
+        columns = ["id", *frame, *(name or "rle" for name in classes), "Height", "Width"]
+        write_csv(path, columns, _wide_rows(masks, classes, dialect, bool(frame)))
     else:
         first, *_, last = dialect.columns
-        has_column = classes != [""] and dialect.name != "severstal"
-        columns = [first, "class", last] if has_column else [first, last]
-        write_csv(path, columns, _long_rows(masks, dialect, has_column))
+        own = ["class"] if list(classes) != [""] and dialect.name != "severstal" else []
+        rows = _long_rows(masks, dialect, bool(frame), bool(own))
+        write_csv(path, [first, *frame, *own, last], rows)
 
 
-def add_absent_labels(masks: Masks, classes: list[str], dialect: Dialect) -> None:
-    """A label that other images have is an empty mask in an image without it."""
-    for image_id, (size, cells) in masks.items():
-        empty = write_runs(np.zeros(size, bool), dialect) if dialect.is_coco else dialect.empty
-        masks[image_id] = Encoded(size, {name: cells.get(name, [empty]) for name in classes})
+def _wide_rows(
+    masks: Masks, classes: Sequence[str], dialect: Dialect, has_frames: bool
+) -> Iterator[list[object]]:
+    for (image_id, frame), mask in masks.items():
+        cells = [(mask.cells.get(name) or [dialect.empty])[0] for name in classes]
+        yield [_id_cell(image_id), *[frame or 0] * has_frames, *cells, *mask.size]
 
 
-def _long_rows(masks: Masks, dialect: Dialect, has_column: bool) -> Iterator[list[str]]:
-    for image_id, (_, cells) in masks.items():
-        for class_name, texts in cells.items():
-            key = [image_id, class_name]
-            key = key if has_column else ["_".join(filter(None, key))]
-            yield from ([*map(text_cell, key), text] for text in texts)
+def _long_rows(
+    masks: Masks, dialect: Dialect, has_frames: bool, has_classes: bool
+) -> Iterator[list[object]]:
+    for (image_id, frame), mask in masks.items():
+        for name, cells in mask.cells.items():
+            full_id = f"{image_id}_{name}" if name and not has_classes else image_id
+            key = [_id_cell(full_id), *[frame or 0] * has_frames, *[_id_cell(name)] * has_classes]
+            yield from ([*key, cell] for cell in cells or [dialect.empty])
 
 
-def _coco_results(masks: Masks, dialect: Dialect) -> Iterator[dict[str, object]]:
-    for image_id, (size, cells) in masks.items():
-        for class_name, texts in cells.items():
-            for text in texts:
-                counts = text if dialect.name == "coco" else json.loads(text)
-                yield {
-                    "image_id": _as_number(image_id),
-                    "category_id": _as_number(class_name or "1"),
-                    "segmentation": {"size": size, "counts": counts},
-                    "score": 1.0,
-                }
+def _id_cell(text: str) -> str:
+    """A scorer needs an id such as `-aB3` as it is, and without brackets it can run nothing."""
+    return text if _PLAIN_ID.fullmatch(text) else text_cell(text)
+
+
+def _coco_results(
+    masks: Masks, classes: Sequence[str], dialect: Dialect
+) -> Iterator[dict[str, object]]:
+    """Yield no empty mask, which would count as a false positive."""
+    categories = {name: _as_number(name or "1") for name in classes}
+    if not all(isinstance(number, int) for number in categories.values()):
+        categories = dict(zip(classes, label_values(classes), strict=True))
+        log.info("Category ids: %s.", ", ".join(f"{n} is {c}" for c, n in categories.items()))
+    for (image_id, frame), mask in masks.items():
+        for name, cells in mask.cells.items():
+            for cell in cells:
+                result: dict[str, object] = {"image_id": _as_number(image_id)}
+                result |= {} if frame is None else {"frame": frame}
+                counts = cell if dialect.name == "coco" else json.loads(cell)
+                result["category_id"] = categories[name]
+                result["segmentation"] = {"size": mask.size, "counts": counts}
+                if isinstance(counts, list):  # pycocotools loads these only if it need not read them
+                    result["bbox"] = _bounding_box(counts, mask.size[0])
+                yield result | {"score": 1.0}
+
+
+def _bounding_box(counts: Sequence[int], height: int) -> list[int]:
+    """Return x, y, width and height, from COCO's lengths of zeros and ones down the columns."""
+    ends = np.cumsum(counts)
+    last = ends[1::2] - 1
+    (first_x, first_y), (last_x, last_y) = divmod(ends[::2][: len(last)], height), divmod(last, height)
+    top, bottom = (0, height - 1) if (first_x < last_x).any() else (first_y.min(), last_y.max())
+    return [int(n) for n in (first_x[0], top, last_x[-1] - first_x[0] + 1, bottom - top + 1)]
 
 
 def _as_number(text: str) -> int | str:
     """COCO's ids are numbers. `007` is not one."""
-    return int(text) if text.isdecimal() and str(int(text)) == text else text
+    return int(text) if re.fullmatch("0|[1-9][0-9]{0,17}", text) else text

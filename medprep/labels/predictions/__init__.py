@@ -1,0 +1,1 @@
+"""A model's masks, as `rle` and `seg` take them: a folder of files, or a `masks.csv`."""

@@ -1,0 +1,132 @@
+"""Lists the predictions of a folder or a `masks.csv`, and finds the image that each lies on."""
+
+import os
+from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
+from urllib.parse import unquote
+
+from medprep.errors import InputError, UsageError
+from medprep.file_formats import format_of
+from medprep.labels.mask_files import MASK_FORMATS, VOLUME_FORMAT, MaskRow
+from medprep.labels.predictions.reading import Prediction
+from medprep.labels.readers.run_table import natural_order
+from medprep.labels.slices import is_resliced
+from medprep.store.destination import Location
+from medprep.tables import Join, Manifest, ManifestRow, join_names
+
+IMAGE_FORMATS = tuple(name for name in MASK_FORMATS if name != VOLUME_FORMAT)
+RESLICED = InputError(
+    "unsupported", "--orient exchanged its stack's axes, so no slice of it is a source's"
+)
+_SHARED_FILES = ("labels", "channels")  # the layouts with all classes in one file
+
+
+def find_files(folder: Location, formats: Collection[str]) -> tuple[list[str], list[str]]:
+    """Return the paths of the files in these formats under a folder, and of all the others."""
+
+    def refuse(error: OSError) -> None:
+        raise UsageError(f"Cannot list {error.filename}: {error.strerror}.")
+
+    paths, others = list[str](), list[str]()
+    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        here = Path(parent).resolve()
+        folders[:] = [
+            name
+            for name in folders
+            if not name.startswith(".") and not here.is_relative_to((here / name).resolve())
+        ]
+        lead = Path(parent).relative_to(folder).as_posix()
+        for name in names:
+            is_mask = format_of(name) in formats and not name.startswith(".")
+            (paths if is_mask else others).append(f"{lead}/{name}".removeprefix("./"))
+    if not paths:
+        raise UsageError(f"{folder} holds no file in {', '.join(formats)}. Give a folder of masks.")
+    return sorted(paths, key=natural_order), sorted(others)
+
+
+def from_files(
+    paths: Sequence[str], layout: str, classes: Sequence[str], manifest: Manifest | None = None
+) -> list[Prediction]:
+    """Return a prediction for each file, which is named `<id>.png` or `<class>/<id>.png`."""
+    if classes and layout not in _SHARED_FILES:
+        raise UsageError("--class names labels or channels: give --layout labels or channels.")
+    stems = [path.rpartition(".")[0] for path in paths]
+    has_classes = layout not in _SHARED_FILES and not (manifest and _are_paths(stems, manifest))
+    named = dict(enumerate(classes, int(layout == "labels"))) or None
+    predictions = []
+    for path, stem in zip(paths, stems, strict=True):
+        folder, name = stem.split("/", 1) if has_classes and "/" in stem else ("", stem)
+        predictions.append(Prediction(_unescaped(name), path, _unescaped(folder), named))
+    return predictions
+
+
+def find_images(
+    predictions: Sequence[Prediction], manifest: Manifest, folder: Location
+) -> list[ManifestRow | None]:
+    """Return each file's image, and give the prediction its geometry or its problem.
+
+    A file is named as its converted image is, or by anything that a table's id may be.
+    """
+    by_name = {_unescaped(image.name): image for image in manifest.converted()}
+    if not by_name:
+        raise UsageError(f"{manifest.location} lists no converted image. Run `medprep convert`.")
+    ids = list({one.id: None for one in predictions if one.id not in by_name})
+    joined = join_names(ids, manifest, what=str(folder), required=False) if ids else None
+    found = {name: joined.image(n) for n, name in enumerate(ids) if joined and _is_one(joined, n)}
+    images = [by_name.get(one.id) or found.get(one.id) for one in predictions]
+    if not any(images):
+        raise UsageError(
+            f"No mask under {folder} is named for one image of {manifest.location}. "
+            f"Name them like {next(iter(by_name))}.png."
+        )
+    for prediction, image in zip(predictions, images, strict=True):
+        if image is None:
+            unmatched = InputError("unmatched", "its name fits no image of the manifest, or several")
+            prediction.status, prediction.problem = "failed", unmatched
+        elif is_resliced(image):
+            prediction.status, prediction.problem = "failed", RESLICED
+        else:
+            prediction.placement, prediction.source_size = image.placement, image.source_size
+            prediction.frame = image.frame if image.source in manifest.multiframe_sources else None
+    return images
+
+
+def from_mask_rows(rows: Iterable[MaskRow], layout: str) -> list[Prediction]:
+    """Return a prediction for each image and file of a `masks.csv`, and for each row without."""
+    predictions: dict[tuple[object, ...], Prediction] = {}
+    shares_files = layout in _SHARED_FILES
+    for row in rows:
+        own_class = "" if shares_files else row.class_name
+        key = row.id, row.source, row.frame, row.slice, own_class, row.is_lacking
+        if (prediction := predictions.get(key)) is None:
+            prediction = predictions[key] = Prediction(row.id, row.path, own_class)
+            prediction.frame, prediction.slice = row.frame, row.slice
+            prediction.placement, prediction.source_size = row.placement, row.source_size
+        prediction.path = prediction.path or row.path
+        if shares_files:
+            prediction.classes = prediction.classes or {}
+            prediction.classes[row.value or row.channel or 0] = row.class_name
+        if not row.is_usable:
+            prediction.status = row.status
+            prediction.problem = InputError(row.reason, "it has no file; masks.csv says why")
+    return list(predictions.values())
+
+
+def is_named_like(prediction: Prediction, image: ManifestRow) -> bool:
+    return prediction.id == _unescaped(image.name)
+
+
+def _is_one(joined: Join, row: int) -> bool:
+    return not joined.problem(row) and len(joined.images(row)) == 1
+
+
+def _are_paths(stems: Sequence[str], manifest: Manifest) -> bool:
+    """Whether the files' first folders are those of the images, and so are no classes."""
+    names = {image.name for image in manifest.converted()}
+    tops = {name.partition("/")[0] for name in names if "/" in name}
+    return all(stem.partition("/")[0] in tops for stem in stems if "/" in stem)
+
+
+def _unescaped(name: str) -> str:
+    """Undo the `%XX` of `medprep masks`."""
+    return unquote(os.fsencode(name).decode(errors="backslashreplace"))

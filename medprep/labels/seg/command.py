@@ -1,0 +1,190 @@
+"""The steps of `medprep seg`, in order."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from medprep.errors import UsageError, import_extra
+from medprep.labels.codes import MASK_NOTES
+from medprep.labels.mask_files import LAYOUTS
+from medprep.labels.seg.gathering import Gathered, gather
+from medprep.labels.seg.making import Order, SegMaker, Written
+from medprep.labels.slices import Slices
+from medprep.privacy.guard import guard_output, is_pseudonymised
+from medprep.privacy.keys import read_key
+from medprep.privacy.pseudonyms import Pseudonyms
+from medprep.runner.overlap import overlapped
+from medprep.runner.workers import Workers
+from medprep.settings import choice
+from medprep.sources.kinds import open_tree
+from medprep.sources.tree import Source, Tree
+from medprep.store.cells import path_cell, text_cell
+from medprep.store.destination import Destination, Location
+from medprep.store.ledger import open_ledger
+from medprep.store.records import Failure
+from medprep.store.tasks import Outcome, Plan, Task, fingerprint
+from medprep.summary import Progress, Summary, Tally
+from medprep.tables import Manifest
+
+_TABLE, _FOLDER = "seg.csv", "seg"
+_COLUMNS = ("stack", "status", "reason", "message", "notes", "seg", "classes", "voxels", "prediction")
+_EXTENSIONS = {"dicom": "dcm", "nifti": "nii.gz"}
+_parse_format = choice(*_EXTENSIONS, dcm="dicom", seg="dicom", nii="nifti")
+
+
+def seg(
+    predictions: Location,
+    images: Location,
+    *,
+    source: Location | None = None,
+    format: str = "dicom",
+    layout: str | None = None,
+    classes: Sequence[str] = (),
+    threshold: float | None = None,
+    key_file: Location | None = None,
+    out: Location | None = None,
+    force: bool = False,
+    prune: bool = False,
+    dry_run: bool = False,
+    jobs: int | None = None,
+    progress: Progress | None = None,
+) -> Summary:
+    """Write each stack's predictions on its source's own grid, and list the files in `seg.csv`.
+
+    Args:
+        predictions: A masks.csv, a folder of masks as for `rle`, or a folder of label volumes
+            that are named as `export nnunet` names its cases.
+        images: The manifest of the converted images that the predictions lie on.
+        source: What `convert` read. A DICOM SEG refers to its files; NIfTI does not need it.
+        format: `dicom` or `nifti`.
+        layout: What a folder's masks hold: `binary`, `labels`, `channels` or `instances`.
+        classes: The names of the labels or channels, in turn.
+        threshold: The files hold probabilities, and voxels above this are in the mask.
+        key_file: The key of a pseudonymised manifest, by which its sources are found.
+        out: The folder to write into. By default the output lies beside the manifest.
+        force: Redo finished stacks, and replace files that are in the way.
+        prune: Remove the files of stacks that have no prediction now.
+        dry_run: Count the stacks, and write nothing.
+        jobs: The number of worker processes. By default, one for each core.
+        progress: Called with the stacks done and the stacks to do.
+
+    Returns:
+        The counts of stacks by outcome, and the outputs' paths.
+
+    Example:
+        >>> import medprep, numpy, pathlib
+        >>> study = "sample_data/train_images/1.2.826.0.1.3680043.8.498.7.101"
+        >>> _ = medprep.convert(study, out="inputs", size=32)
+        >>> pathlib.Path("lesions").mkdir()
+        >>> numpy.save("lesions/3.dcm.npy", numpy.eye(32))
+        >>> medprep.seg("lesions", "inputs/manifest.csv", source=study).outputs
+        ['inputs/seg', 'inputs/seg.csv']
+    """
+    format = _parse_format(format, "--format")
+    layout = layout and choice(*LAYOUTS)(layout, "--layout")
+    import_extra("highdicom" if format == "dicom" else "nibabel", "labels", "`medprep seg`")
+    destination = Destination.of_table(images) if out is None else Destination.for_input(images, out)
+    manifest = Manifest.read(images)
+    pseudonyms = read_key(key_file, destination) if key_file else None
+    tree = _open_source(source, manifest, destination, pseudonyms) if format == "dicom" else None
+    slices = Slices(manifest)
+    gathered = gather(predictions, slices, layout, classes, threshold)
+    guard_output(destination, None, manifest.column("source"), _TABLE)
+    tasks = list(_tasks(gathered, slices, _EXTENSIONS[format], tree, pseudonyms))
+    reader = gathered.reader
+    settings = fingerprint([format, reader.layout, reader.threshold, reader.is_fraction])
+
+    with (
+        open_ledger(destination, "seg", _TABLE, [_FOLDER], force=force, dry_run=dry_run) as ledger,
+        Workers(jobs) as workers,
+    ):
+        plan = Plan(ledger, tasks, settings, prune=prune)
+        outcomes = plan.run(workers, SegMaker(reader, tree, pseudonyms), progress)
+        paths = {task.key: destination.path(task.names[0]) for task in tasks}
+        tally = Tally()
+        rows = [_stack_row(stack, gathered, outcomes.get(stack), paths.get(stack, ""), tally) for stack in slices.stacks]
+        rows += _unused_rows(gathered, tally, hide_names=is_pseudonymised(destination, _TABLE))
+        ledger.publish(_COLUMNS, ([row.get(name) for name in _COLUMNS] for row in rows))
+
+    summary = tally.summary()
+    summary.unchanged = sum(outcome.unchanged for outcome in outcomes.values())
+    summary.details["removed"] = ledger.removed
+    summary.outputs += [] if dry_run else [destination.locate(_FOLDER), destination.locate(_TABLE)]
+    return summary
+
+
+def _open_source(
+    source: Location | None, manifest: Manifest, destination: Destination, pseudonyms: Pseudonyms | None
+) -> Tree:
+    """Return the tree that a SEG's references come from, if a SEG may be written at all."""
+    if source is None:
+        raise UsageError("A SEG refers to the source images: give --source, or -f nifti.")
+    if is_pseudonymised(destination, _TABLE):
+        raise UsageError(
+            f"A SEG holds the patient's identifiers, and {destination.locate(_FOLDER)} is part of "
+            "a pseudonymised output. Choose another place with --out, or give -f nifti."
+        )
+    if manifest.is_pseudonymised and not pseudonyms:
+        raise UsageError(f"{manifest.location} is pseudonymised: give --key-file to find its sources.")
+    return open_tree(source)
+
+
+def _tasks(
+    gathered: Gathered, slices: Slices, extension: str, tree: Tree | None, pseudonyms: Pseudonyms | None
+) -> Iterator[Task[Order]]:
+    geometries = {stack: slices.geometry(stack) for stack in gathered.by_stack}
+    wanted = {frame.source for geometry in geometries.values() for frame in geometry.frames}
+    found = _find_sources(tree, wanted, pseudonyms) if tree else {}
+    for stack, predictions in gathered.by_stack.items():
+        geometry, problem = geometries[stack], predictions.problem
+        failure = problem and Failure(problem.reason, problem.message)
+        names = list(dict.fromkeys(frame.source for frame in geometry.frames)) if tree else []
+        if missing := [name for name in names if name not in found]:
+            failure = failure or Failure("unreadable", f"{missing[0]} is not under --source")
+        sources = {name: found[name] for name in names if name in found}
+        stamps = list(overlapped(gathered.reader.disk.stamp, predictions.paths))
+        parts = [(index, one.path, one.class_name) for index, one in predictions.by_slice]
+        inputs = [geometry, predictions.classes, parts, stamps, [one.stamp for one in sources.values()]]
+        name = f"{_FOLDER}/{stack}.{extension}"
+        yield Task(stack, [name], fingerprint(inputs), Order(name, geometry, predictions, sources), failure)
+
+
+def _find_sources(tree: Tree, names: set[str], pseudonyms: Pseudonyms | None) -> dict[str, Source]:
+    files = tree.walk(pseudonyms.name if pseudonyms else None)
+    found = {file.name: file for file in files if file.name in names and not file.problem}
+    if names and not found:
+        key = ", and its --key-file" if pseudonyms else ""
+        raise UsageError(f"--source has no file such as {min(names)}. Give what `convert` read{key}.")
+    return found
+
+
+def _stack_row(
+    stack: str, gathered: Gathered, outcome: Outcome[Written] | None, path: str, tally: Tally
+) -> Mapping[str, object]:
+    """Count a stack, and return its row."""
+    row: dict[str, object] = {"stack": path_cell(stack)}
+    if outcome is None:
+        return row | _outcome(stack, "skipped", "no-prediction", "no prediction is for it", tally)
+    row["prediction"] = path_cell(next(iter(gathered.by_stack[stack].paths), ""))
+    if outcome.result is None:
+        assert outcome.failure
+        return row | _outcome(stack, "failed", outcome.failure.reason, outcome.failure.message, tally)
+    written = outcome.result
+    for code, details in written.notes.items():
+        tally.note(stack, code, details or MASK_NOTES[code].meaning)
+    return row | _outcome(stack, "ok", "", "; ".join(filter(None, written.notes.values())), tally) | {
+        "notes": ";".join(sorted(written.notes)),
+        "seg": path_cell(path),
+        "classes": ";".join(f"{number}={name}" for number, name in written.classes.items()),
+        "voxels": written.voxels,
+    }
+
+
+def _unused_rows(gathered: Gathered, tally: Tally, hide_names: bool) -> Iterator[Mapping[str, object]]:
+    """Count the files that belong to no stack. Their names may be original ids."""
+    for path, (status, error) in gathered.unused.items():
+        shown = "" if hide_names else path_cell(path)
+        yield _outcome(path, status, error.reason, error.message, tally) | {"prediction": shown}
+
+
+def _outcome(name: str, status: str, reason: str, message: str, tally: Tally) -> dict[str, object]:
+    tally.count(name, status, reason, message)
+    return {"status": status, "reason": reason, "message": text_cell(message)}

@@ -1,0 +1,139 @@
+"""Sorts what `seg` is given into the predictions of each stack."""
+
+import json
+import logging
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from medprep.errors import InputError, UsageError
+from medprep.file_formats import format_of
+from medprep.labels.cases import case_name
+from medprep.labels.mask_files import MASK_FORMATS, VOLUME_FORMAT
+from medprep.labels.mask_table import MaskTable, label_values
+from medprep.labels.predictions import listing
+from medprep.labels.predictions.reading import PredictionReader
+from medprep.labels.readers.run_table import natural_order
+from medprep.labels.seg.making import StackPredictions
+from medprep.labels.slices import Slices
+from medprep.store.destination import Location
+from medprep.store.disk import Disk
+from medprep.tables.text import read_text
+
+log = logging.getLogger(__name__)
+
+
+class Gathered(NamedTuple):
+    reader: PredictionReader
+    by_stack: dict[str, StackPredictions]
+    unused: dict[str, tuple[str, InputError]]
+    """The files that belong to no stack, each with its status and why."""
+
+
+def gather(
+    given: Location, slices: Slices, layout: str | None, classes: Sequence[str], threshold: float | None
+) -> Gathered:
+    """Return the predictions of a masks.csv, a folder of masks or volumes, or one volume."""
+    if len(set(classes)) < len(classes):
+        raise UsageError("--class: a name is given twice. Give each label a name of its own.")
+    if os.path.isdir(given):
+        paths, others = listing.find_files(given, MASK_FORMATS)
+        volumes = [path for path in paths if format_of(path) == VOLUME_FORMAT]
+        if volumes:
+            others += sorted(set(paths) - set(volumes))
+            gathered = _from_volumes(Path(given), volumes, slices, classes, threshold)
+        else:
+            gathered = _from_files(Path(given), paths, slices, layout or "binary", classes, threshold)
+        other = InputError("not-a-mask", f"it is not a {'label volume' if volumes else 'mask file'}")
+        gathered.unused.update(dict.fromkeys(others, ("skipped", other)))
+        return gathered
+    if format_of(os.fspath(given)) == VOLUME_FORMAT:
+        return _from_volumes(Path(given).parent, [Path(given).name], slices, classes, threshold)
+    if layout or classes:
+        raise UsageError(f"{given} gives its layout and classes itself: leave out --layout and --class.")
+    return _from_table(MaskTable(given), slices)
+
+
+def _from_table(table: MaskTable, slices: Slices) -> Gathered:
+    masks, by_stack = table.on(slices.manifest), {}
+    for stack in slices.stacks:
+        images = sorted(slices.images(stack), key=lambda image: image.slice or 0)
+        places = [image.index for image in images]
+        if not masks.listed[places].any():
+            continue
+        rows = masks.stack_rows(places)
+        indices = [image.slice for image in images] if images[0].slice is not None else range(len(rows))
+        known = {row.class_name for one in rows for row in one}
+        own = by_stack[stack] = StackPredictions({v: name for name, v in table.values.items() if name in known})
+        for index, one in zip(indices, rows, strict=True):
+            own.by_slice += [(index or 0, p) for p in listing.from_mask_rows(one, table.layout)]
+        if failed := next((row for one in rows for row in one if not row.is_usable), None):
+            own.problem = InputError("incomplete", f"the mask of {failed.id} failed; masks.csv says why")
+    return Gathered(PredictionReader(table.disk, table.layout), by_stack, {})
+
+
+def _from_files(
+    folder: Path, paths: list[str], slices: Slices, layout: str, classes: Sequence[str], threshold: float | None
+) -> Gathered:
+    predictions = listing.from_files(paths, layout, classes, slices.manifest)
+    images = listing.find_images(predictions, slices.manifest, folder)
+    named = dict(enumerate(classes, 1))
+    if layout in ("binary", "instances"):
+        names = sorted({prediction.class_name for prediction in predictions}, key=natural_order)
+        named = dict(zip(label_values(names), names, strict=True))
+    places: dict[tuple[str, int], list[int]] = {}  # --depth may repeat a frame
+    for image in slices.manifest:
+        if image.is_converted and image.slice is not None:
+            places.setdefault((image.source, image.frame), []).append(image.slice)
+
+    reader = PredictionReader.of(Disk(str(folder)), layout, threshold, predictions)
+    gathered, seen = Gathered(reader, {}, {}), set[tuple[int, str]]()
+    for prediction, found in zip(predictions, images, strict=True):
+        if found is None or prediction.problem:
+            gathered.unused[prediction.path] = "failed", prediction.problem or listing.RESLICED
+            continue
+        own = gathered.by_stack.setdefault(found.stack, StackPredictions(named))
+        own.by_slice += [(index, prediction) for index in places[found.source, found.frame]]
+        if (found.index, prediction.class_name) in seen:
+            own.problem = InputError("duplicate", f"an earlier file has the image and class of {prediction.path}")
+        seen.add((found.index, prediction.class_name))
+    return gathered
+
+
+def _from_volumes(
+    folder: Path, paths: list[str], slices: Slices, classes: Sequence[str], threshold: float | None
+) -> Gathered:
+    stacks = {name: stack for stack in slices.stacks for name in (case_name(stack), stack)}
+    named = dict(enumerate(classes, 1)) or _nnunet_classes(folder)
+    gathered = Gathered(PredictionReader(Disk(str(folder)), "labels", threshold), {}, {})
+    for path in paths:
+        stem = path[: path.lower().rindex(".nii")]
+        stack = stacks.get(stem) or stacks.get(stem.rpartition("/")[2])
+        if stack is None:
+            gathered.unused[path] = "failed", InputError("unmatched", "its name is no stack's")
+        elif stack in gathered.by_stack:
+            gathered.by_stack[stack].problem = InputError("duplicate", f"{path} is for it too")
+        else:
+            gathered.by_stack[stack] = StackPredictions(named, volume=path)
+    if not gathered.by_stack:
+        raise UsageError(
+            f"No volume in {folder} is named for a stack of {slices.manifest.location}. Name them "
+            f"as `medprep export nnunet` names its cases, like {next(iter(stacks), 'CASE')}.nii.gz."
+        )
+    return gathered
+
+
+def _nnunet_classes(folder: Path) -> dict[int, str]:
+    """Return the labels of the dataset.json that nnU-Net puts beside its predictions, if any."""
+    path = folder / "dataset.json"
+    if not path.is_file():
+        return {}
+    try:
+        labels = json.loads(read_text(path))["labels"]
+        classes = {value: str(name) for name, value in labels.items() if int(value) > 0}
+    except (ValueError, KeyError, TypeError, AttributeError):
+        log.warning("%s has no plain `labels`. --class names the values.", path)
+        return {}
+    log.info("Took the classes' names from %s. --class gives others.", path)
+    return {int(value): name for value, name in classes.items() if name != "ignore"}
