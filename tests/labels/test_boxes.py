@@ -3,8 +3,10 @@
 import re
 from pathlib import Path
 
+import nibabel
 import numpy as np
 import pytest
+from dicoms import dataset, save, slice_at
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from mask_support import ellipse, frame, listed, manifest, plain_runs, read_png, table, write_png
@@ -14,7 +16,9 @@ import medprep
 from medprep.errors import UsageError
 from medprep.imaging.placement import Box, place
 from medprep.imaging.resample import move_image
+from medprep.labels import LabelledBox, image_boxes
 from medprep.privacy.keys import read_key
+from medprep.tables import Manifest
 from medprep.tables.box_table import read_boxes
 
 CORNERS = ("x_min", "y_min", "x_max", "y_max")
@@ -154,3 +158,84 @@ def test_boxes_masks_and_folds_hide_the_ids_of_a_real_conversion_alike(tmp_path)
         assert not re.search(rb"SECRET|498\.7\.101", bytes(file) + file.read_bytes()), file
     boxed, folded = (read_rows(out / name)[0] for name in ("boxes.csv", "folds.csv"))
     assert (boxed["subject"], boxed["free_fluid"]) == (folded["subject"], "1")
+
+
+def test_coordinates_in_cells_become_a_row_each(tmp_path):
+    images = manifest(tmp_path, frame("a.dcm", size=(80, 120)), frame("b.dcm"), frame("c.dcm"))
+    box = "{'x': np.float64(1.5), 'y': 2, 'width': 3, 'height': 4, 'id': 7}"
+    two = f"[{box}, {box.replace('1.5', '9')}]", "opacity 1 1 2 4 6 opacity 1 9 2 12 6"
+    as_json = '{"x": 1, "y": 1, "width": 2, "height": 2, "id": null}', "opacity 1 1 1 3 3"
+    rows = ["a", *two], ["b", "", "none 1 0 0 1 1"], ["c", *as_json], ["c", "[{'x': 1", ""]
+    path = table(tmp_path, "id,boxes,label,width", *([*row, 60] for row in rows))
+    assert medprep.boxes(path, images).failed == 1
+    names = "id", "x", "width", "image_width", "boxes_id", "reason"
+    assert [[row[name] for name in names] for row in read_rows(tmp_path / "boxes.csv")] == [
+        ["a", "3", "6", "60", "7", ""],
+        ["a", "18", "6", "60", "7", ""],
+        ["b", "", "", "60", "", ""],
+        ["c", "1", "2", "60", "", ""],
+        ["c", "", "", "60", "", "bad-box"],
+    ]
+    for boxed in (path, tmp_path / "boxes.csv"):
+        found = image_boxes(boxed, Manifest.read(images))
+        boxes = [LabelledBox("opacity", left, 4, left + 6, 12) for left in (3, 18)]
+        assert (found.by_image, list(found.failed)) == ({0: boxes, 1: []}, [2])
+        assert found.classes == ["opacity"]
+
+
+@pytest.mark.parametrize(
+    "cell",
+    ["[1, 2]", "{'y': 1}", "__import__('os')", "[" * 9999, "{'x': [1], 'y': 1}"],
+    ids=range(5),
+)
+def test_a_cell_that_holds_no_coordinates_fails_alone(tmp_path, cell):
+    boxes = read_boxes(table(tmp_path, "id,at", ["a", cell], ["b", "{'x': 1e1, 'y': 1.125}"]))
+    assert (boxes.corners, list(boxes.problems)) == ([None, (10, 1.125, 10, 1.125)], [0])
+
+
+@pytest.mark.parametrize(
+    ("settings", "tilt", "notes"),
+    [
+        ({"orient": "RAI", "size": 48}, 0, ""),
+        ({"orient": "SAR"}, 0, "resliced"),
+        ({"orient": "PIL", "size": "40x30", "spacing": 0.5}, 0, "resliced"),
+        ({"straighten": True}, 1, ""),
+        ({"spacing": "0.5,0.5,0.5"}, 0, ""),
+    ],
+)
+def test_a_point_stays_on_its_voxel_and_comes_back(tmp_path, settings, tilt, notes):
+    for n in range(5):
+        pixels = np.zeros((24, 16), "i2")
+        pixels[9, 4] = 1000 * (n == 3)
+        position = [0, tilt * n, 2 * n]
+        save(
+            tmp_path / f"src/{n}.dcm", slice_at(0, n, pixels=pixels, ImagePositionPatient=position)
+        )
+    medprep.convert(tmp_path / "src", out=tmp_path / "o", format="nifti", window="none", **settings)
+    images = tmp_path / "o/manifest.csv"
+    medprep.boxes(table(tmp_path, "id,x,y", ["3", 4.5, 9.5]), images)
+    [row] = read_rows(tmp_path / "o/boxes.csv")
+    volume = np.asarray(nibabel.load(next(tmp_path.glob("o/nifti/*/*"))).dataobj).T
+    assert volume[int(row["slice"]), int(float(row["y"])), int(float(row["x"]))] == volume.max() > 0
+    medprep.boxes(tmp_path / "o/boxes.csv", images, inverse=True, out=tmp_path / "back")
+    [back] = read_rows(tmp_path / "back/boxes.csv")
+    assert (row["notes"], back["source"], back["x"], back["y"]) == (notes, "3.dcm", "4.5", "9.5")
+
+
+def test_a_row_on_a_frame_that_was_left_out_goes_to_the_nearest_slice(tmp_path):
+    save(tmp_path / "src/a.dcm", dataset(np.zeros((9, 8, 8), "i2")))
+    medprep.convert(tmp_path / "src", out=tmp_path / "o", format="h5", depth=3)
+    rows = (["a", str({"x": 2, "y": 3, "f": number})] for number in (1, 4, 7, 9))
+    path, images = table(tmp_path, "id,coordinates", *rows), tmp_path / "o/manifest.csv"
+    medprep.boxes(path, images)
+    assert [
+        (r["frame"], r["slice"], r["notes"] + r["reason"])
+        for r in read_rows(tmp_path / "o/boxes.csv")
+    ] == [
+        ("0", "0", "nearest-slice"),
+        ("4", "1", ""),
+        ("8", "2", "nearest-slice"),
+        ("9", "", "no-image"),
+    ]
+    (tmp_path / "o/geometry.jsonl").unlink()  # as in an output of the first release
+    assert medprep.boxes(path, images).skipped == 3

@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pytest
+from dicoms import dataset, save
 from hypothesis import example, given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
@@ -101,10 +102,119 @@ def test_predictions_go_back_to_the_source_without_the_padding(tmp_path):
     images = manifest(tmp_path, frame("s/a.dcm", crop=crop, size=(40, 60)), frame("s/b.dcm"))
     (tmp_path / "p/liver/s").mkdir(parents=True)
     np.save(tmp_path / "p/liver/s/a.dcm.npy", np.full((40, 60), 0.9))
-    np.save(tmp_path / "p/liver/s/b.dcm.npy", np.full((4, 6), 0.9))
+    np.save(tmp_path / "p/liver/s/b.dcm.npy", np.full((60, 40), 0.9))
     summary = medprep.rle(tmp_path / "p", images=images, threshold=0.5)
     [row] = read_rows(tmp_path / "p_rle.csv")
     expected = np.zeros((40, 60))
     expected[10:20, 10:30] = 1
     assert row == {"ImageId": "a", "class": "liver", "EncodedPixels": plain_runs(expected)}
     assert [finding.code for finding in summary.findings] == ["wrong-size"]
+
+
+def encoded(folder, files, **flags):
+    """Return the summary, and each id's runs, of a folder of arrays."""
+    (folder / "p").mkdir(exist_ok=True)
+    for name, array in files.items():
+        np.save(folder / "p" / f"{name}.npy", array)
+    summary = medprep.rle(folder / "p", **flags)
+    rows = read_rows(summary.outputs[0]) if summary.outputs else []
+    return summary, {row["ImageId"]: row["EncodedPixels"] for row in rows}
+
+
+def test_probabilities_at_a_models_resolution_are_interpolated_and_masks_are_not(tmp_path):
+    images = manifest(tmp_path, frame("a.dcm"), frame("b.dcm", crop=Box(0, 0, 20, 20)))
+    ramp = np.tile((np.arange(6) + 0.5) / 6, (5, 1))  # crosses 0.4 at column 24 of 60
+    summary, runs = encoded(
+        tmp_path, {"a": ramp, "b": np.ones((40, 60))}, images=images, threshold=0.4
+    )
+    assert runs == {"a": plain_runs(np.indices((40, 60))[1] >= 24)}
+    assert [finding.code for finding in summary.findings] == ["wrong-size", "resized"]
+    summary, runs = encoded(tmp_path, {"a": ramp > 0.4}, images=images)
+    assert (runs, summary.failed) == ({}, 2)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "runs", "word"),
+    [
+        ([0, 1, 1], [100, 128, 255], ["", "2 2"], "share"),
+        ([0, 1, 1], [1, 0, 0], ["2 2", "1 1"], ""),
+        ([0, 1, 2], [90, 0, 0], ["2 2", "1 1"], "--threshold 127"),
+    ],
+    ids=["probabilities", "masks", "unclear"],
+)
+def test_half_of_eight_bits(tmp_path, caplog, first, second, runs, word):
+    files = {"a": np.uint8([first]), "b": np.uint8([second])}
+    assert list(encoded(tmp_path, files, threshold=0.5)[1].values()) == runs
+    warnings = [record.getMessage() for record in caplog.records if record.levelname == "WARNING"]
+    assert [word in message for message in warnings] == [True] * bool(word)
+
+
+def test_the_least_area_counts_source_pixels_of_each_connected_part(tmp_path):
+    files = {
+        "a": np.uint8([[1, 0, 0, 1], [0, 0, 1, 0]]),
+        "b": np.uint8([[0, 0, 0, 0], [1, 0, 0, 0]]),
+    }
+    summary, runs = encoded(tmp_path, files, source_size="4x8", min_area=5)
+    assert runs == {
+        "a": plain_runs(np.kron([[0, 0, 0, 1], [0, 0, 1, 0]], np.ones((2, 2)))),
+        "b": "",
+    }
+    assert [(finding.code, finding.count) for finding in summary.findings] == [("small-parts", 2)]
+
+
+@pytest.mark.parametrize("dialect", ["coco", "coco-uncompressed"])
+def test_perfect_coco_results_score_one(tmp_path, dialect):
+    tools, coco = pytest.importorskip("pycocotools.mask"), pytest.importorskip("pycocotools.coco")
+    truth, annotations = coco.COCO(), []
+    for image, category in ((1, 1), (2, 2), (3, 2)):
+        mask = (
+            ellipse(left=4 * image)
+            if image < 3
+            else np.pad(np.ones((40, 9), "u1"), ((0, 0), (51, 0)))
+        )
+        write_png(tmp_path / f"p/{image}.png", mask * category)
+        runs = tools.encode(np.asfortranarray(mask))
+        ids = {"id": image, "image_id": image, "category_id": category, "iscrowd": 0}
+        annotations.append(ids | {"segmentation": runs, "area": int(mask.sum())})
+    images = [{"id": n, "height": 40, "width": 60} for n in (1, 2, 3)]
+    categories = [{"id": 1}, {"id": 2}]
+    truth.dataset = {
+        "info": {},
+        "images": images,
+        "categories": categories,
+        "annotations": annotations,
+    }
+    truth.createIndex()
+    medprep.rle(tmp_path / "p", layout="labels", classes=["mass", "cyst"], dialect=dialect)
+    results = truth.loadRes(str(tmp_path / "p_rle.json"))
+    boxes = [list(result["bbox"]) for result in results.anns.values()]
+    assert boxes == [list(tools.toBbox(one["segmentation"])) for one in annotations]
+    scorer = pytest.importorskip("pycocotools.cocoeval").COCOeval(truth, results)
+    scorer.evaluate(), scorer.accumulate(), scorer.summarize()
+    assert scorer.stats[0] == pytest.approx(1)
+
+
+def test_ids_and_frames_survive_masks_rle_masks_and_predictions_get_them_too(tmp_path):
+    save(tmp_path / "src/cine.dcm", dataset(np.zeros((3, 4, 6), "i2"), SOPInstanceUID="1.1"))
+    save(tmp_path / "src/-aB3.dcm", dataset(np.zeros((4, 6), "i2"), SeriesInstanceUID="1.2"))
+    medprep.convert(tmp_path / "src", out=tmp_path / "o", size="8x12", fit="stretch")
+    rows, images = (
+        [["-aB3", "0", "3 2"], ["cine", "0", "1 1"], ["cine", "2", "9 5"]],
+        tmp_path / "o/manifest.csv",
+    )
+    medprep.masks(table(tmp_path, "id,frame,rle", *rows), images=images, dialect="kaggle")
+    medprep.rle(tmp_path / "o/masks.csv")
+    medprep.rle(tmp_path / "o/masks", images=images, out=tmp_path / "submission.csv")
+    for path in (tmp_path / "o/rle.csv", tmp_path / "submission.csv"):
+        assert sorted(list(row.values()) for row in read_rows(path)) == rows
+    again = medprep.masks(tmp_path / "o/rle.csv", images=images, dialect="kaggle")
+    assert again.unchanged == 3
+
+
+def test_original_names_stay_out_of_a_pseudonymised_output(tmp_path):
+    save(tmp_path / "src/a.dcm", dataset())
+    medprep.convert(
+        tmp_path / "src", out=tmp_path / "o", privacy="pseudonymise", key_file=tmp_path / "k"
+    )
+    with pytest.raises(MedprepError, match="pseudonymised"):
+        encoded(tmp_path, {"Smith": np.ones((2, 2), bool)}, out=tmp_path / "o/submission.csv")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from medprep.errors import InputError, UsageError
-from medprep.labels.boxes.moving import BoxMover
+from medprep.labels.boxes.moving import BoxMover, MovedBox
 from medprep.labels.readers.run_table import natural_order
 from medprep.labels.slices import is_resliced
 from medprep.privacy.pseudonyms import Pseudonyms
@@ -45,6 +45,7 @@ def image_boxes(
     manifest: Manifest,
     on: str | Sequence[str] | None = (),
     pseudonyms: Pseudonyms | None = None,
+    required: bool = True,
 ) -> ImageBoxes:
     """Return the boxes on each converted image.
 
@@ -53,33 +54,26 @@ def image_boxes(
         manifest: The converted images.
         on: The table's id columns. By default they are found by their names.
         pseudonyms: The key of a pseudonymised manifest, if the table has original ids.
+        required: False if the manifest is only a sample, so that rows may well have no image.
     """
     boxes = read_boxes(table)
-    mover = BoxMover(boxes, manifest, on, pseudonyms)
-    rows_of_frame: dict[tuple[str, int], list[int]] = {}  # --depth may repeat a frame
-    for image in manifest:
-        if image.is_converted:
-            rows_of_frame.setdefault((image.source, image.frame), []).append(image.index)
-
+    mover = BoxMover(boxes, manifest, on, pseudonyms, required=required)
+    places = _Places(manifest)
     by_image: dict[int, list[LabelledBox]] = {}
     failed: dict[int, InputError] = {}
     lost: list[InputError] = []
-    for row, moved in enumerate(mover.move_all()):
-        if moved.images and is_resliced(moved.images[0]):
-            raise UsageError(
-                f"--orient exchanged the axes of the stacks of {manifest.location}, so its rows "
-                "are no images to put boxes on. `medprep boxes` gives each box's `slice`."
-            )
-        places = [p for image in moved.images for p in rows_of_frame[image.source, image.frame]]
+    all_moved = mover.move_all()
+    for row, moved in enumerate(all_moved):
         if moved.problem and moved.problem.reason != "outside":
-            lost.append(moved.problem)
+            lost += [moved.problem] if required or moved.problem.reason != "no-image" else []
             if status_for(moved.problem.reason) == "failed":
-                doubtful = places or mover.join.places(row, any_frame=True)
+                doubtful = places.of(moved) or mover.join.places(row, any_frame=True)
                 failed |= dict.fromkeys(doubtful, moved.problem)
             continue
         found = [LabelledBox(boxes.classes[row], *moved.corners)] if moved.corners else []
-        for place in places:
+        for place in places.of(moved):
             by_image.setdefault(place, []).extend(found)
+    by_image = {place: [] for place in places.beside_points(all_moved)} | by_image
     if lost:
         counts = f"{len(lost):,} of {len(boxes.table):,}"
         log.warning("%s: %s rows are unusable or have no image. First: %s.", table, counts, lost[0])
@@ -89,3 +83,36 @@ def image_boxes(
         failed,
         sorted(names, key=natural_order) or [""],
     )
+
+
+class _Places:
+    """The places in a manifest of the images that a moved box is on."""
+
+    def __init__(self, manifest: Manifest) -> None:
+        self._location = manifest.location
+        self._by_frame: dict[tuple[str, int], list[int]] = {}  # --depth may repeat a frame
+        self._resliced: dict[str, dict[int | None, int]] = {}  # rows for slices, with no source
+        for image in manifest:
+            if image.is_converted and image.source:
+                self._by_frame.setdefault((image.source, image.frame), []).append(image.index)
+            elif image.is_converted:
+                self._resliced.setdefault(image.stack, {})[image.slice] = image.index
+
+    def of(self, moved: MovedBox) -> list[int]:
+        if not (moved.images and is_resliced(moved.images[0])):
+            return [p for image in moved.images for p in self._by_frame[image.source, image.frame]]
+        if (slices := self._resliced.get(moved.images[0].stack)) is None:
+            raise UsageError(
+                f"--orient exchanged the axes of the stacks of {self._location}, so its rows are "
+                "no images to put boxes on. `medprep boxes` gives each box's `slice`."
+            )
+        if moved.corners and moved.slice in slices:
+            return [slices[moved.slice]]
+        return list(slices.values()) if moved.problem and moved.problem.reason != "outside" else []
+
+    def beside_points(self, rows: Sequence[MovedBox]) -> list[int]:
+        """Return the slices of each listed resliced stack, unless a box may reach into them."""
+        listed = {row.images[0].stack for row in rows if row.images}
+        boxed = {r.images[0].stack for r in rows if r.corners and r.corners[:2] != r.corners[2:]}
+        stacks = sorted((listed - boxed) & self._resliced.keys())
+        return [place for stack in stacks for place in self._resliced[stack].values()]

@@ -40,6 +40,7 @@ class BoxMover:
         on: str | Sequence[str] | None = (),
         pseudonyms: Pseudonyms | None = None,
         inverse: bool = False,
+        required: bool = True,
     ) -> None:
         self.boxes, self.manifest, self.slices = boxes, manifest, Slices(manifest)
         self.join = join(
@@ -49,6 +50,7 @@ class BoxMover:
             pseudonyms=pseudonyms,
             besides=boxes.coordinate_columns,
             files_only=True,
+            required=required,
         )
         self._inverse = inverse
         self._is_on_sources = not inverse and boxes.space != "converted"

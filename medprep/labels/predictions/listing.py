@@ -81,7 +81,9 @@ def find_images(
         )
     for prediction, image in zip(predictions, images, strict=True):
         if image is None:
-            unmatched = InputError("unmatched", "its name fits no image of the manifest, or several")
+            unmatched = InputError(
+                "unmatched", "its name fits no image of the manifest, or several"
+            )
             prediction.status, prediction.problem = "failed", unmatched
         elif is_resliced(image):
             prediction.status, prediction.problem = "failed", RESLICED

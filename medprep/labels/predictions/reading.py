@@ -47,7 +47,7 @@ class PredictionReader:
     layout: str
     threshold: float | None = None
     is_fraction: bool = False
-    """Whether the threshold is a share of the largest value that a file's whole numbers can take."""
+    """Whether the threshold is a share of 255, or of 65,535 in files of 16 bits."""
     _volume: tuple[str, Array] | None = field(default=None, repr=False)
 
     @classmethod
@@ -118,7 +118,7 @@ class PredictionReader:
         return array[..., 0] if array.ndim == 3 else array
 
     def _resize(self, array: Array, prediction: Prediction) -> Array:
-        """Stretch probabilities over their converted image, unless their size suggests a mistake."""
+        """Stretch probabilities over their image, unless their size suggests a mistake."""
         size, placement, source = array.shape[:2], prediction.placement, prediction.source_size
         assert placement
         height, width = placement[:2]
@@ -139,7 +139,7 @@ class PredictionReader:
     def _are_scaled(self, predictions: Iterable[Prediction]) -> bool:
         """Whether the files hold probabilities as whole numbers. One can tell it for all.
 
-        A file alone cannot: where nothing was found, probabilities of 0 and 1 in 255 look like a mask.
+        Each cannot tell for itself: where nothing was found, 0 and 1 in 255 look like a mask.
         """
         highest = 0
         for prediction in (one for one in predictions if one.path and not one.problem):
@@ -148,7 +148,10 @@ class PredictionReader:
                 if array.dtype.kind == "f":
                     break
                 highest = max(highest, int(array.max()))
-                if array.dtype.kind == "u" and array.max() > (full := np.iinfo(array.dtype).max) / 2:
+                if (
+                    array.dtype.kind == "u"
+                    and array.max() > (full := np.iinfo(array.dtype).max) / 2
+                ):
                     log.warning("The files hold 0 to %d, so --threshold is a share of that.", full)
                     return True
         if highest > 1:

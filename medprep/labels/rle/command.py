@@ -119,7 +119,9 @@ def rle(
     destination, name = lone_file(default, "rle.json" if chosen.is_coco else "rle.csv", out)
     guard_output(destination, None, (one.id for one in predictions if not one.problem), name)
 
-    encoder = Encoder(PredictionReader.of(disk, layout, threshold, predictions), chosen, fit, min_area)
+    encoder = Encoder(
+        PredictionReader.of(disk, layout, threshold, predictions), chosen, fit, min_area
+    )
     gathered = _gather(predictions, _encode(predictions, encoder, jobs, progress), tally)
     names = list({name: None for mask in gathered.values() for name in mask.cells}) or [""]
     if layout == "labels" and not any(prediction.classes for prediction in predictions):
@@ -150,7 +152,9 @@ def _give_submission_ids(
         if image and (id_column or listing.is_named_like(prediction, image)):
             prediction.id = ids[image.index]
     if not id_column:
-        example = next(prediction.id for prediction, image in zip(predictions, images, strict=True) if image)
+        example = next(
+            prediction.id for prediction, image in zip(predictions, images, strict=True) if image
+        )
         log.info("Ids are like %s. --id-column takes them from a column of the manifest.", example)
 
 

@@ -25,7 +25,17 @@ from medprep.summary import Progress, Summary, Tally
 from medprep.tables import Manifest
 
 _TABLE, _FOLDER = "seg.csv", "seg"
-_COLUMNS = ("stack", "status", "reason", "message", "notes", "seg", "classes", "voxels", "prediction")
+_COLUMNS = (
+    "stack",
+    "status",
+    "reason",
+    "message",
+    "notes",
+    "seg",
+    "classes",
+    "voxels",
+    "prediction",
+)
 _EXTENSIONS = {"dicom": "dcm", "nifti": "nii.gz"}
 _parse_format = choice(*_EXTENSIONS, dcm="dicom", seg="dicom", nii="nifti")
 
@@ -81,7 +91,9 @@ def seg(
     format = _parse_format(format, "--format")
     layout = layout and choice(*LAYOUTS)(layout, "--layout")
     import_extra("highdicom" if format == "dicom" else "nibabel", "labels", "`medprep seg`")
-    destination = Destination.of_table(images) if out is None else Destination.for_input(images, out)
+    destination = (
+        Destination.of_table(images) if out is None else Destination.for_input(images, out)
+    )
     manifest = Manifest.read(images)
     pseudonyms = read_key(key_file, destination) if key_file else None
     tree = _open_source(source, manifest, destination, pseudonyms) if format == "dicom" else None
@@ -100,7 +112,10 @@ def seg(
         outcomes = plan.run(workers, SegMaker(reader, tree, pseudonyms), progress)
         paths = {task.key: destination.path(task.names[0]) for task in tasks}
         tally = Tally()
-        rows = [_stack_row(stack, gathered, outcomes.get(stack), paths.get(stack, ""), tally) for stack in slices.stacks]
+        rows = [
+            _stack_row(stack, gathered, outcomes.get(stack), paths.get(stack, ""), tally)
+            for stack in slices.stacks
+        ]
         rows += _unused_rows(gathered, tally, hide_names=is_pseudonymised(destination, _TABLE))
         ledger.publish(_COLUMNS, ([row.get(name) for name in _COLUMNS] for row in rows))
 
@@ -112,7 +127,10 @@ def seg(
 
 
 def _open_source(
-    source: Location | None, manifest: Manifest, destination: Destination, pseudonyms: Pseudonyms | None
+    source: Location | None,
+    manifest: Manifest,
+    destination: Destination,
+    pseudonyms: Pseudonyms | None,
 ) -> Tree:
     """Return the tree that a SEG's references come from, if a SEG may be written at all."""
     if source is None:
@@ -123,12 +141,18 @@ def _open_source(
             "a pseudonymised output. Choose another place with --out, or give -f nifti."
         )
     if manifest.is_pseudonymised and not pseudonyms:
-        raise UsageError(f"{manifest.location} is pseudonymised: give --key-file to find its sources.")
+        raise UsageError(
+            f"{manifest.location} is pseudonymised: give --key-file to find its sources."
+        )
     return open_tree(source)
 
 
 def _tasks(
-    gathered: Gathered, slices: Slices, extension: str, tree: Tree | None, pseudonyms: Pseudonyms | None
+    gathered: Gathered,
+    slices: Slices,
+    extension: str,
+    tree: Tree | None,
+    pseudonyms: Pseudonyms | None,
 ) -> Iterator[Task[Order]]:
     geometries = {stack: slices.geometry(stack) for stack in gathered.by_stack}
     wanted = {frame.source for geometry in geometries.values() for frame in geometry.frames}
@@ -142,9 +166,17 @@ def _tasks(
         sources = {name: found[name] for name in names if name in found}
         stamps = list(overlapped(gathered.reader.disk.stamp, predictions.paths))
         parts = [(index, one.path, one.class_name) for index, one in predictions.by_slice]
-        inputs = [geometry, predictions.classes, parts, stamps, [one.stamp for one in sources.values()]]
+        inputs = [
+            geometry,
+            predictions.classes,
+            parts,
+            stamps,
+            [one.stamp for one in sources.values()],
+        ]
         name = f"{_FOLDER}/{stack}.{extension}"
-        yield Task(stack, [name], fingerprint(inputs), Order(name, geometry, predictions, sources), failure)
+        yield Task(
+            stack, [name], fingerprint(inputs), Order(name, geometry, predictions, sources), failure
+        )
 
 
 def _find_sources(tree: Tree, names: set[str], pseudonyms: Pseudonyms | None) -> dict[str, Source]:
@@ -152,7 +184,9 @@ def _find_sources(tree: Tree, names: set[str], pseudonyms: Pseudonyms | None) ->
     found = {file.name: file for file in files if file.name in names and not file.problem}
     if names and not found:
         key = ", and its --key-file" if pseudonyms else ""
-        raise UsageError(f"--source has no file such as {min(names)}. Give what `convert` read{key}.")
+        raise UsageError(
+            f"--source has no file such as {min(names)}. Give what `convert` read{key}."
+        )
     return found
 
 
@@ -166,19 +200,27 @@ def _stack_row(
     row["prediction"] = path_cell(next(iter(gathered.by_stack[stack].paths), ""))
     if outcome.result is None:
         assert outcome.failure
-        return row | _outcome(stack, "failed", outcome.failure.reason, outcome.failure.message, tally)
+        return row | _outcome(
+            stack, "failed", outcome.failure.reason, outcome.failure.message, tally
+        )
     written = outcome.result
     for code, details in written.notes.items():
         tally.note(stack, code, details or MASK_NOTES[code].meaning)
-    return row | _outcome(stack, "ok", "", "; ".join(filter(None, written.notes.values())), tally) | {
-        "notes": ";".join(sorted(written.notes)),
-        "seg": path_cell(path),
-        "classes": ";".join(f"{number}={name}" for number, name in written.classes.items()),
-        "voxels": written.voxels,
-    }
+    return (
+        row
+        | _outcome(stack, "ok", "", "; ".join(filter(None, written.notes.values())), tally)
+        | {
+            "notes": ";".join(sorted(written.notes)),
+            "seg": path_cell(path),
+            "classes": ";".join(f"{number}={name}" for number, name in written.classes.items()),
+            "voxels": written.voxels,
+        }
+    )
 
 
-def _unused_rows(gathered: Gathered, tally: Tally, hide_names: bool) -> Iterator[Mapping[str, object]]:
+def _unused_rows(
+    gathered: Gathered, tally: Tally, hide_names: bool
+) -> Iterator[Mapping[str, object]]:
     """Count the files that belong to no stack. Their names may be original ids."""
     for path, (status, error) in gathered.unused.items():
         shown = "" if hide_names else path_cell(path)

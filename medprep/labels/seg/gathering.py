@@ -32,7 +32,11 @@ class Gathered(NamedTuple):
 
 
 def gather(
-    given: Location, slices: Slices, layout: str | None, classes: Sequence[str], threshold: float | None
+    given: Location,
+    slices: Slices,
+    layout: str | None,
+    classes: Sequence[str],
+    threshold: float | None,
 ) -> Gathered:
     """Return the predictions of a masks.csv, a folder of masks or volumes, or one volume."""
     if len(set(classes)) < len(classes):
@@ -44,14 +48,20 @@ def gather(
             others += sorted(set(paths) - set(volumes))
             gathered = _from_volumes(Path(given), volumes, slices, classes, threshold)
         else:
-            gathered = _from_files(Path(given), paths, slices, layout or "binary", classes, threshold)
-        other = InputError("not-a-mask", f"it is not a {'label volume' if volumes else 'mask file'}")
+            gathered = _from_files(
+                Path(given), paths, slices, layout or "binary", classes, threshold
+            )
+        other = InputError(
+            "not-a-mask", f"it is not a {'label volume' if volumes else 'mask file'}"
+        )
         gathered.unused.update(dict.fromkeys(others, ("skipped", other)))
         return gathered
     if format_of(os.fspath(given)) == VOLUME_FORMAT:
         return _from_volumes(Path(given).parent, [Path(given).name], slices, classes, threshold)
-    if layout or classes:
-        raise UsageError(f"{given} gives its layout and classes itself: leave out --layout and --class.")
+    if layout or classes or threshold is not None:
+        raise UsageError(
+            f"{given} describes its masks itself: leave out --layout, --class and --threshold."
+        )
     return _from_table(MaskTable(given), slices)
 
 
@@ -63,18 +73,29 @@ def _from_table(table: MaskTable, slices: Slices) -> Gathered:
         if not masks.listed[places].any():
             continue
         rows = masks.stack_rows(places)
-        indices = [image.slice for image in images] if images[0].slice is not None else range(len(rows))
+        indices = (
+            [image.slice for image in images] if images[0].slice is not None else range(len(rows))
+        )
         known = {row.class_name for one in rows for row in one}
-        own = by_stack[stack] = StackPredictions({v: name for name, v in table.values.items() if name in known})
+        own = by_stack[stack] = StackPredictions(
+            {v: name for name, v in table.values.items() if name in known}
+        )
         for index, one in zip(indices, rows, strict=True):
             own.by_slice += [(index or 0, p) for p in listing.from_mask_rows(one, table.layout)]
         if failed := next((row for one in rows for row in one if not row.is_usable), None):
-            own.problem = InputError("incomplete", f"the mask of {failed.id} failed; masks.csv says why")
+            own.problem = InputError(
+                "incomplete", f"the mask of {failed.id} failed; masks.csv says why"
+            )
     return Gathered(PredictionReader(table.disk, table.layout), by_stack, {})
 
 
 def _from_files(
-    folder: Path, paths: list[str], slices: Slices, layout: str, classes: Sequence[str], threshold: float | None
+    folder: Path,
+    paths: list[str],
+    slices: Slices,
+    layout: str,
+    classes: Sequence[str],
+    threshold: float | None,
 ) -> Gathered:
     predictions = listing.from_files(paths, layout, classes, slices.manifest)
     images = listing.find_images(predictions, slices.manifest, folder)
@@ -96,7 +117,9 @@ def _from_files(
         own = gathered.by_stack.setdefault(found.stack, StackPredictions(named))
         own.by_slice += [(index, prediction) for index in places[found.source, found.frame]]
         if (found.index, prediction.class_name) in seen:
-            own.problem = InputError("duplicate", f"an earlier file has the image and class of {prediction.path}")
+            own.problem = InputError(
+                "duplicate", f"an earlier file has the image and class of {prediction.path}"
+            )
         seen.add((found.index, prediction.class_name))
     return gathered
 

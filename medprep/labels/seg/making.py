@@ -171,11 +171,22 @@ def read_label_volume(path: str) -> tuple[Array, Grid | None]:
             limit = f"three axes and at most {_MOST_VOXELS:,} voxels"
             raise InputError("not-a-mask", f"its shape is {image.shape}; give labels, with {limit}")
         volume = np.asanyarray(image.dataobj).reshape(shape).T
-    except (OSError, EOFError, ValueError, zlib.error, nibabel.filebasedimages.ImageFileError, nibabel.spatialimages.HeaderDataError) as error:
-        raise InputError("damaged", f"it cannot be read as NIfTI ({type(error).__name__})") from error
+    except (
+        OSError,
+        EOFError,
+        ValueError,
+        zlib.error,
+        nibabel.filebasedimages.ImageFileError,
+        nibabel.spatialimages.HeaderDataError,
+    ) as error:
+        raise InputError(
+            "damaged", f"it cannot be read as NIfTI ({type(error).__name__})"
+        ) from error
     if volume.dtype.kind not in "uif" or not np.isfinite(volume).all():
         raise InputError("not-a-mask", "it holds NaN, or values that are not numbers")
-    has_affine = (image.header["sform_code"] or image.header["qform_code"]) and abs(np.linalg.det(image.affine)) > 0
+    has_affine = (image.header["sform_code"] or image.header["qform_code"]) and abs(
+        np.linalg.det(image.affine)
+    ) > 0
     return volume, Grid.from_nifti(shape, image.affine) if has_affine else None
 
 

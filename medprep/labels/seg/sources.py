@@ -46,7 +46,10 @@ class SourceStack(NamedTuple):
 
 
 def read_sources(
-    tree: Tree, sources: Mapping[str, Source], geometry: StackGeometry, pseudonyms: Pseudonyms | None
+    tree: Tree,
+    sources: Mapping[str, Source],
+    geometry: StackGeometry,
+    pseudonyms: Pseudonyms | None,
 ) -> SourceStack:
     """Return a stack's references. `sources` has its files by their names in the manifest."""
     tree.fetch_ahead(list(sources.values()), whole=False)
@@ -89,5 +92,7 @@ def _refer_to(frame: SourceFrame, header: Attributes, pseudonyms: Pseudonyms | N
 
 
 def _thickness(header: Attributes, frame: SourceFrame) -> float | None:
-    measures = FunctionalGroups(header, 1).find(frame.frame, "PixelMeasuresSequence", "SliceThickness")
+    measures = FunctionalGroups(header, 1).find(
+        frame.frame, "PixelMeasuresSequence", "SliceThickness"
+    )
     return next((number for number in measures.numbers("SliceThickness") if number > 0), None)

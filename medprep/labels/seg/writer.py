@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 
 import highdicom
 import numpy as np
-from medprep.labels.seg.sources import MAY_BE_EMPTY, Reference, SourceStack
 from pydicom import Dataset, config, uid
 from pydicom.sr.coding import Code
 from pydicom.valuerep import format_number_as_ds
@@ -21,6 +20,7 @@ from pydicom.valuerep import format_number_as_ds
 from medprep.imaging.frame import Array
 from medprep.imaging.grid import are_parallel
 from medprep.imaging.stacks import heights
+from medprep.labels.seg.sources import MAY_BE_EMPTY, Reference, SourceStack
 from medprep.records import Plane
 from medprep.store.destination import digest
 from medprep.version import __version__
@@ -50,7 +50,9 @@ def encode_seg(stack: SourceStack, masks: Array, classes: Sequence[str], created
     planes = [frame.plane for frame in stack.frames]
     is_placed = all(plane.position and plane.orientation and plane.spacing for plane in planes)
     header, made_up = _complete_header(stack, is_placed)
-    is_regular = are_parallel(planes) and len(set(np.round(heights(planes) or [], 3))) == len(planes)
+    is_regular = are_parallel(planes) and len(set(np.round(heights(planes) or [], 3))) == len(
+        planes
+    )
     stand_ins = [_stand_in(stack, number, is_regular) for number in range(len(planes))]
     # The sources' identifiers are copied as they are, even where the standard forbids their form.
     with config.disable_value_validation(), warnings.catch_warnings(action="ignore"):
@@ -127,7 +129,11 @@ def _identify(seg: Dataset, created: datetime, facts: Sequence[str]) -> None:
     """Set the times, and UIDs that follow from the content, in place of new ones each run."""
     seg.ContentDate = seg.InstanceCreationDate = seg.SeriesDate = f"{created:%Y%m%d}"
     seg.ContentTime = seg.InstanceCreationTime = seg.SeriesTime = f"{created:%H%M%S}"
-    indices = [g.FrameContentSequence[0].DimensionIndexValues for g in seg.PerFrameFunctionalGroupsSequence]
+    for equipment in seg.get("ContributingEquipmentSequence", ()):
+        equipment.ContributionDateTime = seg.ContentDate + seg.ContentTime
+    indices = [
+        g.FrameContentSequence[0].DimensionIndexValues for g in seg.PerFrameFunctionalGroupsSequence
+    ]
     places = list(map(_stand_in_number, seg.PerFrameFunctionalGroupsSequence))
     content = str([facts, created.timestamp(), indices, places, digest(seg.PixelData)])
     seg.SeriesInstanceUID = _derived_uid("series", content)
