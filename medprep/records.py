@@ -15,6 +15,9 @@ Vector = tuple[float, ...]
 Status = Literal["ok", "skipped", "failed"]
 Kind = Literal["slice", "projection", "mosaic", "segmentation"]
 
+REVISION = 1
+"""Raised whenever a file is read differently than before. Older records are then read again."""
+
 DAY = 86_400
 
 TRAITS = (
@@ -78,7 +81,7 @@ class Image(Struct, array_like=True, gc=False):
     frame_of_reference: str = ""
     kind: Kind = "slice"
     when: int = 0  # the recipe's [[when]] table that it meets, counted from 1
-    pixel_sample: int = 0  # digest of the start of its pixel data, which tells copies from others
+    pixel_sample: int = 0  # digest of the start of its pixel data; 0 if that is cut short
 
     @property
     def stands_alone(self) -> bool:

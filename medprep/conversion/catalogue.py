@@ -106,8 +106,11 @@ class Catalogue:
     def _copies_in(self, paths: dict[str, str]) -> set[str]:
         """Of equal files the original is a sound one, and then the one with the shortest path."""
         records = [self._record(name) for name in self.duplicates.intersection(paths)]
-        records.sort(key=lambda r: (r.status == "failed", len(paths[r.source]), paths[r.source]))
-        return find_copies((record.source, _image_of(record)) for record in records)
+        records.sort(key=lambda record: (len(paths[record.source]), paths[record.source]))
+        files = {record.source: _image_of(record) for record in records}
+        for name in (record.source for record in records if record.status == "failed"):
+            files[name] = replace(files[name], pixel_sample=0)  # its bytes prove nothing
+        return find_copies(files.items())
 
     def _record(self, source: str) -> Record:
         record = self._lookup(source)

@@ -11,7 +11,7 @@ from medprep.dicom import private
 from medprep.dicom.attributes import Attributes
 from medprep.dicom.description import describe
 from medprep.dicom.dictionary import keyword_of
-from medprep.dicom.elements import Stop
+from medprep.dicom.elements import UNDEFINED, Stop
 from medprep.dicom.groups import FunctionalGroups
 from medprep.dicom.headers import Header, HeaderPolicy
 from medprep.dicom.kinds import modality_of, sop_class_of
@@ -120,8 +120,11 @@ class DicomFile:
     def _picture(self) -> Image:
         """The image as it is stored, with a mosaic still packed."""
         image = describe(self.groups, self.layout, self._parsed.syntax)
-        start = self._parsed.pixel_bytes(0, min(self._pixel_data.length, _SAMPLE_BYTES))
-        image.when, image.pixel_sample = self.when, xxhash.xxh32_intdigest(start)
+        image.when = self.when
+        length = min(self._pixel_data.length, _SAMPLE_BYTES)
+        start = self._parsed.pixel_bytes(0, length)
+        if len(start) == length or self._pixel_data.length == UNDEFINED:
+            image.pixel_sample = xxhash.xxh32_intdigest(start)
         return image
 
     @cached_property

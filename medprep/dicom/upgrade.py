@@ -3,11 +3,8 @@
 from medprep.dicom.calibration import ANGIOGRAPHY, read_calibration
 from medprep.dicom.file import DicomFile
 from medprep.errors import InputError
-from medprep.records import Image
+from medprep.records import REVISION, Image
 from medprep.store.records import Record
-
-REVISION = 1
-"""Raised whenever a file is read differently than before. Older records are then read again."""
 
 
 def correction(before: Record, file: object, image: Image) -> str:

@@ -72,6 +72,3 @@ def tissue_mask(frame: Frame, step: int) -> Array:
     smooth = cv2.blur(np.where(padding, low, values), (3, 3))
     above: Array = smooth > low + (0 if padding.mean() > 0.25 else 0.1 * (high - low))
     return above.astype(np.uint8)
-
-
-_tissue = tissue_mask

@@ -88,11 +88,13 @@ def find_copies(files: Iterable[tuple[str, Image]]) -> set[str]:
         return image.instance, image.number, image.rows, image.columns, *image.planes
 
     copies = set()
-    for (_, first), *others in group_by((file for file in files if file[1].instance), identity):
+    with_uid = (file for file in files if file[1].instance)
+    whole_first = sorted(with_uid, key=lambda file: not file[1].pixel_sample)
+    for (_, first), *others in group_by(whole_first, identity):
         seen = {first.pixel_sample}
         for source, image in others:
-            was_transcoded = image.syntax != first.syntax
-            if was_transcoded or image.pixel_sample in seen:
+            is_comparable = image.pixel_sample and image.syntax == first.syntax
+            if not is_comparable or image.pixel_sample in seen:
                 copies.add(source)
             seen.add(image.pixel_sample)
     return copies
@@ -154,7 +156,9 @@ def measure_spacing(planes: Sequence[Plane]) -> Spacing:
     gaps = [b - a for a, b in pairwise(along)]
     mean = (along[-1] - along[0]) / len(gaps)
     # Positions are rounded decimals, so allow for that; but no slice may stray from the grid.
-    slack = max(0.04 * mean, min(0.101, 0.21 * mean), min(0.022, 0.5 * mean))
+    lean = sum(map(abs, normal_of(planes[0].orientation or ())))
+    rounding = 0.101 if lean < 1.001 else 0.2 * lean  # an oblique gap has six rounded numbers in it
+    slack = max(0.04 * mean, min(rounding, 0.21 * mean), min(0.022, 0.5 * mean))
     stray = max(abs(height - along[0] - n * mean) for n, height in enumerate(along))
     if not mean or max(gaps) - min(gaps) > slack or stray > slack:
         notes.add("uneven-spacing")
