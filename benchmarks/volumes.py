@@ -42,10 +42,22 @@ def simpleitk(src: Path, out: Path) -> None:
     Parallel(JOBS)(delayed(simpleitk_series)(folder, out) for folder in sorted(src.iterdir()))
 
 
+def make_tree(src: Path, slices: int, gap: float) -> None:
+    import pydicom
+
+    tree = [src, "uncompressed", str(slices), "150"]
+    subprocess.run([sys.executable, HERE / "trees.py", *tree], check=True)
+    for path in src.rglob("*.dcm"):
+        dataset = pydicom.dcmread(path)
+        dataset.ImagePositionPatient[2] = round(dataset.InstanceNumber * gap, 3)
+        dataset.save_as(path)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tree", type=Path, help="axial CT alone, a folder a series")
     parser.add_argument("--slices", type=int, default=3000, help="of a generated tree")
+    parser.add_argument("--gap", type=float, default=0.8, help="millimetres between its slices")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--rival", nargs=2, type=Path, help=argparse.SUPPRESS)
     given = parser.parse_args()
@@ -55,8 +67,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         src, out = given.tree or Path(scratch, "src"), Path(scratch, "out")
         if not given.tree:
-            tree = [src, "uncompressed", str(given.slices), "150"]
-            subprocess.run([sys.executable, HERE / "trees.py", *tree], check=True)
+            make_tree(src, given.slices, given.gap)
         commands = {
             "medprep": [*MEDPREP, *FLAGS.split(), src, "--out", out, "--jobs", JOBS],
             "SimpleITK": [sys.executable, __file__, "--rival", src, out],

@@ -16,7 +16,7 @@ from medprep.recipe import Recipe
 from medprep.records import Greys, Plane, Slice
 from medprep.settings import MAX_PIXELS
 
-_GRID = 48  # pixels along each side, on which greys are measured
+_SAMPLED = 48  # pixels along each side, on which greys are measured
 
 
 class Rendered(NamedTuple):
@@ -93,19 +93,22 @@ def describe_slice(rendered: Rendered, frame: int, key: str) -> Slice:
 
 
 def measure_greys(array: Array) -> Greys:
-    grid = array[:: 1 + array.shape[0] // _GRID, :: 1 + array.shape[1] // _GRID]
-    channels = grid.shape[2] if grid.ndim == 3 else 1
-    if grid.itemsize <= 2 and channels <= 4:  # the usual case, quickly
-        grid = np.ascontiguousarray(grid)
-        mean, deviation = cv2.meanStdDev(grid)
-        limits = extremes(grid) if grid.dtype.kind == "i" else (0, (1 << 8 * grid.itemsize) - 1)
-        ends = ((end,) * 4 for end in limits)
-        counts = [cv2.countNonZero(cv2.inRange(grid, end, end)) for end in ends]
+    """Return statistics of an output's values, from a sparse sample of its pixels."""
+    sample = array[:: 1 + array.shape[0] // _SAMPLED, :: 1 + array.shape[1] // _SAMPLED]
+    channels = sample.shape[2] if sample.ndim == 3 else 1
+    if sample.itemsize <= 2 and channels <= 4:  # the usual case, quickly
+        sample = np.ascontiguousarray(sample)
+        mean, deviation = cv2.meanStdDev(sample)
+        ends = extremes(sample) if sample.dtype.kind == "i" else (0, (1 << 8 * sample.itemsize) - 1)
+        totals = sample.reshape(-1, channels).astype(np.float32) @ np.ones(channels, np.float32)
+        counts = [int(np.count_nonzero(totals == end * channels)) for end in ends]
     else:
-        values = np.nan_to_num(grid.reshape(-1, channels).astype(float), posinf=0, neginf=0)
+        values = np.nan_to_num(sample.reshape(-1, channels).astype(float), posinf=0, neginf=0)
         values = values.clip(-1e100, 1e100)
         mean, deviation = values.mean(axis=0), values.std(axis=0)
         counts = [int((values == end).all(axis=1).sum()) for end in (values.min(), values.max())]
-    lowest, highest = (round(count * channels / grid.size, 4) for count in counts)
-    means, deviations = (tuple(one.ravel().round(3).tolist()) for one in (mean, deviation))
+    lowest, highest = (round(count * channels / sample.size, 4) for count in counts)
+    means, deviations = (
+        tuple(round(number, 3) for number in one.ravel().tolist()) for one in (mean, deviation)
+    )
     return Greys(means, deviations, lowest, highest)

@@ -192,8 +192,8 @@ def _converted_plane(
         return Plane(spacing=spacing)
     across, down = plane.orientation[:3], plane.orientation[3:]
     orientation = (
-        *(part * np.sign(scale_x).item() + 0.0 for part in across),
-        *(part * np.sign(scale_y).item() + 0.0 for part in down),
+        *(part if scale_x > 0 else 0.0 - part for part in across),
+        *(part if scale_y > 0 else 0.0 - part for part in down),
     )
     lower, upper = planes[blend.lower].position, planes[blend.upper].position
     # How far the first pixel's centre has moved from the source's, in source pixels.

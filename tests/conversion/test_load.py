@@ -92,7 +92,7 @@ def test_loading_equals_converting_or_refuses(kinds, tmp_path_factory, recipe):
             found, np.stack(arrays) if arrays[1:] else arrays[0], strict=True
         )
         loaded.add(source)
-    if "depth" not in recipe and recipe.get("stack_by", "file") == "file":
+    if "depth" not in recipe:
         assert {"mg/left.dcm", "cine/1.dcm"} <= loaded
 
     for folder, paths in volumes.items():
