@@ -36,6 +36,7 @@ def preview(
         Path | None,
         Option(metavar="BOXES.csv", help="Draw a table's boxes or points.", rich_help_panel=_SHEET),
     ] = None,
+    id_column: options.IdColumn = None,
     count: Annotated[
         int, Option("--count", "-n", metavar="N", help="Images to show.", rich_help_panel=_SHEET)
     ] = 12,

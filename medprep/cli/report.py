@@ -33,6 +33,8 @@ def report(
             help="A column of the folds to show. Repeatable. Default: all that look like labels.",
         ),
     ] = None,
+    id_column: options.IdColumn = None,
+    key_file: options.KeyFile = None,
     masks: Annotated[
         str | None,
         Option(metavar="MASKS.csv", help="Show overlays and areas of what `medprep masks` wrote."),

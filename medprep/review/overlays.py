@@ -1,81 +1,91 @@
-"""The masks and boxes that belong on each converted image."""
+"""The masks and boxes to draw on each converted image."""
 
 import logging
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from medprep.errors import InputError
+from medprep.imaging.frame import Array
 from medprep.imaging.placement import Placement
 from medprep.imaging.resample import move_mask
-from medprep.labels import MaskRow, MaskStore
-from medprep.review.drawing.tile import Array, Mark
+from medprep.labels import MaskRow, MaskTable, image_boxes, lies_on
+from medprep.privacy.pseudonyms import Pseudonyms
+from medprep.review.drawing.tile import Mark
+from medprep.review.images import ConvertedImages
 from medprep.store.destination import Location
-from medprep.tables.box_table import read_boxes
-from medprep.tables.matching import Image, match_ids
-from medprep.training import lies_on, rows_by_image
+from medprep.tables import ManifestRow
 
 log = logging.getLogger(__name__)
 
-_CLASS_COLUMNS = ("class_name", "class", "finding_label", "label", "category", "class_id")
-
 
 class MaskLayer:
-    """Images are known by their places among `images`."""
+    """The masks of a `masks.csv`, made either for the converted images or for their sources."""
 
-    def __init__(self, table: Location, images: Sequence[Image]) -> None:
-        self.store, self._images = MaskStore(table), images
-        self.names = [name or "mask" for name in self.store.classes]
-        self.rows = rows_by_image(self.store.rows, images)
-        self.marked = sorted(p for p, rows in self.rows.items() if any(r.pixels for r in rows))
+    def __init__(self, table: Location, images: ConvertedImages) -> None:
+        self.table = MaskTable(table)
+        self.names = [name or "mask" for name in self.table.classes]
+        by_place = self.table.rows_by_place(images.manifest)
+        self.rows = {image: by_place[image.index] for image in images.rows if image.index in by_place}
+        self.marked = {image for image, rows in self.rows.items() if any(r.pixels for r in rows)}
 
-    def fits(self, row: MaskRow, place: int) -> bool:
-        """Whether the mask was made for the converted image, or for its source."""
-        return lies_on(row, self._images[place]) or self._is_on_source(row, place)
+    def fits(self, row: MaskRow, image: ManifestRow) -> bool:
+        """Return whether the mask was made for the converted image, or for its source."""
+        size = row.height, row.width
+        is_unmoved = row.placement in (None, Placement(*size)) and bool(image.source)
+        return lies_on(row, image) or (is_unmoved and size == image.source_size)
 
-    def read(self, place: int) -> dict[str, Array]:
-        """The masks that are not empty, by name, at the converted image's size."""
-        image, masks = self._images[place], dict[str, Array]()
-        for row in self.rows.get(place, ()):
+    def read(self, image: ManifestRow) -> dict[str, Array]:
+        """Return the masks that are not empty, by name, at the converted image's size."""
+        masks: dict[str, Array] = {}
+        for row in self.rows.get(image, ()):
+            if row.is_lacking:
+                continue
             if not row.is_usable:
                 raise InputError(row.reason, f"its mask failed ({row.reason})")
-            if not self.fits(row, place):
+            if not self.fits(row, image):
                 raise InputError("misfit", f"its mask of {row.height}x{row.width} does not fit")
             if row.pixels:
-                mask = self.store.read(row)
+                mask = self.table.read(row)
                 if mask.shape != (row.height, row.width):
                     raise InputError("damaged", "its mask file is not the size that was written")
                 if not lies_on(row, image):
-                    mask = move_mask(mask, Placement.from_row(image))
+                    mask = move_mask(mask, image.placement)
                 name = row.class_name or "mask"
                 masks[name] = mask | masks.get(name, False)
         return masks
 
-    def _is_on_source(self, row: MaskRow, place: int) -> bool:
-        image, size = self._images[place], (row.height, row.width)
-        is_unmoved = row.placement in (None, Placement(*size))
-        return is_unmoved and tuple(map(str, size)) == (image["Rows"], image["Columns"])
+    def volumes(self, stack: Sequence[ManifestRow]) -> Iterator[tuple[str, Array]]:
+        """Yield each class's name and voxels in a stack, of the masks made for converted images."""
+        reader, size = self.table.reader, (int(stack[0]["height"]), int(stack[0]["width"]))
+        slices = [
+            [row for row in self.rows.get(image, ()) if row.pixels and lies_on(row, image)]
+            for image in stack
+        ]
+        present = {row.class_name for rows in slices for row in rows}
+        label_map = reader.volume(slices, size) if self.table.layout == "labels" else None
+        for name in filter(present.__contains__, self.table.classes):
+            own = [[row for row in rows if row.class_name == name] for rows in slices]
+            voxels = reader.volume(own, size) if label_map is None else label_map
+            yield name or "mask", voxels == self.table.values[name]
 
 
 class BoxLayer:
     """Boxes in source pixels, or those that `medprep boxes` has moved already."""
 
-    def __init__(self, path: Location, images: Sequence[Image]) -> None:
-        boxes = read_boxes(path)
-        table, self.is_moved = boxes.table, boxes.space == "converted"
-        column = table.find(*_CLASS_COLUMNS)
-        names = [""] * len(boxes.rows) if column is None else table.column(column)
-        source = table.find("medprep_source", "source") if boxes.space else None
-        ids = [row.id for row in boxes.rows] if source is None else table.column(source)
-        found = match_ids(ids, images).found
-        self.marks: dict[int, list[Mark]] = defaultdict(list)
-        for row, table_id, name in zip(boxes.rows, ids, names, strict=True):
-            frame = row.frame.strip().removesuffix(".0")
-            for place in found.get(table_id, ()):
-                if row.corners and frame in ("", images[place]["frame"]):
-                    placement = Placement.from_row(images[place])
-                    corners = row.corners if self.is_moved else row.corners.moved(placement)
-                    self.marks[place].append(Mark(f"{name} box".strip(), *corners))
-        if problems := [row.problem for row in boxes.rows if row.problem]:
-            log.warning("Boxes that cannot be drawn: %d. %s, %s.", len(problems), path, problems[0])
-        self.names = sorted({mark.name for marks in self.marks.values() for mark in marks})
-        self.marked = sorted(self.marks)
+    def __init__(
+        self,
+        table: Location,
+        images: ConvertedImages,
+        on: str | Sequence[str],
+        pseudonyms: Pseudonyms | None,
+        required: bool,
+    ) -> None:
+        found = image_boxes(table, images.manifest, on, pseudonyms, required=required)
+        self.marks = {
+            images.manifest[place]: [Mark(f"{name} box".strip(), *sides) for name, *sides in boxes]
+            for place, boxes in found.by_image.items()
+        }
+        self.names = [f"{name} box".strip() for name in found.classes]
+        self.marked = {image for image, marks in self.marks.items() if marks}
+        if found.failed:
+            example = next(iter(found.failed.values()))
+            log.warning("%s: %d images have an unusable box: %s.", table, len(found.failed), example)

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from medprep.review.drawing.tile import Array, Colour
+from medprep.review.drawing.tile import Colour
+from medprep.imaging.frame import Array
 
 _WIDTH = 1800  # cards wrap at about this many pixels
 _MARGIN, _GAP, _LINE = 16, 3, 20
@@ -20,15 +21,16 @@ class Card(NamedTuple):
     """Each with its label."""
 
 
-def draw_sheet(title: str, legend: Mapping[str, Colour], cards: Sequence[Card]) -> Array:
-    """An RGB picture."""
-    drawn = [_draw_card(card) for card in cards]
+def draw_sheet(title: str, legend: Mapping[str, Colour], groups: Sequence[Sequence[Card]]) -> Array:
+    """Return an RGB picture, in which each group of cards starts a new line."""
+    drawn_groups = [list(map(_draw_card, cards)) for cards in groups]
+    drawn = [card for cards in drawn_groups for card in cards]
     column = max(card.shape[1] for card in drawn)
     across = min(len(drawn), max(1, _WIDTH // column))
     width = max(across * (column + _MARGIN) - _MARGIN, min(_measure(title), _WIDTH))
     keys = [_draw_key(name, colour, width) for name, colour in legend.items()]
     heading = [_draw_text(title, width, _INK), *_wrap(keys, width)]
-    lines = [_join(heading, 0, 0), *_wrap(drawn, width)]
+    lines = [_join(heading, 0, 0), *(line for cards in drawn_groups for line in _wrap(cards, width))]
     return _frame(_join(lines, 0, _MARGIN - _GAP))
 
 

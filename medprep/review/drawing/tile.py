@@ -9,7 +9,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from medprep.imaging.frame import Array
+
 Colour = tuple[int, int, int]
 
 # First those that are rarest in composites of CT windows.
@@ -56,12 +57,14 @@ def to_eight_bits(image: Array, windowed: bool) -> Array:
 
 
 def draw_tile(
-    image: Array, side: int, overlay: Overlay, colours: Mapping[str, Colour]
+    image: Array, side: int | tuple[int, int], overlay: Overlay, colours: Mapping[str, Colour]
 ) -> NDArray[np.uint8]:
-    """A grey or RGB image of 8 bits as RGB, with `side` pixels along its longer edge."""
+    """Return an 8-bit image in RGB. `side` is its longer edge, or its height and width."""
     rows, columns = image.shape[:2]
-    zoom = side / max(rows, columns)
-    size = max(1, round(columns * zoom)), max(1, round(rows * zoom))
+    if isinstance(side, int):
+        zoom = side / max(rows, columns)
+        side = max(1, round(rows * zoom)), max(1, round(columns * zoom))
+    size = side[::-1]
     tile = _resize(image, size)
     tile = np.dstack([tile] * 3) if tile.ndim == 2 else tile.copy()
     for name, mask in overlay.masks.items():

@@ -1,24 +1,25 @@
-"""The command from end to end."""
+"""`medprep report`: runs the checks, and writes the page."""
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from medprep.errors import UsageError
+from medprep.privacy.guard import guard_output
+from medprep.privacy.keys import read_key
 from medprep.review.report import overview
 from medprep.review.report.concern import LEVELS, Concern, Level, Passed
 from medprep.review.report.folds import FoldReview
 from medprep.review.report.inventory import Inventory
 from medprep.review.report.masks import MaskReview
 from medprep.review.report.oddities import check_images
-from medprep.review.report.outcomes import check_opened, check_outcomes
+from medprep.review.report.outcomes import EXAMPLES, check_opened, check_outcomes
 from medprep.review.report.page import Card, counted, render_page
 from medprep.review.report.plots import Plot
 from medprep.review.report.thumbnails import gallery
 from medprep.store.destination import Destination, Location
 
 _NAME = "report.html"
-_EXAMPLES = 6
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,8 @@ def report(
     *,
     folds: Location | None = None,
     label: str | Sequence[str] = (),
+    id_column: str | Sequence[str] = (),
+    key_file: Location | None = None,
     masks: Location | None = None,
     out: Location | None = None,
     dry_run: bool = False,
@@ -49,31 +52,47 @@ def report(
 ) -> Report:
     """Write one self-contained page on a converted data set, and return what needs attention.
 
-    >>> report("train_images_manifest.csv", folds="train_folds.csv").concerns  # doctest: +SKIP
+    Args:
+        manifest: The `manifest.csv` that `convert` wrote.
+        folds: A table of folds, which is checked for leaks and balance.
+        label: The columns of `folds` to show, or globs. By default, all that look like labels.
+        id_column: The columns of `folds` that name the images. By default they are found.
+        key_file: The key of a pseudonymised manifest, if `folds` has original ids.
+        masks: A `masks.csv`, whose overlays and areas are shown.
+        out: The folder to write to. By default the page goes beside the manifest.
+        dry_run: Whether to write nothing.
+        jobs: Taken as by every command. This one works in one process.
+
+    >>> import medprep
+    >>> _ = medprep.convert("sample_data/train_images", out="prepared", limit=6)
+    >>> report("prepared/manifest.csv").counts["Images"]
+    6
     """
-    if label and folds is None:
-        raise UsageError("--label names a column of the table of folds. Give --folds too.")
-    inventory = Inventory(manifest)
+    if (label or id_column) and folds is None:
+        raise UsageError("--label and --id-column name columns of the folds. Give --folds too.")
+    inventory, key = Inventory(manifest), read_key(key_file) if key_file else None
+    destination = inventory.destination if out is None else Destination.for_input(manifest, out)
+    guard_output(destination, None, (row.source for row in inventory.rows), _NAME, "original names")
     verdicts = [*check_outcomes(inventory), *check_images(inventory)]
     sections: dict[str, Sequence[Card | list[Plot]]] = {}
     if inventory.images:
         sections["Images"] = list(overview.describe_images(inventory))
         sections["Normalisation"] = list(overview.describe_normalisation(inventory))
     reviews = {
-        "Folds": None if folds is None else FoldReview(folds, label, inventory),
+        "Folds": None if folds is None else FoldReview(folds, label, id_column, inventory, key),
         "Masks": None if masks is None else MaskReview(masks, inventory),
     }
     for name, review in reviews.items():
         if review:
             verdicts += review.check()
             sections[name] = list(review.describe())
-    sections["Recipe"] = list(overview.describe_making(inventory))
+    sections["Recipe"] = list(overview.describe_conversion(inventory))
     verdicts += check_opened(inventory)
 
     concerns = [verdict for verdict in verdicts if isinstance(verdict, Concern)]
     concerns.sort(key=lambda concern: LEVELS.index(concern.level))
     passed = [verdict for verdict in verdicts if isinstance(verdict, Passed)]
-    examples = [gallery(inventory, concern.examples[:_EXAMPLES]) for concern in concerns]
+    examples = [gallery(inventory, concern.examples[:EXAMPLES]) for concern in concerns]
     counts = overview.count_things(inventory)
     page = render_page(
         [concern.table for concern in concerns],
@@ -84,11 +103,9 @@ def report(
         passed=passed,
         sections=sections,
     )
-    destination = inventory.destination if out is None else Destination.for_input(manifest, out)
     if not dry_run:
         with destination.publishing(_NAME) as scratch:
             scratch.write_bytes(page)
-        destination.disk.flush()
     headings = [Heading(c.level, c.code, c.title, c.table.length) for c in concerns]
     return Report(counts, headings, [] if dry_run else [destination.locate(_NAME)])
 

@@ -1,16 +1,20 @@
 """What a check finds."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Literal
 
 from medprep.notes import Code
 from medprep.review.report.page import Table
-from medprep.tables.matching import Image
+from medprep.tables import ManifestRow
 
 Level = Literal["problem", "check", "note"]
 LEVELS: tuple[Level, ...] = ("problem", "check", "note")
 UNKNOWN = Code("This version of medprep does not know the code.")
+
+Cell = Callable[[ManifestRow], str]
+patient_of: Cell = attrgetter("patient")
 
 
 @dataclass(frozen=True)
@@ -21,8 +25,7 @@ class Concern:
     meaning: str
     remedy: str
     table: Table
-    examples: Sequence[int] = ()
-    """Places among the converted images, of which the first few are shown."""
+    examples: Sequence[ManifestRow] = ()  # of which the first few are pictured
 
 
 @dataclass(frozen=True)
@@ -35,17 +38,12 @@ class Passed:
 Verdict = Concern | Passed
 
 
-def file_table(
-    images: Sequence[Image], places: Sequence[int], **columns: Callable[[int], str]
-) -> Table:
-    """A row for each place: its file, then the `columns`, each a function of the place."""
-    cells: Mapping[str, Callable[[int], str]] = {
-        "File": lambda place: images[place]["source"],
-        **(
-            {"Frame": lambda place: images[place]["frame"]}
-            if any(images[place]["frame"] not in ("", "0") for place in places)
-            else {}
-        ),
-        **{name.replace("_", " "): cell for name, cell in columns.items()},
-    }
-    return Table(list(cells), len(places), lambda n: [cell(places[n]) for cell in cells.values()])
+def file_table(images: Sequence[ManifestRow], **columns: Cell) -> Table:
+    """Return a row for each image: its file, then a cell for each of the `columns`."""
+    cells: dict[str, Cell] = {"File": lambda image: image.source}
+    if not all(image.source for image in images):  # slices that `--orient` made have no file
+        cells = {"Stack": lambda image: image.stack, "Slice": lambda image: image["slice"]}
+    elif any(image.frame for image in images):
+        cells["Frame"] = lambda image: image["frame"]
+    cells |= {name.replace("_", " "): cell for name, cell in columns.items()}
+    return Table(list(cells), len(images), lambda n: [cell(images[n]) for cell in cells.values()])

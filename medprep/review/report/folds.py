@@ -6,56 +6,48 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from medprep.errors import UsageError
-from medprep.review.report.concern import Concern, Passed, Verdict, file_table
+from medprep.review.report.concern import Concern, Passed, Verdict, file_table, patient_of
+from medprep.tables import ManifestRow
 from medprep.review.report.inventory import Inventory
 from medprep.review.report.page import Card, Table, counted
-from medprep.splitting import (
-    HELD_OUT,
-    Sheet,
-    Spread,
-    evident_patient,
-    id_columns,
-    measure_folds,
-    open_sheet,
-    read_with_holdout,
-)
+from medprep.splitting import HELD_OUT, Spread, measure_folds, read_folds
+from medprep.tables import join
+from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.store.destination import Location
 
-log = logging.getLogger(__name__)
 
 
 class FoldReview:
-    def __init__(self, path: Location, labels: str | Sequence[str], inventory: Inventory) -> None:
+    def __init__(
+        self,
+        path: Location,
+        labels: str | Sequence[str],
+        on: str | Sequence[str],
+        inventory: Inventory,
+        pseudonyms: Pseudonyms | None,
+    ) -> None:
         self._inventory = inventory
-        table, fold = read_with_holdout(path)
-        sheet = None
-        for long in (None, *(table.columns[column] for column in id_columns(table))):
-            with suppress(UsageError):  # its ids name no image when they are read this way
-                sheet = sheet or open_sheet(table, long, inventory.images)
-        if sheet is None or sheet.join is None:
-            raise UsageError(
-                f"No id in {path} names a converted file, folder, UID or patient of the manifest. "
-                "For a pseudonymised manifest, make the folds with --join and --key-file."
-            )
-        ids, matching = sheet.join.ids, sheet.join.matching
-        log.info("Joined '%s' to the images by %s.", table.columns[ids.column], matching.way)
-        self._folds: dict[int, set[int]] = defaultdict(set)
-        for code, number in sorted(set(zip(ids.images.codes.tolist(), fold.tolist(), strict=True))):
-            for place in matching.found.get(ids.images.texts[code], ()):
-                self._folds[place].add(number)
-        self._unmatched_rows = len(sheet.join.unmatched())
-        long = table.columns[ids.column] if sheet.long else None
-        patient = evident_patient(Sheet(table))
-        self._balance = measure_folds(path, group=patient or (), label=labels, long=long)
+        table, fold = read_folds(path)
+        if fold is None:
+            raise UsageError(f"{path} has no 'fold' column. Give one that `medprep folds` wrote.")
+        joined = join(table, inventory.converted.manifest.files, on, pseudonyms=pseudonyms, long=True)
+        self._folds: dict[ManifestRow, set[int]] = defaultdict(set)
+        for subject, number in sorted(set(zip(joined.subject.tolist(), fold.tolist(), strict=True))):
+            for place in joined.subjects[subject] if subject >= 0 else ():
+                if (image := inventory.rows[place]).is_converted:
+                    self._folds[image].add(number)
+        self._unmatched_rows = int((joined.subject < 0).sum())
+        long = table.columns[joined.key[-1]] if joined.labels else None
+        self._balance = measure_folds(path, label=labels, long=long)
 
     def check(self) -> Iterator[Verdict]:
         yield from self._check_leaks()
         yield from self._check_coverage()
 
     def describe(self) -> Iterator[Card]:
-        images, balance = self._inventory.images, self._balance
+        balance = self._balance
         counts = Counter(fold for theirs in self._folds.values() for fold in theirs)
-        pairs = {(images[p]["PatientID"], f) for p, theirs in self._folds.items() for f in theirs}
+        pairs = {(p.patient, f) for p, theirs in self._folds.items() for f in theirs}
         patients = Counter(fold for patient, fold in pairs if patient)
         lost = self._unmatched_rows
         yield Card(
@@ -76,9 +68,9 @@ class FoldReview:
     def _check_leaks(self) -> Iterator[Verdict]:
         images = self._inventory.images
         patients = defaultdict(list)
-        for place, image in enumerate(images):
-            patients[image["PatientID"]].append(place)
-        nameless = [[place] for place in patients.pop("", [])]
+        for image in images:
+            patients[image.patient].append(image)
+        nameless = [[image] for image in patients.pop("", [])]
         remedy = "Make the folds with `medprep folds TABLE --join MANIFEST --group PatientID`."
         if leaks := self._leaks([*patients.values(), *nameless]):
             title = f"{counted(len(leaks), 'patient')} in more than one fold"
@@ -113,39 +105,36 @@ class FoldReview:
                 "Give each to `medprep folds --label`, or use fewer folds.",
                 self._balance_table(rare),
             )
-        if unlisted := [place for place in range(len(images)) if place not in self._folds]:
+        if unlisted := [image for image in images if image not in self._folds]:
             yield Concern(
                 "check",
                 "no-fold",
                 f"{counted(len(unlisted), 'image')} in no fold",
                 "No row of the table names them, so `medprep.Dataset` leaves them out.",
                 "If they are to be trained on, label them and use `medprep folds --extend`.",
-                file_table(images, unlisted, Patient=lambda place: images[place]["PatientID"]),
+                file_table(unlisted, Patient=patient_of),
             )
 
     def _balance_table(self, spreads: Sequence[Spread]) -> Table:
         folds = (f"Fold {fold}" for fold in range(len(self._balance.rows.counts)))
         return Table.of(["Label", *folds, "Deviation", "Bound"], map(_balance_row, spreads))
 
-    def _leaks(self, groups: Sequence[Sequence[int]]) -> list[list[int]]:
-        listed = ([place for place in places if place in self._folds] for places in groups)
+    def _leaks(self, groups: Sequence[Sequence[ManifestRow]]) -> list[list[ManifestRow]]:
+        listed = ([image for image in found if image in self._folds] for found in groups)
         return [ps for ps in listed if len({fold for p in ps for fold in self._folds[p]}) > 1]
 
-    def _leak(self, code: str, title: str, remedy: str, leaks: list[list[int]]) -> Concern:
-        images = self._inventory.images
-        numbers = {place: n for n, places in enumerate(leaks, 1) for place in places}
+    def _leak(self, code: str, title: str, remedy: str, leaks: list[list[ManifestRow]]) -> Concern:
+        numbers = {image: n for n, found in enumerate(leaks, 1) for image in found}
         return Concern(
             "problem",
             code,
             title,
             "A model is then validated on what it was trained on, and its score is too good.",
             remedy,
-            file_table(
-                images,
-                list(numbers),
-                Set=lambda place: str(numbers[place]),
-                Patient=lambda place: images[place]["PatientID"],
-                Folds=lambda place: ", ".join(map(_name, sorted(self._folds[place]))),
+            file_table(list(numbers),
+                Set=lambda image: str(numbers[image]),
+                Patient=patient_of,
+                Folds=lambda image: ", ".join(map(_name, sorted(self._folds[image]))),
             ),
         )
 

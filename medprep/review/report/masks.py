@@ -9,8 +9,9 @@ from medprep.errors import UsageError
 from medprep.labels import MASK_NOTES, MASK_REASONS, MaskRow
 from medprep.notes import REASONS
 from medprep.review.overlays import MaskLayer
-from medprep.review.pictures import spread
-from medprep.review.report.concern import UNKNOWN, Concern, Passed, Verdict, file_table
+from medprep.review.images import spread
+from medprep.review.report.concern import UNKNOWN, Concern, Passed, Verdict, file_table, patient_of
+from medprep.tables import ManifestRow
 from medprep.review.report.inventory import Inventory
 from medprep.review.report.page import Card, Table, counted
 from medprep.review.report.plots import Plot, histogram
@@ -18,33 +19,36 @@ from medprep.review.report.thumbnails import gallery
 from medprep.store.destination import Location
 
 _OVERLAYS, _MOST_PLOTS = 14, 9
-_REMAKE = "Make the masks with `medprep masks TABLE --images MANIFEST`."
+_REMAKE = "Make the masks with `medprep masks SRC --images MANIFEST`."
 
 
 class MaskReview:
     """Ids of the mask table stay off the page: they may be originals that the manifest hides."""
 
     def __init__(self, table: Location, inventory: Inventory) -> None:
-        self._inventory, self._layer = inventory, MaskLayer(table, inventory.images)
+        self._inventory, self._layer = inventory, MaskLayer(table, inventory.converted)
         if not self._layer.rows:
             raise UsageError(f"No mask of {table} belongs to a converted image. {_REMAKE}")
-        self._by_class: dict[str, list[tuple[int, MaskRow]]] = defaultdict(list)
-        self._faults: dict[int, str] = {}
-        self._noted: dict[str, set[int]] = defaultdict(set)
-        for place, rows in sorted(self._layer.rows.items()):
+        self._by_class: dict[str, list[tuple[ManifestRow, MaskRow]]] = defaultdict(list)
+        self._faults: dict[ManifestRow, str] = {}
+        self._noted: dict[str, dict[ManifestRow, None]] = defaultdict(dict)
+        self._lacking: dict[str, set[str]] = defaultdict(set)
+        for image, rows in self._layer.rows.items():
             for row in rows:
                 for note in filter(None, row.notes.split(";")):
-                    self._noted[note].add(place)
-                if not row.is_usable:
+                    self._noted[note][image] = None
+                if row.is_lacking:
+                    self._lacking[row.class_name].add(image.stack)
+                elif not row.is_usable:
                     code = MASK_REASONS.get(row.reason) or REASONS.get(row.reason, UNKNOWN)
-                    self._faults[place] = f"{row.reason}: {code.meaning}"
-                elif not self._layer.fits(row, place):
-                    self._faults[place] = f"{row.height} x {row.width}, for another size or crop"
+                    self._faults[image] = f"{row.reason}: {code.meaning}"
+                elif not self._layer.fits(row, image):
+                    self._faults[image] = f"{row.height} x {row.width}, for another size or crop"
                 else:
-                    self._by_class[row.class_name or "mask"].append((place, row))
+                    self._by_class[row.class_name or "mask"].append((image, row))
 
     def check(self) -> Iterator[Verdict]:
-        images, layer = self._inventory.images, self._layer
+        images, layer = self._inventory.converted.rows, self._layer
         if self._faults:
             yield Concern(
                 "problem",
@@ -53,48 +57,56 @@ class MaskReview:
                 "The `message` column of the mask table says why one failed. A mask with its "
                 "height and width swapped was decoded at the wrong size.",
                 _REMAKE,
-                file_table(
-                    images,
-                    list(self._faults),
-                    Size=lambda place: f"{images[place]['height']} x {images[place]['width']}",
+                file_table(list(self._faults),
+                    Size=lambda image: f"{image['height']} x {image['width']}",
                     Mask=self._faults.__getitem__,
                 ),
             )
         else:
             yield Passed("Every mask has its image's size.")
-        for note, places in sorted(self._noted.items()):
+        for note, found in sorted(self._noted.items()):
             code = MASK_NOTES.get(note, UNKNOWN)
             yield Concern(
                 "check" if code.remedy else "note",
                 note,
-                f"{counted(len(places), 'image')} with a mask noted: {note}",
+                f"{counted(len(found), 'image')} with a mask noted: {note}",
                 *code,
-                file_table(images, sorted(places)),
+                file_table(list(found)),
             )
-        if unlisted := [place for place in range(len(images)) if place not in layer.rows]:
+        if unlisted := [image for image in images if image not in layer.rows]:
             yield Concern(
                 "note",
                 "no-mask",
                 f"{counted(len(unlisted), 'image')} not in the mask table",
                 "`medprep.Dataset` leaves them out.",
                 "If they have nothing to mark, give it `unmasked='empty'`.",
-                file_table(images, unlisted, Patient=lambda place: images[place]["PatientID"]),
+                file_table(unlisted, Patient=patient_of),
+            )
+        if lacking := sorted((name, stack) for name in self._lacking for stack in self._lacking[name]):
+            yield Concern(
+                "check",
+                "no-structure",
+                f"{counted(len({stack for _, stack in lacking}), 'stack')} without one of the classes",
+                "Their label files have no such structure, so it is unknown, and not background.",
+                "If it has another name there, add that to `--class`; `medprep masks --list` shows them.",
+                Table.of(["Class", "Stack"], lacking),
             )
         placed = {id(row) for rows in layer.rows.values() for row in rows}
-        if strays := Counter(row.class_name for row in layer.store.rows if id(row) not in placed):
+        if strays := Counter((row.class_name, row.reason) for row in layer.table.rows if id(row) not in placed):
             yield Concern(
                 "check",
                 "no-image",
                 f"{counted(strays.total(), 'mask')} without a converted image",
-                "Their ids name no image of the manifest, or several.",
+                "They name no image of the manifest, or several, or their label file cannot be used. "
+                "The `message` column of the mask table says which.",
                 "Convert the missing images, if they are to be trained on.",
-                Table.of(["Class", "Masks"], ([name, f"{n:,}"] for name, n in strays.items())),
+                Table.of(["Class", "Reason", "Masks"], ([*kind, f"{n:,}"] for kind, n in strays.items())),
             )
 
     def describe(self) -> Iterator[Card | list[Plot]]:
-        rows, plots, examples = [], list[Plot](), set[int]()
+        rows, plots, examples = [], list[Plot](), set[ManifestRow]()
         for name, masks in self._by_class.items():
-            drawn = [(place, row) for place, row in masks if row.pixels]
+            drawn = [(image, row) for image, row in masks if row.pixels]
             pixels = np.array([row.pixels for _, row in drawn])
             shares = pixels / np.array([row.height * row.width for _, row in drawn])
             areas = np.percentile(pixels, (0, 50, 100)) if drawn else ()
@@ -106,11 +118,11 @@ class MaskReview:
             if len(plots) < _MOST_PLOTS:
                 plots.append(histogram(f"{name}: % of the image", 100 * shares, "mask"))
             each = max(1, _OVERLAYS // len(self._by_class))
-            examples |= set(spread([place for place, _ in drawn], each))
+            examples |= set(spread([image for image, _ in drawn], each))
         yield Card(
             "Overlays",
             "A spread of each class. A transposed mask lies beside what it should mark.",
-            gallery=gallery(self._inventory, spread(sorted(examples), _OVERLAYS), self._layer),
+            gallery=gallery(self._inventory, spread(sorted(examples, key=lambda image: image.index), _OVERLAYS), self._layer),
         )
         columns = ["Class", "Masks", "Empty", "Smallest", "Median", "Largest", "Of all pixels"]
         yield Card(

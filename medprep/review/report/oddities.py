@@ -6,7 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from medprep.imaging.frame import Array
-from medprep.review.report.concern import Concern, Passed, Verdict, file_table
+from medprep.review.report.concern import Concern, Passed, Verdict, file_table, patient_of
+from medprep.tables import ManifestRow
 from medprep.review.report.inventory import Inventory
 from medprep.review.report.page import Table, counted
 from medprep.review.report.plots import number
@@ -41,16 +42,15 @@ def _shared_images(inventory: Inventory) -> Iterator[Verdict]:
             Table.of(["Images measured"], [[f"{len(inventory.greys):,}"]]),
         )
         return
-    images = inventory.images
     sets = [
-        places
-        for places in inventory.identical
-        if len({images[place]["PatientID"] for place in places} - {""}) > 1
+        found
+        for found in inventory.identical
+        if len({image.patient for image in found} - {""}) > 1
     ]
     if not sets:
         yield Passed("No image is under two patients.")
         return
-    numbers = {place: n for n, places in enumerate(sets, 1) for place in places}
+    numbers = {image: n for n, found in enumerate(sets, 1) for image in found}
     yield Concern(
         "problem",
         "identical-images",
@@ -58,12 +58,10 @@ def _shared_images(inventory: Inventory) -> Iterator[Verdict]:
         "Their stored pixels are equal. They may be one person with two ids, and a split by "
         "patient can put one copy in training and another in validation.",
         "Filter for `surplus` and exclude those, or give the patients of a set one id.",
-        file_table(
-            images,
-            list(numbers),
-            Set=lambda place: str(numbers[place]),
-            Copy=lambda place: "first" if sets[numbers[place] - 1][0] == place else "surplus",
-            Patient=lambda place: images[place]["PatientID"],
+        file_table(list(numbers),
+            Set=lambda image: str(numbers[image]),
+            Copy=lambda image: "first" if sets[numbers[image] - 1][0] == image else "surplus",
+            Patient=patient_of,
         ),
         list(numbers),
     )
@@ -71,99 +69,92 @@ def _shared_images(inventory: Inventory) -> Iterator[Verdict]:
 
 def _blank(inventory: Inventory) -> Verdict:
     greys = inventory.greys
-    places = [place for place in greys if inventory.is_blank(place)]
-    if not places:
+    found = [image for image in greys if inventory.is_blank(image)]
+    if not found:
         return Passed(f"No image{inventory.among} is blank.")
     return Concern(
         "check",
         "blank",
-        f"{counted(len(places), 'image')}{inventory.among} blank, or nearly so",
+        f"{counted(len(found), 'image')}{inventory.among} blank, or nearly so",
         "They hold one value, or are at least 99% black.",
         "Slices beyond the body can be excluded. If a whole series is here, the window misses its "
         "values: compare with `medprep preview SRC -w p1..p99`.",
-        file_table(
-            inventory.images,
-            places,
-            Patient=lambda place: inventory.images[place]["PatientID"],
-            Black=lambda place: f"{greys[place].lowest_share:.1%}",
+        file_table(found,
+            Patient=patient_of,
+            Black=lambda image: f"{greys[image].lowest_share:.1%}",
         ),
-        places,
+        found,
     )
 
 
 def _saturated(inventory: Inventory) -> Verdict:
     greys = inventory.greys
-    places = [place for place in greys if _is_saturated(inventory, place)]
-    if not places:
+    found = [image for image in greys if _is_saturated(inventory, image)]
+    if not found:
         return Passed(f"No image{inventory.among} is saturated.")
-    places.sort(key=lambda place: -greys[place].highest_share)
+    found.sort(key=lambda image: -greys[image].highest_share)
     return Concern(
         "check",
         "saturated",
-        f"{counted(len(places), 'image')}{inventory.among} saturated",
+        f"{counted(len(found), 'image')}{inventory.among} saturated",
         "At least half of each is at the highest value in every channel.",
         "The window may be too low for them, or their rescale wrong: see `medprep header FILE`.",
-        file_table(
-            inventory.images,
-            places,
-            Patient=lambda place: inventory.images[place]["PatientID"],
-            White=lambda place: f"{greys[place].highest_share:.1%}",
+        file_table(found,
+            Patient=patient_of,
+            White=lambda image: f"{greys[image].highest_share:.1%}",
         ),
-        places,
+        found,
     )
 
 
-def _is_saturated(inventory: Inventory, place: int) -> bool:
-    bright = inventory.greys[place].highest_share >= _SATURATED_SHARE
-    return bright and not inventory.is_blank(place)
+def _is_saturated(inventory: Inventory, image: ManifestRow) -> bool:
+    bright = inventory.greys[image].highest_share >= _SATURATED_SHARE
+    return bright and not inventory.is_blank(image)
 
 
 def _intensity(inventory: Inventory) -> Verdict:
-    excess: dict[int, float] = {}
-    usual: dict[int, str] = {}
-    for kind in inventory.kinds:
-        if len(kind.places) < _FEWEST_PEERS:
+    excess: dict[ManifestRow, float] = {}
+    usual: dict[ManifestRow, str] = {}
+    for peers in inventory.peers:
+        if len(peers.images) < _FEWEST_PEERS:
             continue
-        means = kind.means.mean(axis=1)
+        means = peers.means.mean(axis=1)
         low, median, high = np.percentile(means, (25, 50, 75))
-        reach = _FENCE * max(high - low, _LEAST_RANGE * np.median(kind.deviations), 1e-9)
+        reach = _FENCE * max(high - low, _LEAST_RANGE * np.median(peers.deviations), 1e-9)
         beyond = np.maximum(low - means, means - high) / reach
         for n in np.flatnonzero(beyond > 1):
-            place = kind.places[n]
-            if not (inventory.is_blank(place) or _is_saturated(inventory, place)):
-                excess[place], usual[place] = beyond[n], number(median)
+            image = peers.images[n]
+            if not (inventory.is_blank(image) or _is_saturated(inventory, image)):
+                excess[image], usual[image] = beyond[n], number(median)
     if not excess:
         return Passed(f"No image{inventory.among} is far brighter or darker than its like.")
-    places = sorted(excess, key=lambda place: -excess[place])
+    found = sorted(excess, key=lambda image: -excess[image])
     return Concern(
         "check",
         "unusual-intensity",
-        f"{counted(len(places), 'image')}{inventory.among} unusually bright or dark",
+        f"{counted(len(found), 'image')}{inventory.among} unusually bright or dark",
         "Their mean is over three interquartile ranges outside the middle half of their modality.",
         "Look for a wrong rescale, an inverted image or another part of the body.",
-        file_table(
-            inventory.images,
-            places,
-            Modality=lambda place: inventory.images[place]["Modality"],
-            Mean=lambda place: number(float(np.mean(inventory.greys[place].mean))),
+        file_table(found,
+            Modality=lambda image: image["Modality"],
+            Mean=lambda image: number(float(np.mean(inventory.greys[image].mean))),
             Usual_mean=usual.__getitem__,
         ),
-        places,
+        found,
     )
 
 
 def _size(inventory: Inventory) -> Verdict:
-    images = inventory.images
-    usual: dict[int, str] = {}
-    for places in _by_modality(inventory):
-        sizes = [(int(images[p]["Rows"] or 1), int(images[p]["Columns"] or 1)) for p in places]
+    usual: dict[ManifestRow, str] = {}
+    for found in _by_modality(inventory):
+        sizes = [image.source_size for image in found]
         counts, median = Counter(sizes), np.median(sizes, axis=0)
         # Where nearly all have one size, any other is odd. Radiographs all differ a little.
-        is_uniform = max(counts.values()) >= (1 - _RARE_SHARE) * len(places)
+        is_uniform = max(counts.values()) >= (1 - _RARE_SHARE) * len(found)
         odd = _far_from(np.array(sizes), median, 1 if is_uniform else _UNUSUAL_RATIO)
         for n in np.flatnonzero(odd):
-            if counts[sizes[n]] <= _RARE_SHARE * len(places):
-                usual[places[n]] = "{:.0f} x {:.0f}".format(*median)
+            if counts[sizes[n]] <= _RARE_SHARE * len(found):
+                usual[found[n]] = "{:.0f} x {:.0f}".format(*median)
     if not usual:
         return Passed("No image has an unusual size.")
     return Concern(
@@ -172,11 +163,9 @@ def _size(inventory: Inventory) -> Verdict:
         f"{counted(len(usual), 'image')} of an unusual size",
         "Few images of their modality have these rows and columns.",
         "Exclude scouts, reformats and screen captures. `--size` gives the rest one size.",
-        file_table(
-            images,
-            list(usual),
-            Modality=lambda place: images[place]["Modality"],
-            Size=lambda place: f"{images[place]['Rows']} x {images[place]['Columns']}",
+        file_table(list(usual),
+            Modality=lambda image: image["Modality"],
+            Size=lambda image: f"{image['Rows']} x {image['Columns']}",
             Usual_size=usual.__getitem__,
         ),
         list(usual),
@@ -184,15 +173,16 @@ def _size(inventory: Inventory) -> Verdict:
 
 
 def _spacing(inventory: Inventory) -> Verdict:
-    images, spacings = inventory.images, inventory.source_spacings
-    usual: dict[int, str] = {}
+    spacings = inventory.source_spacings
+    usual: dict[ManifestRow, str] = {}
     for peers in _by_modality(inventory):
-        places = np.array(peers)[np.isfinite(spacings[peers]).all(axis=1)]
+        places = np.array([image.index for image in peers])
+        places = places[np.isfinite(spacings[places]).all(axis=1)]
         if len(places) >= _FEWEST_PEERS:
             low, median, high = np.percentile(spacings[places], (25, 50, 75), axis=0)
             nearest = spacings[places].clip(low, high)
             odd = places[_far_from(spacings[places], nearest, _UNUSUAL_RATIO)]
-            usual |= dict.fromkeys(odd.tolist(), _millimetres(median))
+            usual |= {inventory.rows[place]: _millimetres(median) for place in odd}
     if not usual:
         return Passed("No image has an unusual pixel spacing.")
     return Concern(
@@ -201,22 +191,20 @@ def _spacing(inventory: Inventory) -> Verdict:
         f"{counted(len(usual), 'image')} with an unusual pixel spacing",
         "Their pixels are 1.5 times larger or smaller than the middle half of their modality's.",
         "`--spacing MM` brings all images to one scale, if the headers are right.",
-        file_table(
-            images,
-            list(usual),
-            Modality=lambda place: images[place]["Modality"],
-            Spacing=lambda place: _millimetres(spacings[place]),
+        file_table(list(usual),
+            Modality=lambda image: image["Modality"],
+            Spacing=lambda image: _millimetres(spacings[image.index]),
             Usual_spacing=usual.__getitem__,
         ),
         list(usual),
     )
 
 
-def _by_modality(inventory: Inventory) -> list[list[int]]:
+def _by_modality(inventory: Inventory) -> list[list[ManifestRow]]:
     groups = defaultdict(list)
-    for place, image in enumerate(inventory.images):
-        groups[image["Modality"]].append(place)
-    return [places for places in groups.values() if len(places) >= _FEWEST_PEERS]
+    for image in inventory.images:
+        groups[image["Modality"]].append(image)
+    return [found for found in groups.values() if len(found) >= _FEWEST_PEERS]
 
 
 def _far_from(pairs: Array, usual: Array, ratio: float) -> Array:

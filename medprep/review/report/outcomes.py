@@ -4,60 +4,58 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from medprep.notes import NOTES, REASONS
-from medprep.review.pictures import spread
-from medprep.review.report.concern import UNKNOWN, Concern, Passed, Verdict, file_table
+from medprep.review.images import spread
+from medprep.review.report.concern import UNKNOWN, Concern, Passed, Verdict, file_table, patient_of
 from medprep.review.report.inventory import Inventory
 from medprep.review.report.page import counted
-from medprep.tables.matching import Image
+from medprep.tables import ManifestRow
 
-_EXAMPLES = 6
+EXAMPLES = 6
+"""How many of a concern's images are pictured."""
 
 
 def check_outcomes(inventory: Inventory) -> Iterator[Verdict]:
     reasons, notes = defaultdict(list), defaultdict(list)
-    rows = [*inventory.images, *inventory.others]  # so that an image has its own place
-    for place, row in enumerate(rows):
-        if row["status"] != "ok":
-            reasons[row["status"], row["reason"]].append(place)
-        if row["notes"] and row["reason"] != "excluded":  # what is left out needs no remedy
-            for note in row["notes"].split(";"):
-                notes[note].append(place)
-    for (status, reason), places in sorted(reasons.items()):
-        code = REASONS.get(reason, UNKNOWN)
+    for row in inventory.rows:
+        if not row.is_converted:
+            reasons[row.status, row.reason].append(row)
+        if row.reason != "excluded":  # what is left out needs no remedy
+            for note in row.notes:
+                notes[note].append(row)
+    for (status, reason), rows in sorted(reasons.items()):
         yield Concern(
             "problem" if status == "failed" else "note",
             reason,
-            f"{_files(rows, places)} {status}: {reason}",
-            *code,
-            file_table(rows, places, Message=lambda place: rows[place]["message"]),
+            f"{_files(rows)} {status}: {reason}",
+            *REASONS.get(reason, UNKNOWN),
+            file_table(rows, Message=lambda row: row["message"]),
         )
     if not any(status == "failed" for status, _ in reasons):
         yield Passed("No file failed.")
-    for note, places in sorted(notes.items()):
+    for note, rows in sorted(notes.items()):
         code = NOTES.get(note, UNKNOWN)
-        pictured = [place for place in places if place < len(inventory.images) and code.remedy]
         yield Concern(
             "check" if code.remedy else "note",
             note,
-            f"{_files(rows, places)} noted: {note}",
+            f"{_files(rows)} noted: {note}",
             *code,
-            file_table(rows, places, Patient=lambda place: rows[place]["PatientID"]),
-            spread(pictured, _EXAMPLES),
+            file_table(rows, Patient=patient_of),
+            spread([row for row in rows if row.is_converted and code.remedy], EXAMPLES),
         )
 
 
 def check_opened(inventory: Inventory) -> Iterator[Concern]:
     """Last of all checks, since every thumbnail is a test of its file."""
-    if places := sorted(inventory.unreadable):
+    if images := list(inventory.unreadable):
         yield Concern(
             "problem",
             "unreadable-output",
-            f"{counted(len(places), 'image')} opened for this page could not be read",
+            f"{counted(len(images), 'image')} opened for this page could not be read",
             "Their converted files are gone or damaged. Only a few files were opened.",
             "`medprep verify MANIFEST` checks them all, and `medprep convert` writes them again.",
-            file_table(inventory.images, places),
+            file_table(images),
         )
 
 
-def _files(rows: Sequence[Image], places: Sequence[int]) -> str:
-    return counted(len({rows[place]["source"] for place in places}), "file")
+def _files(rows: Sequence[ManifestRow]) -> str:
+    return counted(len({row.source for row in rows}), "file")

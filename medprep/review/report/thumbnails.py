@@ -3,30 +3,33 @@
 from collections.abc import Sequence
 
 from medprep.errors import InputError
-from medprep.formats.images import encode_jpeg
+from medprep.formats import encode
+from medprep.recipe import Recipe
+from medprep.review.channels import plainest_view
 from medprep.review.drawing.tile import Overlay, assign_colours, draw_tile
+from medprep.review.images import name_of
 from medprep.review.overlays import MaskLayer
-from medprep.review.pictures import name_of, plainest_view
 from medprep.review.report.inventory import Inventory
 from medprep.review.report.page import Gallery
+from medprep.tables import ManifestRow
 
-_SIDE, _QUALITY = 192, 85
+_SIDE, _JPEG = 192, Recipe(quality=85)
 
 
-def gallery(inventory: Inventory, places: Sequence[int], masks: MaskLayer | None = None) -> Gallery:
-    colours = assign_colours(masks.names if masks else ())
-    figures = []
-    for place in places:
+def gallery(
+    inventory: Inventory, images: Sequence[ManifestRow], masks: MaskLayer | None = None
+) -> Gallery:
+    """Return a thumbnail of each image that can be read and is not marked as holding text."""
+    colours, pictures = assign_colours(masks.names if masks else ()), []
+    for image in images:
         # Text in the pixels may be a name, and a page is passed on more freely than images are.
-        has_text = "burned-in" in inventory.images[place]["notes"].split(";")
-        if has_text or (array := inventory.read(place)) is None:
+        if "burned-in" in image.notes or (array := inventory.read(image)) is None:
             continue
-        name, overlay = name_of(inventory.images[place]), Overlay()
+        name, overlay = name_of(inventory.converted.pictured(image)), Overlay()
         try:
-            overlay = Overlay(masks.read(place) if masks else {})
+            overlay = Overlay(masks.read(image) if masks else {})
         except InputError as error:
             name += f" (mask {error.reason})"
-        view = plainest_view(array, inventory.recipe, bool(inventory.images[place].get("colour")))
-        tile = draw_tile(view, _SIDE, overlay, colours)
-        figures.append((name, encode_jpeg(tile, _QUALITY)))
-    return Gallery(figures, colours)
+        view = plainest_view(array, inventory.converted.recipe_of(image), bool(image.get("colour")))
+        pictures.append((name, encode(draw_tile(view, _SIDE, overlay, colours), "jpg", _JPEG)))
+    return Gallery(pictures, colours)

@@ -1,4 +1,4 @@
-"""Converted images as people look at them."""
+"""The channels of a converted image: their names, and which of them to show."""
 
 from collections.abc import Sequence
 from typing import TypeVar
@@ -6,40 +6,13 @@ from typing import TypeVar
 import numpy as np
 
 from medprep.recipe import Recipe
-from medprep.review.drawing.tile import Array, to_eight_bits
+from medprep.review.drawing.tile import to_eight_bits
+from medprep.imaging.frame import Array
 from medprep.tables.matching import Image
 from medprep.windows import AUTO_CT, PRESETS, Fixed, Window
 
-Item = TypeVar("Item")
 
 _PRESET_NAMES = {Fixed(*numbers): name for name, numbers in PRESETS.items()}
-_GOLDEN_SHARE = 0.618034
-
-
-def spread(items: Sequence[Item], count: int) -> list[Item]:
-    """One from each of `count` equal stretches, in order.
-
-    The place within a stretch varies: at even steps, series of one length would all show the same
-    slice.
-    """
-    count = min(count, len(items))
-    edges = [n * len(items) // count for n in range(count + 1)] if count else []
-    return [
-        items[edges[n] + int((0.5 + n * _GOLDEN_SHARE) % 1 * (edges[n + 1] - edges[n]))]
-        for n in range(count)
-    ]
-
-
-def varied(images: Sequence[Image], places: Sequence[int], count: int) -> list[int]:
-    """A spread of `places` in which even a rare modality is seen."""
-    by_modality: dict[str, list[int]] = {}
-    for place in places:
-        by_modality.setdefault(images[place]["Modality"], []).append(place)
-    rare = [group for group in by_modality.values() if len(group) * count < 2 * len(places)]
-    singles = [group[len(group) // 2] for group in rare[: count // 3]]
-    taken = {images[place]["Modality"] for place in singles}
-    rest = [place for place in places if images[place]["Modality"] not in taken]
-    return sorted(singles + spread(rest, count - len(singles)))
 
 
 def composite(array: Array, recipe: Recipe) -> Array:
@@ -67,12 +40,6 @@ def channel_names(recipe: Recipe, channels: int, is_colour: bool) -> list[str]:
     if len(recipe.neighbours) > 1:
         names = [f"{name}, slice {step:+}" for step in recipe.neighbours for name in names]
     return names if len(names) == channels else [f"channel {n}" for n in range(channels)]
-
-
-def name_of(image: Image) -> str:
-    """The source, with the frame if that is not the first."""
-    frame = int(image["frame"] or 0)
-    return f"{image['source']}, frame {frame}" if frame else image["source"]
 
 
 def _windows(recipe: Recipe, channels: int) -> Sequence[Window]:

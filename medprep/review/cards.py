@@ -1,0 +1,123 @@
+"""The cards of a contact sheet: which images and volumes it shows, and the tiles of each."""
+
+import logging
+from collections.abc import Iterator
+
+import numpy as np
+
+from medprep.errors import InputError, MedprepError, UsageError
+from medprep.file_formats import STACK_FORMATS
+from medprep.imaging.frame import Array
+from medprep.imaging.grid import Grid
+from medprep.notes import NOTES
+from medprep.review.channels import channel_names, composite, plainest_view
+from medprep.review.drawing.contact_sheet import Card
+from medprep.review.drawing.planes import cut_planes, draw_planes
+from medprep.review.drawing.tile import Overlay, assign_colours, draw_tile, to_eight_bits
+from medprep.review.images import ConvertedImages, name_of, spread, varied
+from medprep.review.overlays import BoxLayer, MaskLayer
+from medprep.summary import Tally
+from medprep.tables import ManifestRow
+from medprep.tables.geometry import Geometries
+
+log = logging.getLogger(__name__)
+
+_TOLD_NOTES = set(NOTES) - {"uneven-spacing", "missing-slices"}  # any sample has gaps
+
+
+class Cards:
+    """Draws tiles of `side` pixels, and counts each image that it draws in `tally`."""
+
+    def __init__(
+        self,
+        images: ConvertedImages,
+        masks: MaskLayer | None,
+        boxes: BoxLayer | None,
+        side: int,
+        tally: Tally,
+    ) -> None:
+        self._images, self._masks, self._boxes = images, masks, boxes
+        self._side, self._tally = side, tally
+        layers = [layer for layer in (masks, boxes) if layer]
+        self.colours = assign_colours(name for layer in layers for name in layer.names)
+        self._marked = {image for layer in layers for image in layer.marked}
+
+    def of_images(self, count: int) -> list[Card]:
+        """Return mostly marked images, and a few others, which may lack a mask wrongly."""
+        marked = [image for image in self._images.rows if image in self._marked]
+        plain = [image for image in self._images.rows if image not in self._marked]
+        chosen = varied(marked, count - min(len(plain), count // 4))
+        return list(map(self._image_card, chosen + varied(plain, count - len(chosen))))
+
+    def of_volumes(self, count: int) -> Iterator[Card]:
+        """Yield stacks that were written as volumes and have an affine, marked ones first."""
+        stacks = self._images.stacks
+        volumes = [n for n, rows in stacks.items() if rows[1:] and any(map(rows[0].path, STACK_FORMATS))]
+        marked = [name for name in volumes if not self._marked.isdisjoint(stacks[name])]
+        try:
+            geometries = Geometries(self._images.manifest.location) if volumes else {}
+        except UsageError as error:
+            log.warning("Volumes are not shown in three planes. %s", error)
+            return
+        for name in spread(marked or volumes, count):
+            grid = geometries[name].grid
+            if grid is None or grid.shape[0] != len(stacks[name]):
+                log.info("%s has no single affine, so it is not shown in three planes.", name)
+                continue
+            try:
+                yield self._volume_card(name, grid)
+            except MedprepError as error:
+                log.warning("%s", error)
+
+    def _image_card(self, image: ManifestRow) -> Card:
+        name, side, recipe = name_of(image), self._side, self._images.recipe_of(image)
+        label = f"{image['Modality']} {image['height']}x{image['width']}".strip()
+        for note in sorted(_TOLD_NOTES & image.notes):
+            self._tally.note(name, note, NOTES[note].meaning)
+        try:
+            array = self._images.read(image)
+        except MedprepError as error:
+            self._tally.count(name, "failed", "unreadable", str(error))
+            return Card(name, [("cannot be read", np.zeros((side, side, 3), np.uint8))])
+        if array.ndim == 2:
+            label += f", {channel_names(recipe, 1, False)[0]}"
+        try:
+            masks = self._masks.read(image) if self._masks else {}
+            self._tally.count(name, "ok")
+        except InputError as error:
+            masks, label = {}, f"mask not drawn: {error.reason}"
+            remedy = "make the masks with `medprep masks SRC --images MANIFEST`"
+            self._tally.count(name, "failed", error.reason, f"{error}; {remedy}")
+        overlay = Overlay(masks, self._boxes.marks.get(image, []) if self._boxes else [])
+        tiles = [(label, draw_tile(composite(array, recipe), side, overlay, self.colours))]
+        if array.ndim == 3 and not (image.get("colour") and array.shape[2] == 3):
+            names = channel_names(recipe, array.shape[2], bool(image.get("colour")))
+            steps = recipe.neighbours
+            for channel, window in enumerate(names):
+                grey = to_eight_bits(array[..., channel], not recipe.keeps_values)
+                # A composite of several slices is too blurred to judge an outline on.
+                is_own = len(steps) > 1 and steps[channel * len(steps) // len(names)] == 0
+                shown = overlay if is_own else Overlay()
+                tiles.append((window, draw_tile(grey, side, shown, self.colours)))
+        return Card(name, tiles)
+
+    def _volume_card(self, name: str, grid: Grid) -> Card:
+        stack = self._images.stacks[name]
+        recipe, is_colour = self._images.recipe_of(stack[0]), bool(stack[0].get("colour"))
+        centre, masks = tuple(length // 2 for length in grid.shape), {}
+        for class_name, voxels in self._masks.volumes(stack) if self._masks else ():
+            centre = centre if masks else _inside(voxels)
+            masks[class_name] = cut_planes(voxels, grid, centre)
+        planes = cut_planes(self._images.read_stack(name), grid, centre)
+        pictures = [plainest_view(plane, recipe, is_colour) for plane in planes]
+        shape = " x ".join(map(str, grid.shape[::-1]))
+        title = f"{name}, {shape}, {grid.orientation}{'' if grid.is_square else ', tilted'}"
+        return Card(title, draw_planes(pictures, masks, grid, self._side, self.colours))
+
+
+def _inside(voxels: Array) -> tuple[int, ...]:
+    """Return the middle voxel of a mask's fullest slice."""
+    index = int(voxels.sum(axis=(1, 2)).argmax())
+    pixels = np.argwhere(voxels[index])
+    nearest = np.square(pixels - pixels.mean(axis=0)).sum(axis=1).argmin()
+    return index, *pixels[nearest].tolist()
