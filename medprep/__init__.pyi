@@ -2,6 +2,7 @@ from .conversion.command import convert as convert
 from .conversion.header import header as header
 from .conversion.load import load as load
 from .conversion.load import load_stack as load_stack
+from .conversion.load_geometry import Geometry as Geometry
 from .conversion.merge import merge as merge
 from .conversion.recipes import recipes as recipes
 from .conversion.scan import scan as scan

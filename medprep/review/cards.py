@@ -52,7 +52,9 @@ class Cards:
     def of_volumes(self, count: int) -> Iterator[Card]:
         """Yield stacks that were written as volumes and have an affine, marked ones first."""
         stacks = self._images.stacks
-        volumes = [n for n, rows in stacks.items() if rows[1:] and any(map(rows[0].path, STACK_FORMATS))]
+        volumes = [
+            n for n, rows in stacks.items() if rows[1:] and any(map(rows[0].path, STACK_FORMATS))
+        ]
         marked = [name for name in volumes if not self._marked.isdisjoint(stacks[name])]
         try:
             geometries = Geometries(self._images.manifest.location) if volumes else {}

@@ -1,16 +1,13 @@
 """The channels of a converted image: their names, and which of them to show."""
 
 from collections.abc import Sequence
-from typing import TypeVar
 
 import numpy as np
 
+from medprep.imaging.frame import Array
 from medprep.recipe import Recipe
 from medprep.review.drawing.tile import to_eight_bits
-from medprep.imaging.frame import Array
-from medprep.tables.matching import Image
 from medprep.windows import AUTO_CT, PRESETS, Fixed, Window
-
 
 _PRESET_NAMES = {Fixed(*numbers): name for name, numbers in PRESETS.items()}
 

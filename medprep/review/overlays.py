@@ -24,7 +24,9 @@ class MaskLayer:
         self.table = MaskTable(table)
         self.names = [name or "mask" for name in self.table.classes]
         by_place = self.table.rows_by_place(images.manifest)
-        self.rows = {image: by_place[image.index] for image in images.rows if image.index in by_place}
+        self.rows = {
+            image: by_place[image.index] for image in images.rows if image.index in by_place
+        }
         self.marked = {image for image, rows in self.rows.items() if any(r.pixels for r in rows)}
 
     def fits(self, row: MaskRow, image: ManifestRow) -> bool:
@@ -88,4 +90,6 @@ class BoxLayer:
         self.marked = {image for image, marks in self.marks.items() if marks}
         if found.failed:
             example = next(iter(found.failed.values()))
-            log.warning("%s: %d images have an unusable box: %s.", table, len(found.failed), example)
+            log.warning(
+                "%s: %d images have an unusable box: %s.", table, len(found.failed), example
+            )

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from medprep.review.drawing.tile import Colour
 from medprep.imaging.frame import Array
+from medprep.review.drawing.tile import Colour
 
 _WIDTH = 1800  # cards wrap at about this many pixels
 _MARGIN, _GAP, _LINE = 16, 3, 20
@@ -30,7 +30,10 @@ def draw_sheet(title: str, legend: Mapping[str, Colour], groups: Sequence[Sequen
     width = max(across * (column + _MARGIN) - _MARGIN, min(_measure(title), _WIDTH))
     keys = [_draw_key(name, colour, width) for name, colour in legend.items()]
     heading = [_draw_text(title, width, _INK), *_wrap(keys, width)]
-    lines = [_join(heading, 0, 0), *(line for cards in drawn_groups for line in _wrap(cards, width))]
+    lines = [
+        _join(heading, 0, 0),
+        *(line for cards in drawn_groups for line in _wrap(cards, width)),
+    ]
     return _frame(_join(lines, 0, _MARGIN - _GAP))
 
 

@@ -1,20 +1,16 @@
 """With `--folds`: what leaks from one fold into another, and how even the labels are."""
 
-import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 
 from medprep.errors import UsageError
+from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.review.report.concern import Concern, Passed, Verdict, file_table, patient_of
-from medprep.tables import ManifestRow
 from medprep.review.report.inventory import Inventory
 from medprep.review.report.page import Card, Table, counted
 from medprep.splitting import HELD_OUT, Spread, measure_folds, read_folds
-from medprep.tables import join
-from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.store.destination import Location
-
+from medprep.tables import ManifestRow, join
 
 
 class FoldReview:
@@ -30,9 +26,13 @@ class FoldReview:
         table, fold = read_folds(path)
         if fold is None:
             raise UsageError(f"{path} has no 'fold' column. Give one that `medprep folds` wrote.")
-        joined = join(table, inventory.converted.manifest.files, on, pseudonyms=pseudonyms, long=True)
+        joined = join(
+            table, inventory.converted.manifest.files, on, pseudonyms=pseudonyms, long=True
+        )
         self._folds: dict[ManifestRow, set[int]] = defaultdict(set)
-        for subject, number in sorted(set(zip(joined.subject.tolist(), fold.tolist(), strict=True))):
+        for subject, number in sorted(
+            set(zip(joined.subject.tolist(), fold.tolist(), strict=True))
+        ):
             for place in joined.subjects[subject] if subject >= 0 else ():
                 if (image := inventory.rows[place]).is_converted:
                     self._folds[image].add(number)
@@ -131,7 +131,8 @@ class FoldReview:
             title,
             "A model is then validated on what it was trained on, and its score is too good.",
             remedy,
-            file_table(list(numbers),
+            file_table(
+                list(numbers),
                 Set=lambda image: str(numbers[image]),
                 Patient=patient_of,
                 Folds=lambda image: ", ".join(map(_name, sorted(self._folds[image]))),

@@ -8,15 +8,15 @@ import numpy as np
 from medprep.errors import UsageError
 from medprep.labels import MASK_NOTES, MASK_REASONS, MaskRow
 from medprep.notes import REASONS
-from medprep.review.overlays import MaskLayer
 from medprep.review.images import spread
+from medprep.review.overlays import MaskLayer
 from medprep.review.report.concern import UNKNOWN, Concern, Passed, Verdict, file_table, patient_of
-from medprep.tables import ManifestRow
 from medprep.review.report.inventory import Inventory
 from medprep.review.report.page import Card, Table, counted
 from medprep.review.report.plots import Plot, histogram
 from medprep.review.report.thumbnails import gallery
 from medprep.store.destination import Location
+from medprep.tables import ManifestRow
 
 _OVERLAYS, _MOST_PLOTS = 14, 9
 _REMAKE = "Make the masks with `medprep masks SRC --images MANIFEST`."
@@ -57,7 +57,8 @@ class MaskReview:
                 "The `message` column of the mask table says why one failed. A mask with its "
                 "height and width swapped was decoded at the wrong size.",
                 _REMAKE,
-                file_table(list(self._faults),
+                file_table(
+                    list(self._faults),
                     Size=lambda image: f"{image['height']} x {image['width']}",
                     Mask=self._faults.__getitem__,
                 ),
@@ -82,7 +83,9 @@ class MaskReview:
                 "If they have nothing to mark, give it `unmasked='empty'`.",
                 file_table(unlisted, Patient=patient_of),
             )
-        if lacking := sorted((name, stack) for name in self._lacking for stack in self._lacking[name]):
+        if lacking := sorted(
+            (name, stack) for name in self._lacking for stack in self._lacking[name]
+        ):
             yield Concern(
                 "check",
                 "no-structure",
@@ -92,7 +95,9 @@ class MaskReview:
                 Table.of(["Class", "Stack"], lacking),
             )
         placed = {id(row) for rows in layer.rows.values() for row in rows}
-        if strays := Counter((row.class_name, row.reason) for row in layer.table.rows if id(row) not in placed):
+        if strays := Counter(
+            (row.class_name, row.reason) for row in layer.table.rows if id(row) not in placed
+        ):
             yield Concern(
                 "check",
                 "no-image",
@@ -100,7 +105,9 @@ class MaskReview:
                 "They name no image of the manifest, or several, or their label file cannot be used. "
                 "The `message` column of the mask table says which.",
                 "Convert the missing images, if they are to be trained on.",
-                Table.of(["Class", "Reason", "Masks"], ([*kind, f"{n:,}"] for kind, n in strays.items())),
+                Table.of(
+                    ["Class", "Reason", "Masks"], ([*kind, f"{n:,}"] for kind, n in strays.items())
+                ),
             )
 
     def describe(self) -> Iterator[Card | list[Plot]]:
@@ -122,7 +129,11 @@ class MaskReview:
         yield Card(
             "Overlays",
             "A spread of each class. A transposed mask lies beside what it should mark.",
-            gallery=gallery(self._inventory, spread(sorted(examples, key=lambda image: image.index), _OVERLAYS), self._layer),
+            gallery=gallery(
+                self._inventory,
+                spread(sorted(examples, key=lambda image: image.index), _OVERLAYS),
+                self._layer,
+            ),
         )
         columns = ["Class", "Masks", "Empty", "Smallest", "Median", "Largest", "Of all pixels"]
         yield Card(

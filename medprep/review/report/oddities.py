@@ -7,10 +7,10 @@ import numpy as np
 
 from medprep.imaging.frame import Array
 from medprep.review.report.concern import Concern, Passed, Verdict, file_table, patient_of
-from medprep.tables import ManifestRow
 from medprep.review.report.inventory import Inventory
 from medprep.review.report.page import Table, counted
 from medprep.review.report.plots import number
+from medprep.tables import ManifestRow
 
 _SATURATED_SHARE = 0.5
 _FEWEST_PEERS = 10  # among fewer images of a kind, none can be called unusual
@@ -43,9 +43,7 @@ def _shared_images(inventory: Inventory) -> Iterator[Verdict]:
         )
         return
     sets = [
-        found
-        for found in inventory.identical
-        if len({image.patient for image in found} - {""}) > 1
+        found for found in inventory.identical if len({image.patient for image in found} - {""}) > 1
     ]
     if not sets:
         yield Passed("No image is under two patients.")
@@ -58,7 +56,8 @@ def _shared_images(inventory: Inventory) -> Iterator[Verdict]:
         "Their stored pixels are equal. They may be one person with two ids, and a split by "
         "patient can put one copy in training and another in validation.",
         "Filter for `surplus` and exclude those, or give the patients of a set one id.",
-        file_table(list(numbers),
+        file_table(
+            list(numbers),
             Set=lambda image: str(numbers[image]),
             Copy=lambda image: "first" if sets[numbers[image] - 1][0] == image else "surplus",
             Patient=patient_of,
@@ -79,7 +78,8 @@ def _blank(inventory: Inventory) -> Verdict:
         "They hold one value, or are at least 99% black.",
         "Slices beyond the body can be excluded. If a whole series is here, the window misses its "
         "values: compare with `medprep preview SRC -w p1..p99`.",
-        file_table(found,
+        file_table(
+            found,
             Patient=patient_of,
             Black=lambda image: f"{greys[image].lowest_share:.1%}",
         ),
@@ -99,7 +99,8 @@ def _saturated(inventory: Inventory) -> Verdict:
         f"{counted(len(found), 'image')}{inventory.among} saturated",
         "At least half of each is at the highest value in every channel.",
         "The window may be too low for them, or their rescale wrong: see `medprep header FILE`.",
-        file_table(found,
+        file_table(
+            found,
             Patient=patient_of,
             White=lambda image: f"{greys[image].highest_share:.1%}",
         ),
@@ -135,7 +136,8 @@ def _intensity(inventory: Inventory) -> Verdict:
         f"{counted(len(found), 'image')}{inventory.among} unusually bright or dark",
         "Their mean is over three interquartile ranges outside the middle half of their modality.",
         "Look for a wrong rescale, an inverted image or another part of the body.",
-        file_table(found,
+        file_table(
+            found,
             Modality=lambda image: image["Modality"],
             Mean=lambda image: number(float(np.mean(inventory.greys[image].mean))),
             Usual_mean=usual.__getitem__,
@@ -163,7 +165,8 @@ def _size(inventory: Inventory) -> Verdict:
         f"{counted(len(usual), 'image')} of an unusual size",
         "Few images of their modality have these rows and columns.",
         "Exclude scouts, reformats and screen captures. `--size` gives the rest one size.",
-        file_table(list(usual),
+        file_table(
+            list(usual),
             Modality=lambda image: image["Modality"],
             Size=lambda image: f"{image['Rows']} x {image['Columns']}",
             Usual_size=usual.__getitem__,
@@ -191,7 +194,8 @@ def _spacing(inventory: Inventory) -> Verdict:
         f"{counted(len(usual), 'image')} with an unusual pixel spacing",
         "Their pixels are 1.5 times larger or smaller than the middle half of their modality's.",
         "`--spacing MM` brings all images to one scale, if the headers are right.",
-        file_table(list(usual),
+        file_table(
+            list(usual),
             Modality=lambda image: image["Modality"],
             Spacing=lambda image: _millimetres(spacings[image.index]),
             Usual_spacing=usual.__getitem__,

@@ -1,23 +1,20 @@
 """What the data set is: counts, scanners, distributions, normalisation and how it was made."""
 
-import platform
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from importlib import metadata
 
 import numpy as np
 
+from medprep.conversion import read_versions
+from medprep.recipe import Recipe
 from medprep.recipe_files import all_settings, recipe_toml
 from medprep.review.channels import channel_names
 from medprep.review.images import varied
-from medprep.recipe import Recipe
-from medprep.conversion import read_versions
-from medprep.tables import ManifestRow
 from medprep.review.report.inventory import Inventory, Peers
 from medprep.review.report.page import Card, Table
 from medprep.review.report.plots import Plot, bar_chart, histogram
 from medprep.review.report.thumbnails import gallery
-from medprep.version import __version__
+from medprep.tables import ManifestRow
 
 _THUMBNAILS, _MOST_PLOTS = 21, 3
 _GROUPS = {"Patients": "PatientID", "Studies": "StudyInstanceUID", "Stacks": "stack"}
@@ -33,7 +30,9 @@ def count_things(inventory: Inventory) -> dict[str, int]:
 
 
 def describe_images(inventory: Inventory) -> Iterator[Card | list[Plot]]:
-    stretched = "Each is stretched for this page." if inventory.converted.recipe.keeps_values else ""
+    stretched = (
+        "Each is stretched for this page." if inventory.converted.recipe.keeps_values else ""
+    )
     yield Card(
         "A spread of the images",
         stretched or "Each in its narrowest window. `medprep preview` shows all of its channels.",
@@ -56,7 +55,9 @@ def describe_normalisation(inventory: Inventory) -> Iterator[Card]:
             windows = [channel_names(peers.recipe, channels, peers.is_colour) for peers in pool]
             count = f"{sum(len(peers.images) for peers in pool):,}"
             for n, (mean, deviation) in enumerate(_pooled(pool)):
-                channel = windows[0][n] if windows.count(windows[0]) == len(pool) else f"channel {n}"
+                channel = (
+                    windows[0][n] if windows.count(windows[0]) == len(pool) else f"channel {n}"
+                )
                 rows.append([name, channel, count, f"{mean / full:.4f}", f"{deviation / full:.4f}"])
     extent = "every image" if not inventory.among else f"{len(inventory.greys):,} of the images"
     yield Card(
