@@ -9,9 +9,11 @@ from .conversion.scan import scan as scan
 from .errors import MedprepError as MedprepError
 from .labels.boxes import boxes as boxes
 from .labels.masks import masks as masks
+from .labels.patches import patches as patches
 from .labels.rle import rle as rle
 from .labels.runs.codec import decode_rle as decode_rle
 from .labels.runs.codec import encode_rle as encode_rle
+from .labels.seg import seg as seg
 from .recipe import Recipe as Recipe
 from .review.preview import preview as preview
 from .review.report import report as report

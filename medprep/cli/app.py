@@ -15,9 +15,9 @@ from medprep.cli.options import Version
 # Each is a module of this package, with a function of its name and its `EXAMPLES`.
 COMMANDS = {
     **dict.fromkeys(("convert", "scan", "header", "recipes", "merge"), "Images"),
-    **dict.fromkeys(("masks", "boxes"), "Labels"),
+    **dict.fromkeys(("masks", "boxes", "patches"), "Labels"),
     **dict.fromkeys(("folds", "export"), "Training"),
-    **dict.fromkeys(("rle",), "Predictions"),
+    **dict.fromkeys(("rle", "seg"), "Predictions"),
     **dict.fromkeys(("preview", "report", "verify"), "Checking"),
 }
 

@@ -4,6 +4,7 @@ import shutil
 import cv2
 import numpy as np
 import pytest
+from dicoms import save, slice_at
 from support import SAMPLE_DATA, read_rows, run
 
 import medprep
@@ -146,3 +147,34 @@ def test_with_neighbours_a_box_is_also_drawn_on_its_own_slice_alone(tmp_path):
     sheet = picture(tmp_path / "preview.png")[-110:]
     quarters = np.array_split((sheet == FIRST).all(axis=2), 4, axis=1)
     assert [quarter.any() for quarter in quarters] == [True, False, True, False]
+
+
+@pytest.mark.parametrize("orient", [None, "RAS", "ASL"])
+def test_three_planes_show_the_patients_sides_however_the_volume_is_turned(tmp_path, orient):
+    volume = np.zeros((8, 16, 16), np.int16)
+    volume[4:, :9, 7:] = 1000  # superior, anterior and on the patient's left
+    for n, pixels in enumerate(volume):
+        save(tmp_path / f"src/{n}.dcm", slice_at(n, n, pixels=pixels))
+    medprep.convert(tmp_path / "src", out=tmp_path, window="500:1000", format="h5", orient=orient)
+    medprep.preview(tmp_path / "manifest.csv", tile=64, count=1)
+    planes = picture(tmp_path / "preview.png")[69:, 16:]
+
+    def bright_corner(tile):
+        corners = {"top left": (14, 14), "top right": (14, 50), "low left": (50, 14)}
+        return [name for name, at in corners.items() if (planes[:, 67 * tile :][at] == 255).all()]
+
+    assert [bright_corner(tile) for tile in range(3)] == [
+        ["top right"],
+        ["top right"],
+        ["top left"],
+    ]
+
+
+def test_original_names_are_not_drawn_into_a_pseudonymised_output(tmp_path):
+    out = tmp_path / "out"
+    medprep.convert(SLICE, out=out, privacy="pseudonymise", key_file=tmp_path / "key")
+    with pytest.raises(medprep.MedprepError, match="pseudonymised output"):
+        medprep.preview(SLICE, out=out)
+    (tmp_path / "b.csv").write_text(f"id,x,y,width,height\n{UID},40,40,60,60\n")
+    medprep.preview(out / "manifest.csv", boxes=tmp_path / "b.csv", key_file=tmp_path / "key")
+    assert (picture(out / "preview.png")[70:] == FIRST).all(axis=2).any()

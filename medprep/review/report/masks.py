@@ -89,9 +89,9 @@ class MaskReview:
             yield Concern(
                 "check",
                 "no-structure",
-                f"{counted(len({stack for _, stack in lacking}), 'stack')} without one of the classes",
+                f"{counted(len({stack for _, stack in lacking}), 'stack')} without a class",
                 "Their label files have no such structure, so it is unknown, and not background.",
-                "If it has another name there, add that to `--class`; `medprep masks --list` shows them.",
+                "If it has another name there (see `medprep masks --list`), add that to `--class`.",
                 Table.of(["Class", "Stack"], lacking),
             )
         placed = {id(row) for rows in layer.rows.values() for row in rows}
@@ -102,7 +102,7 @@ class MaskReview:
                 "check",
                 "no-image",
                 f"{counted(strays.total(), 'mask')} without a converted image",
-                "They name no image of the manifest, or several, or their label file cannot be used. "
+                "They name no image of the manifest, or several, or their label file is unusable. "
                 "The `message` column of the mask table says which.",
                 "Convert the missing images, if they are to be trained on.",
                 Table.of(

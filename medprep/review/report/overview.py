@@ -11,7 +11,7 @@ from medprep.recipe_files import all_settings, recipe_toml
 from medprep.review.channels import channel_names
 from medprep.review.images import varied
 from medprep.review.report.inventory import Inventory, Peers
-from medprep.review.report.page import Card, Table
+from medprep.review.report.page import Card, Table, counted
 from medprep.review.report.plots import Plot, bar_chart, histogram
 from medprep.review.report.thumbnails import gallery
 from medprep.tables import ManifestRow
