@@ -7,15 +7,5 @@ from .files import HELD_OUT as HELD_OUT
 from .files import read_folds as read_folds
 from .grouping import patient_keys as patient_keys
 from .labelling import label_columns as label_columns
+from .labelling import read_labels as read_labels
 from .labels import Label as Label
-from .old import read_labels as read_labels
-from .old.files import add_holdout as add_holdout
-from .old.files import read_with_holdout as read_with_holdout
-from .old.files import split_off_folds as split_off_folds
-from .old.grouping import evident_patient as evident_patient
-from .old.joining import Ids as Ids
-from .old.joining import Join as Join
-from .old.joining import id_columns as id_columns
-from .old.joining import join_images as join_images
-from .old.sheet import Sheet as Sheet
-from .old.sheet import open_sheet as open_sheet
