@@ -1,8 +1,10 @@
 """The manual's examples run, and its generated page is current."""
 
+import inspect
 import os
 import re
 import runpy
+import shlex
 import shutil
 import subprocess
 import sys
@@ -10,44 +12,51 @@ from pathlib import Path
 
 import pytest
 from support import ROOT, SAMPLE_DATA, modified_times, run
+from typer.main import get_command
+
+import medprep
+from medprep.cli.app import COMMANDS, build_app
+from medprep.recipe import SETTINGS
 
 ENVIRONMENT = os.environ | {
     "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 }
 
 
-def blocks(page, language):
-    found = re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text("utf-8"), re.M | re.S)
-    assert found
-    return "".join(found)
+PAGES = sorted(page.relative_to(ROOT) for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")))
+
+
+def blocks(page, *languages):
+    pattern = rf"^```({'|'.join(languages)})\n(.*?)^```"
+    return re.findall(pattern, (ROOT / page).read_text("utf-8"), re.M | re.S)
 
 
 @pytest.fixture
-def execute(tmp_path):
-    shutil.copytree(
-        SAMPLE_DATA, tmp_path / "sample_data", ignore=shutil.ignore_patterns("*_images_*", "rle_*")
-    )
-    return lambda *command: subprocess.run(
-        command, cwd=tmp_path, env=ENVIRONMENT, capture_output=True, text=True
-    )
+def execute(tmp_path, monkeypatch):
+    made_by_users = shutil.ignore_patterns("*_images_*", "rle_*", "*_folds.csv")
+    shutil.copytree(SAMPLE_DATA, tmp_path / "sample_data", ignore=made_by_users)
+    monkeypatch.chdir(tmp_path)
+    return lambda *command: subprocess.run(command, env=ENVIRONMENT, capture_output=True, text=True)
 
 
-@pytest.mark.parametrize(
-    "page",
-    ["README.md", *(f"docs/{name}.md" for name in ("stacks", "privacy", "recipes", "scaling"))],
-)
-def test_shell_examples(execute, page):
-    done = execute("sh", "-ec", blocks(page, "sh"))
-    assert done.returncode == 0, done.stderr
-
-
-def test_python_examples(execute):
-    done = execute(sys.executable, "-c", blocks("docs/python.md", "python"))
-    assert done.returncode == 0, done.stderr
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "sh", "python")], ids=str)
+def test_the_examples_of_each_page_run_in_order(execute, page):
+    names = {}
+    for language, code in blocks(page, "sh", "python"):
+        if language == "python":
+            exec(code, names)
+            continue
+        # Plain calls of medprep run in this process, which saves each one its start-up.
+        for part in re.split(r"(?m)^(medprep [^<>|$\n]*)\n", code.replace("\\\n", "")):
+            if part.startswith("medprep ") and "\n" not in part:
+                done = run(*shlex.split(part, comments=True)[1:])
+            else:
+                done = execute("sh", "-ec", part)
+            assert done.returncode == 0, f"{part}: {done.stderr}"
 
 
 def test_the_makefile_rebuilds_only_what_it_must(execute, tmp_path):
-    (tmp_path / "Makefile").write_text(blocks("docs/resuming.md", "make"))
+    (tmp_path / "Makefile").write_text(blocks("docs/resuming.md", "make")[0][1])
     out = tmp_path / "prepared"
     assert execute("make", "-j").returncode == 0
     built = modified_times(out)
@@ -78,7 +87,7 @@ def test_links_lead_somewhere():
 def test_help_loads_no_heavy_library():
     imported = run("--help", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).stderr
     assert "medprep.recipe" in imported
-    assert not re.search(r"\| +(numpy|pydicom|cv2|rich|joblib)$", imported, re.M)
+    assert not re.search(r"\| +(numpy|pydicom|cv2|rich|joblib|pandas)$", imported, re.M)
 
 
 def test_shell_completion_offers_flags(execute):
@@ -88,3 +97,31 @@ def test_shell_completion_offers_flags(execute):
         "COMP_CWORD=2",
     ]
     assert execute("env", *asked, "medprep").stdout.split() == ["--neighbours"]
+
+
+def test_the_readme_lists_every_page():
+    listed = set(re.findall(r"\((docs/[^)#]+)", (ROOT / "README.md").read_text("utf-8")))
+    assert {page.as_posix() for page in PAGES} - listed == {"README.md"}
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_a_functions_keywords_are_its_commands_flags(name):
+    flags = {flag.name for flag in get_command(build_app()).commands[name].params}
+    of_the_terminal = {"max_failures", "as_json", "quiet", "verbose", "version", "no_images"}
+    keywords = inspect.signature(getattr(medprep, name)).parameters
+    assert flags - of_the_terminal - {*(SETTINGS if "settings" in keywords else ())} <= set(
+        keywords
+    )
+
+
+@pytest.mark.parametrize(
+    "name", [*COMMANDS, "load", "load_stack", "decode_rle", "encode_rle", "Dataset"]
+)
+def test_every_argument_is_documented_with_an_example(name):
+    public = getattr(medprep, name)
+    text = inspect.getdoc(public)
+    assert [
+        p for p in inspect.signature(public).parameters if not re.search(rf"\b{p}[:,]", text)
+    ] == []
+    assert ">>> " in text
+    assert "+SKIP" not in text
