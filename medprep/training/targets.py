@@ -19,6 +19,9 @@ from medprep.training.samples import UNLISTED, Integers, Labels
 
 log = logging.getLogger(__name__)
 
+_CLASS_NUMBERS = ("classid", "categoryid")
+"""Columns whose numbers name classes, so that 0 is a finding like any other."""
+
 Values = NDArray[np.float32]
 ClassOrders = Mapping[str, Sequence[object]]
 
@@ -152,7 +155,7 @@ class Targets:
         for label in labels:
             if order is not None:
                 label = _ordered(label, order)
-            elif column_key(column) in ("class", "classid", "categoryid") and self._clash(label):
+            elif column_key(column) in _CLASS_NUMBERS and (negatives or self._clash(label)):
                 label = _as_categories(label)
             if label.classes and (negatives or self._clash(label)):
                 log.info("An image may have none or several of '%s': each is 0 or 1.", label.name)

@@ -1,0 +1,127 @@
+"""`medprep export nnunet`."""
+
+import json
+
+import nibabel
+import numpy as np
+import pytest
+from dicoms import ROOT_UID, save, slice_at
+from support import read_rows
+
+import medprep
+
+
+def volume(path):
+    return np.asarray(nibabel.load(path).dataobj)
+
+
+@pytest.mark.parametrize("format", ["nifti", "h5"])
+def test_cases_have_their_labels_and_folds(study, tmp_path, format):
+    tables = {"masks": study / "raw/masks.csv", "folds": study / "f.csv"}
+    medprep.export("nnunet", study / "raw/manifest.csv", tmp_path, format=format, **tables)
+    assert json.loads((tmp_path / "dataset.json").read_text()) == {
+        "channel_names": {"0": "CT"},
+        "labels": {"background": 0, "cyst": 1, "mass": 2},
+        "numTraining": 6,
+        "file_ending": ".nii.gz",
+    }
+    folds = {row["PatientID"]: int(row["fold"]) for row in read_rows(study / "f.csv")}
+    stored = {row["stack"]: row["nifti"] for row in read_rows(study / "raw/manifest.csv")}
+    splits = json.loads((tmp_path / "splits_final.json").read_text())
+    for row in read_rows(tmp_path / "cases.csv"):
+        fold, case = folds.get(row["PatientID"]), row["case"]
+        part = "Ts" if fold is None else "Tr"
+        image = tmp_path / f"images{part}/{case}_0000.nii.gz"
+        label, original = (
+            tmp_path / f"labels{part}/{case}.nii.gz",
+            study / "raw" / stored[row["stack"]],
+        )
+        assert image.samefile(original) == (format == "nifti")
+        np.testing.assert_array_equal(volume(image), volume(original))
+        np.testing.assert_array_equal(nibabel.load(label).affine, nibabel.load(original).affine)
+        value = 2 - int(row["PatientID"][1]) % 2
+        np.testing.assert_array_equal(volume(label), (volume(image) > 500) * value)
+        for number, split in enumerate(splits):
+            sides = (case in split["train"], case in split["val"])
+            assert sides == (fold not in (None, number), fold == number)
+
+
+def test_windowed_images_get_a_warning_and_without_masks_are_for_prediction(
+    study, tmp_path, caplog
+):
+    assert medprep.export("nnunet", study / "png/manifest.csv", tmp_path).ok == 8
+    assert "windowed to 8 bits" in caplog.text
+    assert {volume(path).shape for path in tmp_path.glob("imagesTs/*")} == {(24, 32, 3)}
+    assert not (tmp_path / "imagesTr").exists()
+
+
+def write_series(folder, patient, series, step=1.0, slices=4, shear=0, heights=None, **attributes):
+    """An 8 mm square, in which each value is 100 times the voxel's x in millimetres."""
+    side = round(8 / step)
+    xs = (np.arange(side) + 0.5) * step
+    for number, z in enumerate(heights or np.arange(slices) * step):
+        place = {
+            "ImagePositionPatient": [step / 2, step / 2 + shear * z, z],
+            "PixelSpacing": [step, step],
+            "SeriesInstanceUID": f"{ROOT_UID}.{patient}.{series}",
+            "SOPInstanceUID": f"{ROOT_UID}.{patient}.{series}.{number}",
+            "FrameOfReferenceUID": f"{ROOT_UID}.{patient}",
+        }
+        pixels = np.tile(xs * 100, (side, 1)).astype("i2")
+        image = slice_at(z, number, patient, pixels, **place | attributes)
+        save(folder / f"src/{patient}/{series}/{number}.dcm", image)
+
+
+def export(folder, runs, convert=None, **arguments):
+    medprep.convert(folder / "src", out=folder, window="none", format="h5", **convert or {})
+    (folder / "runs.csv").write_text("\n".join(["path,rle", *runs]))
+    medprep.masks(folder / "runs.csv", images=folder / "manifest.csv", dialect="kaggle")
+    masks = folder / "masks.csv"
+    medprep.export("nnunet", folder / "manifest.csv", folder / "d", masks=masks, **arguments)
+    return {row["PatientID"]: row for row in read_rows(folder / "d/cases.csv")}
+
+
+def test_channels_are_put_on_the_first_ones_grid(tmp_path):
+    t2, adc = ({"Modality": "MR", "SeriesDescription": name} for name in ("ax T2", "ADC map"))
+    for patient in range(1, 6):
+        write_series(tmp_path, patient, 1, **t2)
+    write_series(tmp_path, 1, 2, step=2, slices=2, **adc)
+    write_series(tmp_path, 2, 2, step=2, slices=2, FrameOfReferenceUID="1.2.3", **adc)
+    for series in (2, 3):
+        write_series(tmp_path, 3, series, **adc)
+    write_series(tmp_path, 5, 2, heights=[50, 51], **adc)
+    runs = [f"1/2/{n}.dcm,{'5 1' * (n == 0)}" for n in range(2)]
+    runs += [f"{patient}/1/{n}.dcm,1 2" for patient in range(2, 6) for n in range(4)]
+    channels = ["T2:Modality=MR", "T2:SeriesDescription~t2", "ADC:SeriesDescription~adc"]
+    rows = export(tmp_path, runs, channel=channels)
+    assert [(row["status"], row["reason"] or row["notes"]) for row in rows.values()] == [
+        ("ok", ""),
+        ("ok", "other-frame-of-reference"),
+        ("failed", "ambiguous"),
+        ("skipped", "no-channel"),
+        ("failed", "no-overlap"),
+    ]
+    about = json.loads((tmp_path / "d/dataset.json").read_text())
+    assert (about["channel_names"], about["numTraining"]) == ({"0": "T2", "1": "ADC"}, 2)
+    case = rows["P1"]["case"]
+    first, second = (volume(tmp_path / f"d/imagesTr/{case}_000{n}.nii.gz") for n in (0, 1))
+    np.testing.assert_array_equal(second[1:-1, :, :3], first[1:-1, :, :3])
+    labelled = np.argwhere(volume(tmp_path / f"d/labelsTr/{case}.nii.gz"))
+    assert labelled.tolist() == [[2, 0, 0], [2, 1, 0], [3, 0, 0], [3, 1, 0]]
+
+
+def test_stacks_that_nnunet_cannot_take_are_rows_with_the_remedy(tmp_path):
+    write_series(tmp_path, 1, 1)
+    write_series(tmp_path, 2, 1, shear=0.3)
+    write_series(tmp_path, 3, 1, heights=[0, 1, 2.5, 3])
+    write_series(tmp_path, 4, 1)
+    write_series(tmp_path, 5, 1, ImagePositionPatient=None)
+    (tmp_path / "src/cut.dcm").write_bytes((tmp_path / "src/1/1/0.dcm").read_bytes()[:200])
+    runs = [f"{patient}/1/{n}.dcm,27 2" for patient in (1, 2, 3, 5) for n in range(4)]
+    rows = export(tmp_path, runs)
+    reasons = {patient: row["reason"] for patient, row in rows.items() if row["status"] != "ok"}
+    assert reasons == {"P2": "sheared", "P3": "no-affine", "P4": "no-mask", "": "not-converted"}
+    assert all("--straighten" in rows[patient]["message"] for patient in ("P2", "P3"))
+    rows = export(tmp_path, runs, {"straighten": True}, unmasked="empty")
+    assert [row["status"] for patient, row in rows.items() if patient] == ["ok"] * 5
+    assert len(list(tmp_path.glob("d/labelsTr/*"))) == 5
