@@ -19,9 +19,6 @@ from medprep.training.samples import UNLISTED, Integers, Labels
 
 log = logging.getLogger(__name__)
 
-_CLASS_NUMBERS = ("classid", "categoryid")
-"""Columns whose numbers name classes, so that 0 is a finding like any other."""
-
 Values = NDArray[np.float32]
 ClassOrders = Mapping[str, Sequence[object]]
 
@@ -152,10 +149,13 @@ class Targets:
         if order is not None and labels[0].kind == "list":
             yield from _ordered_list(column, labels, order)
             return
+        # In such columns numbers name classes. In a plain `class`, 0 may well mean "none".
+        is_id = column_key(column) in ("classid", "categoryid")
+        is_class = is_id or column_key(column) == "class"
         for label in labels:
             if order is not None:
                 label = _ordered(label, order)
-            elif column_key(column) in _CLASS_NUMBERS and (negatives or self._clash(label)):
+            elif (is_id and negatives) or (is_class and self._clash(label)):
                 label = _as_categories(label)
             if label.classes and (negatives or self._clash(label)):
                 log.info("An image may have none or several of '%s': each is 0 or 1.", label.name)
