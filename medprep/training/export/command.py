@@ -69,7 +69,7 @@ def export(
         force: Redo finished work, and replace files that were changed since.
         dry_run: Count what would be done, and write nothing.
         jobs: The number of worker processes. By default, one for each core.
-        timeout: The seconds after which an image, a case or a shard fails.
+        timeout: The seconds after which an image or a case fails.
         progress: Called with the tasks done and the tasks to do.
 
     Returns:
@@ -163,7 +163,10 @@ def _warn_of_setbacks(exporter: Exporter, entries: list[Entry], has_table: bool)
     if not exporter.folds:
         lack = "The table has no 'fold' column" if has_table else "No --folds was given"
         log.warning("%s, so the export has no split that keeps each patient on one side.", lack)
-    if empty := sorted(set(exporter.folds) - {e.part for e in entries if not e.failure}):
+    parts = {entry.part for entry in entries if not entry.failure}
+    if not parts:
+        log.warning("Nothing can be exported. The `message` column of %s says why.", exporter.table)
+    elif empty := sorted(set(exporter.folds) - parts):
         log.warning("Nothing is exported to validate on in %s.", ", ".join(empty))
     if samples.reader.format == "nifti" and not samples.by_stack:
         log.warning("Single slices are slow to read from NIfTI. Convert with -f png or -f h5.")

@@ -13,6 +13,7 @@ import numpy as np
 from medprep import formats
 from medprep.errors import InputError
 from medprep.file_formats import FRAME_FORMATS
+from medprep.runner import heartbeat
 from medprep.store.destination import digest
 from medprep.store.records import Failure
 from medprep.store.writer import Writer
@@ -43,6 +44,7 @@ class WebDataset(Exporter):
         reports = []
         with writer.building(group[0].file) as path, tarfile.open(path, "w") as shard:
             for entry in group:
+                heartbeat.beat()
                 reports.append(report := Report())
                 try:
                     with reading():
