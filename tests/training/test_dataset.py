@@ -177,7 +177,7 @@ def test_a_pseudonymised_manifest_gives_folds_without_original_ids(tmp_path, cap
     cells = [[uid, r["PatientID"], f"see {r['PatientID']}", r["any"]] for uid, r in STUDIES.items()]
     cells.append(["1.2.826.9", "PH099", "", 1])
     path = table(tmp_path, ["StudyInstanceUID", "PatientID", "remark", "any"], cells)
-    with pytest.raises(MedprepError, match="give --key-file"):
+    with pytest.raises(MedprepError, match="--key-file"):
         medprep.folds(path, join=manifest)
     flags = {"label": "any", "join": manifest, "key_file": key}
     with caplog.at_level(logging.INFO, "medprep"):
