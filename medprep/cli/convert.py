@@ -54,6 +54,7 @@ def convert(
     recipe: options.RecipeName = None,
     key_file: options.KeyFile = None,
     exclude: options.Exclude = None,
+    id_column: options.IdColumn = None,
     limit: Limit = None,
     shard: Shard = None,
     index: Index = None,

@@ -2,99 +2,102 @@
 
 import dataclasses
 import tempfile
+from collections.abc import Iterable
 
-from medprep.conversion.catalogue import Catalogue
-from medprep.conversion.finishing import refuse_nothing
-from medprep.conversion.housekeeping import guard_pseudonyms
-from medprep.conversion.narrowing import first_images, match_boxes, spread_sample
+from medprep.conversion.catalogue import Series
+from medprep.conversion.dispatch import Boxes, Dispatcher
+from medprep.conversion.inputs import walk
+from medprep.conversion.plan import Planner
+from medprep.conversion.prune import clear_leftovers
 from medprep.conversion.request import PART, Request
-from medprep.conversion.run import Choices
-from medprep.conversion.session import Session
-from medprep.conversion.sourcing import walk
-from medprep.conversion.state import State, records_in, stacks_in
-from medprep.conversion.units import convert_stacks
-from medprep.imaging.sampling import Sample, plan_samples
-from medprep.imaging.stacks import Member
+from medprep.conversion.run import RunOptions, open_run
+from medprep.conversion.stack_plan import catalogue_of, due_units
+from medprep.conversion.state import records_in, stacks_in
+from medprep.conversion.subsets import spread_sample
+from medprep.imaging.sampling import plan_stack
 from medprep.recipe import Recipe
 from medprep.records import Image
-from medprep.runner.job import Engine
+from medprep.runner.workers import Workers
+from medprep.sources.tree import Source
 from medprep.store.destination import Destination
 from medprep.store.disk import Disk
-from medprep.store.journal import Journal
-from medprep.summary import Progress, Summary
+from medprep.store.ledger import open_ledger
+from medprep.summary import Summary
 
 _SAMPLE = 32
 
 
-def estimate(
-    request: Request, choices: Choices, engine: Engine, progress: Progress | None
-) -> Summary:
-    real = State(Journal(request.destination, "convert"), request, choices.force)
-    guard_pseudonyms(request, real.journal, choices.prune, dry_run=True)
-    with tempfile.TemporaryDirectory(prefix="medprep-") as scratch:
-        trial = dataclasses.replace(request, destination=Destination(Disk(scratch)))
-        with Journal(trial.destination, "convert") as journal:
-            session = Session(trial, State(journal, trial), engine, None, progress)
-            sources = list(session.admit(walk(request, choices.src), choices.exclusions))
-            if choices.limit:
-                sources = first_images(session, sources, choices.limit)
-            session.read_headers(sources)
-            summary = session.sum_up()
-            refuse_nothing(summary, choices.src)
-            files, pixels = _count(session)
-            names = [name for name, _ in session.sources]
-            table, partial = choices.boxes, bool(choices.limit)
-            boxes = match_boxes(session, table, names, partial) if table else {}
-            sample = spread_sample(session, sources, _SAMPLE)
-            session.sources = [(source.name, source.path) for source in sample]
-            if request.recipe.needs_stacks:
-                convert_stacks(session, sample, boxes)
-            else:
-                session.convert_files(sample, boxes)
-            size = _extrapolate(session, files, pixels)
-    made = (request.made(boxes.get(source.name, ())) for source in sources)
-    causes = (real.why_due(s, real.trusted(s.name), m) for s, m in zip(sources, made, strict=True))
-    summary.unchanged = sum(not cause for cause in causes)
-    free = request.destination.disk.free_bytes()
-    summary.details = {"files": files, "estimated_bytes": size, "free_bytes": free}
+def estimate(request: Request, options: RunOptions, workers: Workers) -> Summary:
+    """Return a summary whose details tell what a run would write and remove."""
+    found = options.exclusions.survey(walk(request, options.src))
+    with open_run(request, options, workers) as run:
+        planner, dispatcher = run.planner, run.dispatcher
+        selected, boxes, partial = run.select(found)
+        run.start(partial)
+        sources, summary = list(selected), planner.sum_up(dispatcher.names)
+        for source in sources:
+            record, made = planner.checked_record(source.name), boxes.get(source.name, ())
+            summary.unchanged += not planner.redo_reason(source, record, request.made(made))
+        catalogue = catalogue_of(planner, dispatcher.sources, partial)
+        stacks = {stack.name for series in catalogue for stack in series.stacks}
+        files, weight = _count(request, catalogue)
+        sample = spread_sample(dispatcher, sources, _SAMPLE)
+        planner.salvage_the_rest()
+        clear_leftovers(
+            request, planner.ledger, set(dispatcher.names), stacks, catalogue.copies, options.prune
+        )
+    per_weight, per_header = _try_sample(request, workers, sample, boxes)
+    summary.details = {
+        "files": files,
+        "estimated_bytes": int(per_weight * weight + per_header * files.get("json", 0)),
+        "free_bytes": request.destination.disk.free_bytes(),
+        "removed": planner.ledger.removed,
+    }
     return summary
 
 
-def _weight(request: Request, image: Image) -> int:
-    """What an image's share of the bytes goes by."""
-    return len(image.planes) * (1 if request.recipe.size else image.rows * image.columns)
+def _weight(recipe: Recipe, image: Image) -> int:
+    """Return what an image's share of the bytes goes by."""
+    return len(image.planes) * (1 if recipe.size else image.rows * image.columns)
 
 
-def _count(session: Session) -> tuple[dict[str, int], int]:
-    request, recipe = session.request, session.request.recipe
-    stacks = frames = sources = weight = 0
-    for series in Catalogue(session.sources, session.state.get):
+def _count(request: Request, catalogue: Iterable[Series]) -> tuple[dict[str, int], int]:
+    """Return the number of files in each format, and the weight of all images."""
+    recipe, stacks, frames, sources, weight = request.recipe, 0, 0, 0, 0
+    picking = Recipe(depth=recipe.depth)
+    for series in catalogue:
         for stack in series.stacks:
             members = stack.members
             if recipe.depth:
-                picked = {sample.centre.nearest for sample in _samples(members, recipe)}
-                members = [members[place] for place in picked]
+                samples = plan_stack([member.plane for member in members], picking).samples
+                members = [members[place] for place in {one.centre.nearest for one in samples}]
             stacks, frames = stacks + 1, frames + len(members)
             sources += len({member.source for member in members})
-        weight += sum(_weight(request, r.image) for r in series.records.values() if r.image)
-    counts = dict.fromkeys(recipe.frame_formats, frames) | dict.fromkeys(
-        recipe.stack_formats, stacks
-    )
+        weight += sum(_weight(recipe, r.image) for r in series.records.values() if r.image)
+    counts = dict.fromkeys(recipe.frame_formats, frames)
+    counts |= dict.fromkeys(recipe.stack_formats, stacks)
     counts |= {"h5": 1} if PART in request.formats else {}
     return counts | ({"json": sources} if recipe.headers else {}), weight
 
 
-def _samples(members: list[Member], recipe: Recipe) -> list[Sample]:
-    return plan_samples([member.plane for member in members], recipe.replace(spacing=None))
-
-
-def _extrapolate(session: Session, files: dict[str, int], weight: int) -> int:
-    journal = session.state.journal
-    records = [record for record in records_in(journal) if record.made and record.image]
+def _try_sample(
+    request: Request, workers: Workers, sample: list[Source], boxes: Boxes
+) -> tuple[float, float]:
+    """Convert in a scratch folder, and return the bytes of a unit of weight and of a header."""
+    with tempfile.TemporaryDirectory(prefix="medprep-") as scratch:
+        trial = dataclasses.replace(request, destination=Destination(Disk(scratch)))
+        with open_ledger(trial.destination, "convert", "manifest.csv") as ledger:
+            dispatcher = Dispatcher(Planner(ledger, trial), workers)
+            if request.recipe.needs_stacks:
+                dispatcher.read_headers(sample)
+                catalogue = catalogue_of(dispatcher.planner, [(s.name, s.path) for s in sample], ())
+                dispatcher.convert_stacks(due_units(dispatcher, catalogue, sample, boxes))
+            else:
+                dispatcher.convert_frames(sample, boxes)
+    records = [record for record in records_in(ledger.journal) if record.made]
     outputs = [output for record in records for output in record.outputs]
-    outputs += [output for _, stack in stacks_in(journal) for output in stack.outputs]
+    outputs += [output for _, stack in stacks_in(ledger.journal) for output in stack.outputs]
     headers = [output.size for output in outputs if output.format == "json"]
     pixels = sum(output.size for output in outputs if output.format != "json")
-    sampled = sum(_weight(session.request, record.image) for record in records if record.image)
-    header_bytes = sum(headers) * files.get("json", 0) // max(len(headers), 1)
-    return pixels * weight // max(sampled, 1) + header_bytes
+    weight = sum(_weight(request.recipe, record.image) for record in records if record.image)
+    return pixels / max(weight, 1), sum(headers) / max(len(headers), 1)

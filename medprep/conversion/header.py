@@ -24,9 +24,17 @@ def header(
     dry_run: bool = False,
     jobs: int | None = None,
 ) -> Header:
-    """A file's header as plain values, keyed by DICOM keyword.
+    """Return a file's header as plain values, keyed by DICOM keyword.
 
-    >>> header("1.dcm")["Modality"]  # doctest: +SKIP
+    Args:
+        file: The path or URL of one DICOM file.
+        privacy: `"scrub"`, `"keep"` or `"pseudonymise"`, as for `convert`.
+        keep_tag: Attributes to keep in spite of `privacy`, by keyword or as eight hex digits.
+        key_file: The key for `"pseudonymise"`.
+        dry_run: Not used: nothing is ever written.
+        jobs: Not used: one file needs no workers.
+
+    >>> header("sample_data/train_images/1.2.826.0.1.3680043.8.498.7.101/1.dcm")["Modality"]
     'CT'
     """
     recipe = Recipe().replace(privacy=privacy, keep_tag=keep_tag)

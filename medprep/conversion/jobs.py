@@ -1,30 +1,109 @@
-"""The jobs that make pixels. Their heavy halves load in workers, and not in the parent."""
+"""The jobs of a conversion: a source's header, its frames, and a unit of stacks.
+
+The halves that make pixels, `frame_worker.py` and `stack_worker.py`, load only in workers.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
-from medprep.conversion.opening import ImageFile
-from medprep.conversion.reading import Answer, HeaderJob
-from medprep.conversion.reading import fail as fail
+from medprep.conversion.label_files import read_label_file
+from medprep.conversion.opening import ImageFile, as_failure, open_image
 from medprep.conversion.request import Request, Work
-from medprep.errors import MedprepError
+from medprep.conversion.selection import why_left_out
+from medprep.dicom.dictionary import parse_tag
+from medprep.errors import InputError, MedprepError
 from medprep.imaging.placement import Box
-from medprep.records import Record
+from medprep.records import REVISION, Image
 from medprep.runner.job import Job, Loss, Retry
+from medprep.sources.tree import Source
+from medprep.store.ledger import Redo
+from medprep.store.records import Record, decode_record, encode
+
+_NOT_FAULTS = ("not-dicom", "not-image", "no-pixels", "excluded")
 
 
-class FileJob(HeaderJob):
-    imports = ("medprep.conversion.file_worker", "medprep.dicom.pixels")
-    whole = True
+class Answer(NamedTuple):
+    """What became of one source."""
 
-    def go_on(self, work: Work, file: ImageFile, record: Record) -> None:
-        from medprep.conversion.file_worker import convert_file
+    record: bytes
+    originals: Sequence[tuple[str, str, str]] = ()  # for the table beside the key
 
-        convert_file(self.request, work, file, record)
 
-    def finish(self) -> None:
-        self.request.destination.disk.flush()
+@dataclass
+class HeaderJob(Job[Work, Answer]):
+    """Reads a source's header into its record."""
+
+    request: Request
+    reads_pixels = False
+
+    def prepare(self, batch: Sequence[Work]) -> None:
+        self.request.tree.fetch_ahead([work.source for work in batch], self.reads_pixels)
+
+    def run(self, item: Work) -> Answer:
+        request = self.request
+        previous = decode_record(item.previous) if item.previous else None
+        record = start_record(request, item.source, previous)
+        originals: Sequence[tuple[str, str, str]] = ()
+        try:
+            reader = request.tree.open(item.source, self.reads_pixels)
+            with closing(open_image(reader, request.recipe, item.source.path)) as file:
+                image = file.describe()
+                record.image, originals = request.policy.identify(image)
+                record.notes = tuple(sorted({*record.notes, *file.notes}))
+                record.tags = {typed: self._tag(file, typed) for typed in request.tags}
+                if previous and record.revision != REVISION:
+                    record.correction = _correction(previous, item.source, file, record.image)
+                    record.revision = REVISION
+                if why := why_left_out(request, file, image, record.image):
+                    raise InputError("excluded", why)
+                self.convert(item, file, record)
+        except Exception as error:
+            fail(record, as_failure(error))
+            if record.reason == "not-dicom" and item.source.path.lower().endswith(".dcm"):
+                record.notes += ("named-like-dicom",)
+        self.complete(item, record)
+        return Answer(encode(record), originals)
+
+    def convert(self, work: Work, file: ImageFile, record: Record) -> None:
+        """Do whatever is to be done with a selected file while it is open."""
+
+    def complete(self, work: Work, record: Record) -> None:
+        """Add to a record, whatever has become of its source."""
+
+    def recover(self, item: Work, loss: Loss) -> Answer | Retry[Work]:
+        previous = decode_record(item.previous) if item.previous else None
+        record = start_record(self.request, item.source, previous)
+        fail(record, InputError(loss.reason, loss.message))
+        return Answer(encode(record))
+
+    def _tag(self, file: ImageFile, typed: str) -> str:
+        tag = parse_tag(typed, "--tag")
+        values = self.request.policy.shown(tag, file.values(tag))
+        return "\\".join("" if value is None else str(value) for value in values)
+
+
+class ScanJob(HeaderJob):
+    """Also notes what a label file refers to."""
+
+    def complete(self, work: Work, record: Record) -> None:
+        opener = partial(self.request.tree.open, work.source, False)
+        record.label = read_label_file(record, opener, self.request.pseudonyms)
+
+
+class FrameJob(HeaderJob):
+    """Converts a source on its own, which is all that most recipes need."""
+
+    imports = ("medprep.conversion.frame_worker", "medprep.dicom.pixels")
+    reads_pixels = True
+
+    def convert(self, work: Work, file: ImageFile, record: Record) -> None:
+        from medprep.conversion.frame_worker import convert_file
+
+        request = replace(self.request, after_loss=True) if work.loss else self.request
+        convert_file(request, work, file, record)
 
     def recover(self, item: Work, loss: Loss) -> Answer | Retry[Work]:
         # Its header still says which stack it leaves incomplete.
@@ -32,12 +111,15 @@ class FileJob(HeaderJob):
 
 
 class StackWork(NamedTuple):
+    """One stack, for a worker."""
+
     name: str
     members: list[tuple[int, int]]  # the place of the source in its unit, and the frame
     crop: Box | None
-    incomplete: bool  # a file of its series failed before its place was known
+    incomplete: bool  # its series has a file that was left out, or failed before it was placed
     made: str
     previous: bytes | None
+    distinction: dict[str, str]  # what sets it apart within its series
 
 
 class Unit(NamedTuple):
@@ -48,22 +130,26 @@ class Unit(NamedTuple):
 
 
 class UnitAnswer(NamedTuple):
+    """The records of a unit's files and of its stacks."""
+
     records: list[bytes]
     stacks: list[bytes]
 
 
 @dataclass
 class StackJob(Job[Unit, UnitAnswer]):
+    """Converts stacks as wholes."""
+
     request: Request
     imports = ("medprep.conversion.stack_worker", "medprep.dicom.pixels")
 
     def run(self, item: Unit) -> UnitAnswer:
         from medprep.conversion.stack_worker import convert_unit
 
-        return convert_unit(self.request, item)
-
-    def finish(self) -> None:
-        self.request.destination.disk.flush()
+        was_lost = any(work.loss for work in item.files)
+        return convert_unit(
+            replace(self.request, after_loss=True) if was_lost else self.request, item
+        )
 
     def recover(self, item: Unit, loss: Loss) -> Retry[Unit]:
         """The part is the file in hand, from 1. If it cannot be that file's fault, all are lost."""
@@ -76,3 +162,32 @@ class StackJob(Job[Unit, UnitAnswer]):
             )
         files = [w._replace(loss=loss) if n in culprits else w for n, w in enumerate(item.files)]
         return Retry(item._replace(files=files))
+
+
+def start_record(request: Request, source: Source, previous: Record | None) -> Record:
+    """Return a source's new record, which takes over what was written for it before."""
+    notes = ("renamed",) if source.stem != source.name else ()
+    record = Record(source.name, source.stamp, request.asked, notes=notes)
+    # What an older medprep wrote stays suspect until the source's header is read again.
+    has_work = previous is not None and bool(previous.outputs or previous.slices)
+    record.revision = previous.revision if previous and has_work else REVISION
+    if previous:
+        record.slices, record.outputs = previous.slices, previous.outputs
+        record.correction, record.versions = previous.correction, previous.versions
+    return record
+
+
+def fail(record: Record, error: InputError) -> None:
+    """Record why a source gives no image."""
+    record.status = "skipped" if error.reason in _NOT_FAULTS else "failed"
+    record.reason, record.message = error.reason, error.message
+
+
+def _correction(previous: Record, source: Source, file: ImageFile, image: Image) -> str:
+    """Return what may be wrong with the outputs that an older medprep recorded, or a blank."""
+    from medprep.dicom.upgrade import correction  # loads numpy
+
+    if previous.image is None:
+        return Redo.UPGRADE.value
+    is_same_file = previous.stamp == source.stamp
+    return correction(previous, file, image) if is_same_file else previous.correction

@@ -3,22 +3,22 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from medprep.conversion.finishing import finish, refuse_nothing
-from medprep.conversion.housekeeping import save_recipe
-from medprep.conversion.leftovers import sweep
-from medprep.conversion.request import Request
+from medprep.conversion.finish import finish
+from medprep.conversion.inputs import refuse_no_images, walk
+from medprep.conversion.plan import Planner
+from medprep.conversion.prune import sweep
+from medprep.conversion.request import GEOMETRY, Request
+from medprep.conversion.saved_settings import save_recipe
 from medprep.conversion.shards import Shard, parse_shard, tree_digest
-from medprep.conversion.sourcing import output_of, walk
-from medprep.conversion.state import RUN, State, runs_in
+from medprep.conversion.state import runs_in
 from medprep.errors import UsageError
 from medprep.privacy.keys import read_key
 from medprep.recipe import Recipe
-from medprep.records import RunRecord
 from medprep.sources.kinds import open_tree
 from medprep.sources.tree import Source
-from medprep.store.destination import Location
-from medprep.store.journal import Journal
-from medprep.store.lock import lock
+from medprep.store.destination import Destination, Location
+from medprep.store.ledger import open_ledger
+from medprep.store.records import RUN, RunRecord
 from medprep.summary import Summary
 
 
@@ -31,44 +31,63 @@ def merge(
     dry_run: bool = False,
     jobs: int | None = None,
 ) -> Summary:
-    """Write the manifest once every shard of `convert` has finished, with the same settings."""
-    tree, destination = open_tree(src), output_of(src, out)
+    """Write the manifest once every shard of `convert` has finished, with the same settings.
+
+    Args:
+        src: The tree that the shards converted.
+        out: Their output, if they were given one.
+        key_file: Their key, if they were given one.
+        prune: Remove earlier outputs of files that are gone or excluded, or in other formats.
+        dry_run: Check the shards, and write nothing.
+        jobs: Not used: merging needs no workers.
+
+    Returns:
+        The summary that one run over the whole tree would give.
+
+    >>> import medprep
+    >>> series = "sample_data/train_images/1.2.826.0.1.3680043.8.498.7.101"
+    >>> [medprep.convert(series, out="shared", shard=f"{n}/2").ok for n in range(2)]
+    [3, 3]
+    >>> medprep.merge(series, out="shared").ok
+    6
+    """
+    tree, destination = open_tree(src), Destination.for_input(src, out)
     if not destination.owns("manifest.csv"):
         raise UsageError(f"No shard has written to {destination.locate('')}. Give their --out.")
-    with lock(destination, "convert"), Journal(destination, "convert") as journal:
-        runs = runs_in(journal)
+    with open_ledger(destination, "convert", "manifest.csv", [GEOMETRY], dry_run=dry_run) as ledger:
+        runs = runs_in(ledger.journal)
         shards = _agreed_runs(runs)
         run = max(shards.values(), key=lambda one: one.started)
         pseudonyms = read_key(key_file) if key_file else None
         request = Request(tree, destination, Recipe().replace(**run.settings), pseudonyms)
         if request.key_id != run.key:
             raise UsageError("Give `merge` the --key-file that the shards had, or none if none.")
-        state = State(journal, request)
-        sources = _finished_sources(state, walk(request, src), list(shards.values()))
-        if dry_run:
-            return Summary(ok=len(sources))
-        sweep(destination, "")
-        save_recipe(destination, run.settings, run.choices)
+        planner = Planner(ledger, request)
+        sources = _finished_sources(planner, walk(request, src), list(shards.values()))
+        refuse_no_images(planner, [name for name, _ in sources], src)
+        if not dry_run:
+            sweep(destination, everywhere=True)
+            save_recipe(ledger, run)
         earlier = [name for name in runs if name not in shards]
         interrupted = not all(runs[name].finished for name in earlier)
-        summary = finish(request, state, sources, prune, wrote=interrupted)
+        partial = sorted({series for one in shards.values() for series in one.partial})
+        summary = finish(planner, sources, partial, prune, wrote=interrupted)
         for name in earlier:  # other divisions, whose work these shards have taken over
-            journal.drop(RUN + name)
-        if runs.keys() != {""}:
-            journal.compact()
-    refuse_nothing(summary, src)
+            ledger.journal.drop(RUN + name)
+        if runs.keys() != {""} and not dry_run:
+            ledger.journal.compact()
     return summary
 
 
 def _finished_sources(
-    state: State, found: Iterable[Source], shards: list[RunRecord]
+    planner: Planner, found: Iterable[Source], shards: list[RunRecord]
 ) -> list[tuple[str, str]]:
-    """The name and path of each; raises unless they are what the shards worked on."""
+    """Return the name and path of each source. Raises unless they are what the shards worked on."""
     trees = {run.tree for run in shards if run.tree}
     found = list(found) if trees else found
     sources, answers = [], ("", shards[0].asked)
     for source in found:
-        record = state.get(source.name)
+        record = planner.record(source.name)
         if record is None or record.stamp != source.stamp or record.asked not in answers:
             raise UsageError(
                 f"{source.name} is new or changed since the shards ran: run them again."
@@ -83,7 +102,7 @@ def _finished_sources(
 
 
 def _agreed_runs(runs: dict[str, RunRecord]) -> dict[str, RunRecord]:
-    """Of the latest division into shards; raises with all that is wrong."""
+    """Return the runs of the latest division into shards, or raise with all that is wrong."""
     latest = max(runs, key=lambda shard: runs[shard].started, default=None)
     if latest is None:
         raise UsageError("No shard has recorded anything here. Run `convert --shard` first.")

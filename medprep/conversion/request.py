@@ -1,21 +1,22 @@
 """What a run was asked to do, in the form in which it travels to the workers."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 from medprep.dicom.headers import HeaderPolicy
+from medprep.file_formats import FORMATS, PIXEL_FORMATS
 from medprep.imaging.placement import Box
 from medprep.privacy.pseudonyms import Pseudonyms
-from medprep.recipe import FRAME_FORMATS, STACK_FORMATS, Recipe
+from medprep.recipe import Recipe
 from medprep.runner.job import Loss
 from medprep.sources.tree import Source, Tree
 from medprep.store.destination import STATE, Destination, digest
-from medprep.store.records import Output
+from medprep.store.records import Output, Record
 from medprep.store.writer import Writer
 
-DATASET = "dataset.h5"
+DATASET, GEOMETRY = "dataset.h5", "geometry.jsonl"
 PARTS = f"{STATE}/parts"
 PART = "h5-part"
 """The format of a stack that is, or will be, a group in the single HDF5 file."""
@@ -25,13 +26,16 @@ class Work(NamedTuple):
     """One source, for a worker."""
 
     source: Source
-    previous: bytes | None = None  # its record, with the keys of missing outputs blanked
+    previous: bytes | None = None  # its record, in which no output that is due has a valid key
     boxes: tuple[Box | None, ...] = ()  # for each frame, from a `--crop` table
     loss: Loss | None = None  # it took a worker down: read no more than its header
+    vacant: bool = False  # no file has the names that it takes if it is one frame
 
 
 @dataclass(frozen=True)
 class Request:
+    """A tree, an output and a recipe, with the digests by which work is known to be done."""
+
     tree: Tree
     destination: Destination
     recipe: Recipe
@@ -53,8 +57,14 @@ class Request:
     def policy(self) -> HeaderPolicy:
         return HeaderPolicy(self.recipe.privacy, self.recipe.keep_tag, self.pseudonyms)
 
+    @property
+    def disguise(self) -> Callable[[str], str] | None:
+        """What replaces the name of each file and folder, if anything does."""
+        return self.pseudonyms.name if self.pseudonyms else None
+
     @cached_property
     def key_id(self) -> str:
+        """Tells pseudonym keys apart; blank without one."""
         return self.pseudonyms.id("\0key") if self.pseudonyms else ""
 
     @cached_property
@@ -74,6 +84,7 @@ class Request:
         return frozenset(PART if single and f == "h5" else f for f in self.recipe.outputs)
 
     def made(self, boxes: tuple[Box | None, ...]) -> str:
+        """Return a digest that is equal where a source with these boxes is converted alike."""
         return digest(f"{self.asked}{boxes}".encode()) if boxes else self.asked
 
     def key(self, format: str, inputs: str) -> str:
@@ -82,16 +93,34 @@ class Request:
 
     @cached_property
     def _fingerprints(self) -> dict[str, str]:
-        return {f: self.recipe.fingerprint(f) for f in (*FRAME_FORMATS, *STACK_FORMATS, "json")}
+        return {f: self.recipe.fingerprint(f) for f in (*PIXEL_FORMATS, "json")}
+
+
+def corrected(source: Source, record: Record) -> Source:
+    """Return a source that counts as changed if an older medprep converted it wrongly."""
+    return source._replace(stamp=source.stamp + record.correction) if record.correction else source
+
+
+def output_names(recipe: Recipe) -> list[str]:
+    """Return the folders, and the single HDF5 file, that hold a recipe's outputs."""
+    single = recipe.h5_layout == "single"
+    return [DATASET if single and format == "h5" else format for format in recipe.outputs]
+
+
+def top_names(recipe: Recipe) -> list[str]:
+    """Return all that a conversion puts beside its manifest."""
+    return ["recipe.toml", GEOMETRY, *output_names(recipe)]
 
 
 def output_name(source: Source, format: str, frame: int = 0, frames: int = 1) -> str:
+    """Return the name of a frame's file, or of a header's."""
     if frames == 1 or format == "json":
         return f"{format}/{source.stem}.{format}"
     return f"{format}/{source.stem}{'~' if source.crowded else ''}.{frame:04}.{format}"
 
 
 def volume_name(stack: str, format: str, key: str) -> str:
+    """Return the name of a stack's file."""
     if format == PART:
         return f"{PARTS}/{key}.h5"
-    return f"{format}/{stack}.{'nii.gz' if format == 'nifti' else format}"
+    return f"{format}/{stack}.{FORMATS[format].extension.lstrip('.')}"

@@ -1,28 +1,26 @@
 """`medprep scan`: what is in a tree, from headers alone."""
 
-import tempfile
-from collections.abc import Iterable
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator
 
-from medprep.conversion.finishing import refuse_nothing
-from medprep.conversion.housekeeping import refuse_originals
+from medprep.conversion.dispatch import Dispatcher
+from medprep.conversion.exclusions import Exclusions
+from medprep.conversion.inputs import open_key, refuse_no_images, walk
+from medprep.conversion.jobs import ScanJob
+from medprep.conversion.mixing import refuse_originals
+from medprep.conversion.plan import Planner
 from medprep.conversion.request import Request
 from medprep.conversion.scan_tables import INDEX_COLUMNS, STACK_COLUMNS, ScanTables
-from medprep.conversion.selection import Exclusions
-from medprep.conversion.session import Session
-from medprep.conversion.sourcing import open_key, output_of, walk
-from medprep.conversion.state import State
 from medprep.dicom.dictionary import parse_tag
 from medprep.privacy.keys import Originals
 from medprep.recipe import Recipe
-from medprep.runner.pool import Pool
+from medprep.runner.workers import Workers
 from medprep.sources.kinds import open_tree
-from medprep.store.cells import write_csv
+from medprep.sources.tree import Source
 from medprep.store.destination import Destination, Location
-from medprep.store.disk import Disk
-from medprep.store.journal import Journal
-from medprep.store.lock import lock
+from medprep.store.ledger import open_ledger
 from medprep.summary import Progress, Summary
+
+_INDEX, _STACKS = "index.csv", "stacks.csv"
 
 
 def scan(
@@ -40,52 +38,71 @@ def scan(
     timeout: float | None = None,
     progress: Progress | None = None,
 ) -> Summary:
-    """Write `index.csv`, a row a file, and `stacks.csv`, a row a stack. No pixel is decoded.
+    """Write `index.csv` with a row for each file, and `stacks.csv` with one for each stack.
 
-    >>> scan("train_images", tag=["SeriesDescription"]).details["stacks"]  # doctest: +SKIP
-    2019
+    No pixel is decoded, and a second call reads only the files that are new or changed.
+
+    Args:
+        src: A folder, a file, a zip archive, or the URL of one.
+        out: The folder or URL for the tables. By default they go beside `src`, named after it.
+        tag: Attributes to add as columns, by keyword or as eight hex digits.
+        input: What to read: `"dicom"`, `"png"` or `"tiff"`.
+        stack_by: What makes one stack, as for `convert`.
+        privacy: `"scrub"`, `"keep"` or `"pseudonymise"`, as for `convert`.
+        key_file: The secret for `"pseudonymise"`. It is made if it does not exist.
+        force: Read every header again, and replace tables that were changed since.
+        dry_run: Count, and write nothing.
+        jobs: The number of worker processes; by default, one for each core.
+        timeout: The seconds after which a file that hangs is given up.
+        progress: Called with the files done and the files known so far.
+
+    Returns:
+        The number of files by outcome. Its details count patients, stacks, modalities and so on.
+
+    >>> scan("sample_data/train_images", out="index", tag=["SliceThickness"]).ok > 0
+    True
     """
     recipe = Recipe(input=input, stack_by=stack_by, privacy=privacy, allow_burned_in=True)
     recipe.check_key(key_file is not None)
-    tags = tuple(
-        t for t in dict.fromkeys([tag] if isinstance(tag, str) else tag) if t not in INDEX_COLUMNS
-    )
-    for typed in tags:
-        parse_tag(typed, "--tag")
-    tree, destination = open_tree(src), output_of(src, out, "scan")
+    typed = dict.fromkeys([tag] if isinstance(tag, str) else tag)
+    tags = tuple(one for one in typed if one not in INDEX_COLUMNS)
+    for one in tags:
+        parse_tag(one, "--tag")
+    tree, destination = open_tree(src), Destination.for_input(src, out)
     if key_file is None and not dry_run:
         refuse_originals(destination)
     pseudonyms = open_key(key_file, destination, dry_run)
-    with ExitStack() as held:
-        if dry_run:
-            destination = Destination(Disk(held.enter_context(tempfile.TemporaryDirectory())))
-        request = Request(tree, destination, recipe, pseudonyms, tags=tags)
-        sources = walk(request, src)
-        destination.claim("index.csv", "stacks.csv")
-        held.enter_context(lock(destination, "scan"))
-        destination.disk.sweep("")
-        journal = held.enter_context(Journal(destination, "scan"))
-        originals = Originals(key_file) if key_file and not dry_run else None
-        pool = held.enter_context(Pool(jobs, timeout))
-        session = Session(request, State(journal, request, force), pool, originals, progress)
-        sizes: dict[str, int] = {}
-        measured = (source for source in sources if sizes.setdefault(source.name, source.size) >= 0)
-        unread = session.read_headers(session.admit(measured, Exclusions(None, src)))
+    request = Request(tree, destination, recipe, pseudonyms, tags=tags)
+    originals = Originals(key_file) if key_file and not dry_run else None
+    sources, sizes = walk(request, src), dict[str, int]()
+
+    def measured() -> Iterator[Source]:
+        for source in sources:
+            sizes[source.name] = source.size
+            yield source
+
+    with (
+        open_ledger(destination, "scan", _INDEX, [_STACKS], force=force, dry_run=dry_run) as ledger,
+        Workers(jobs, timeout) as workers,
+    ):
+        planner, journal = Planner(ledger, request), ledger.journal
+        dispatcher = Dispatcher(planner, workers, progress, originals, ScanJob(request))
+        journal.held = True
+        admitted = dispatcher.read_to_first_image(dispatcher.admit(measured(), Exclusions()))
+        refuse_no_images(planner, dispatcher.names, src)
+        journal.held = dry_run
+        dispatcher.read_headers(admitted)
         if originals:
             originals.save()
-        for name in (gone := journal.entries.keys() - sizes.keys()):
+        gone = [key for key in journal.entries if key not in sizes and not key.startswith("/")]
+        for name in gone:
             journal.drop(name)
-        if gone or session.causes:
+        if (gone or dispatcher.redone) and not dry_run:
             journal.compact()  # so that no name, and no --tag, outlives the tables that showed it
-        tables = ScanTables(session.sources, session.state.get, sizes, tags, recipe.stack_by)
-        with destination.updating("stacks.csv") as scratch:
-            write_csv(scratch, STACK_COLUMNS, tables.stack_rows())
-        with destination.updating("index.csv") as scratch:
-            write_csv(scratch, (*INDEX_COLUMNS, *tags), tables.index_rows())
+        tables = ScanTables(dispatcher.sources, planner.record, sizes, tags, recipe.stack_by)
+        ledger.publish(STACK_COLUMNS, tables.stack_rows(), name=_STACKS)
+        ledger.publish((*INDEX_COLUMNS, *tags), tables.index_rows())
     summary = tables.summary()
-    summary.unchanged = unread
-    summary.outputs = (
-        [] if dry_run else [destination.locate(n) for n in ("index.csv", "stacks.csv")]
-    )
-    refuse_nothing(summary, src)
+    summary.unchanged = dispatcher.unchanged
+    summary.outputs = [] if dry_run else [destination.locate(name) for name in (_INDEX, _STACKS)]
     return summary

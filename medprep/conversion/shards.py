@@ -3,18 +3,31 @@
 import csv
 import heapq
 import io
+import logging
 import os
 import re
 from collections.abc import Iterable, Mapping
+from itertools import islice
 from typing import NamedTuple
 
+from medprep.conversion.dispatch import Dispatcher
+from medprep.conversion.inputs import walk
+from medprep.conversion.request import Request
+from medprep.conversion.run import RunOptions, open_run
 from medprep.errors import UsageError
+from medprep.imaging.stacks import series_name
+from medprep.runner.workers import Workers
 from medprep.sources.tree import Source, printable
 from medprep.store.cells import cell_path
 from medprep.store.destination import Destination, Location, digest
+from medprep.summary import Summary
+
+log = logging.getLogger(__name__)
 
 
 class Shard(NamedTuple):
+    """Share `number`, from 0, of `total`."""
+
     number: int
     total: int
 
@@ -22,7 +35,41 @@ class Shard(NamedTuple):
         return f"{self.number}of{self.total}"
 
 
+def convert_shard(
+    request: Request, options: RunOptions, workers: Workers, shard: Shard, index: Location | None
+) -> Summary:
+    """Convert one share of a tree: every so manyth file, or whole series if stacks are needed."""
+    needs_stacks, table = request.recipe.needs_stacks, options.crop_table
+    found = options.exclusions.survey(walk(request, options.src))
+    everything = list(found) if needs_stacks or table else []
+    own = [] if needs_stacks else list(islice(everything or found, shard.number, None, shard.total))
+    names = {source.name for source in own}
+    wanted = None if needs_stacks else lambda key: key in names or key.startswith("/")
+    with open_run(request, options, workers, str(shard), wanted) as run:
+        if needs_stacks:
+            series = (
+                _read_index(index, everything, request.recipe.stack_by)
+                if index
+                else _read_series(run.dispatcher, everything)
+            )
+            names = _own_series(shard, series)
+            own = [source for source in everything if source.name in names]
+        selection = run.select(own, [source.name for source in everything])
+        run.start(
+            selection.partial,
+            tree=tree_digest(everything) if needs_stacks else "",
+            boxes=request.keyed_digest(table.contents()) if table else "",
+        )
+        run.convert(selection)
+        if run.wrote:  # an earlier merge no longer describes the output
+            run.planner.ledger.withdraw_table()
+        summary = run.planner.sum_up(run.dispatcher.names)
+        run.end(summary)
+    return summary
+
+
 def parse_shard(typed: str, environment: Mapping[str, str] = os.environ) -> Shard:
+    """Return the shard that `I/N` names, or for `auto` the one that a job's variables do."""
     if typed == "auto":
         typed = _from_environment(environment)
     match = re.fullmatch(r"([0-9]{1,6})(?:/|of)([0-9]{1,6})", typed)
@@ -43,6 +90,15 @@ def _from_environment(environment: Mapping[str, str]) -> str:
         rank, ranks = number("RANK"), number("WORLD_SIZE")
     elif "SLURM_PROCID" in environment and "SLURM_NTASKS" in environment:
         rank, ranks = number("SLURM_PROCID"), number("SLURM_NTASKS")
+        if rank == 0 and ranks > 1 and not {"SLURM_STEP_ID", "SLURM_STEPID"} & environment.keys():
+            # A batch script has its job's variables too, though it runs only once.
+            is_script = "SLURM_JOB_ID" in environment
+            log.warning(
+                "--shard auto: SLURM has %d tasks, but srun did not start this one, so it does "
+                "%s. Put `srun` before the command to run them all.",
+                *(ranks, "the work of all" if is_script else "only its own share"),
+            )
+            ranks = 1 if is_script else ranks
     elif "SLURM_ARRAY_TASK_ID" not in environment:
         raise UsageError(
             "--shard auto needs SLURM_ARRAY_TASK_ID, SLURM_PROCID and SLURM_NTASKS, or RANK and "
@@ -60,12 +116,22 @@ def _from_environment(environment: Mapping[str, str]) -> str:
 
 
 def tree_digest(sources: Iterable[Source]) -> str:
-    """Shards that take stacks fit together only if they all divided the same files."""
+    """Return a digest of a tree. Shards that take stacks must all have divided the same one."""
     return digest("".join(f"{source.name}\0{source.stamp}\0" for source in sources).encode())
 
 
-def own_series(shard: Shard, series: Mapping[str, tuple[str, int]]) -> set[str]:
-    """This shard's sources, given the series (or blank) and the frames of each one.
+def _read_series(dispatcher: Dispatcher, sources: list[Source]) -> dict[str, tuple[str, int]]:
+    """Return each source's series and number of frames, from its header."""
+    series = dict.fromkeys((source.name for source in sources), ("", 0))
+    stack_by = dispatcher.request.recipe.stack_by
+    for record in dispatcher.peek_at_headers(source for source in sources if not source.problem):
+        if image := record.image:
+            series[record.source] = series_name(record.source, image, stack_by), len(image.planes)
+    return series
+
+
+def _own_series(shard: Shard, series: Mapping[str, tuple[str, int]]) -> set[str]:
+    """Return this shard's sources, given the series (or blank) and the frames of each one.
 
     The largest series goes to the lightest shard, and so on, so no stack is ever split.
     """
@@ -88,8 +154,10 @@ def own_series(shard: Shard, series: Mapping[str, tuple[str, int]]) -> set[str]:
     return own
 
 
-def read_index(index: Location, sources: Iterable[Source]) -> dict[str, tuple[str, int]]:
-    """Each source's series and frames, as `scan` found them."""
+def _read_index(
+    index: Location, sources: Iterable[Source], stack_by: str
+) -> dict[str, tuple[str, int]]:
+    """Return each source's series and number of frames, as `scan` found them."""
     disk, file_name = Destination.of_table(index).disk, os.path.basename(index)
     try:
         with disk.open(file_name) as file:
@@ -107,5 +175,6 @@ def read_index(index: Location, sources: Iterable[Source]) -> dict[str, tuple[st
         row = known.get(source.name) or known.get(printable(source.path))
         if row is None or row[2] != str(source.size):
             raise UsageError(f"{source.name} is new or changed since {index}: scan again.")
-        series[source.name] = row[0], int(row[1] or 0)
+        by_path = {"folder": "/" + source.name.rpartition("/")[0], "file": source.name}
+        series[source.name] = by_path.get(stack_by, row[0]), int(row[1] or 0)
     return series

@@ -1,92 +1,96 @@
 """In a worker: one source's files, each written only if what it is made from has changed."""
 
-from collections.abc import Iterable
-
 from medprep.conversion.frames import encode_frame
 from medprep.conversion.opening import ImageFile
 from medprep.conversion.request import Request, output_name
 from medprep.imaging.frame import Array
 from medprep.imaging.placement import Box
-from medprep.records import Output, Record, Slice, encode
+from medprep.records import Slice
 from medprep.sources.tree import Source
-from medprep.store.destination import digest
+from medprep.store.records import Record, encode
 
 
 def frame_inputs(source: Source, crop: Box | None) -> str:
-    """What a frame is made from, where no other slice has a part in it."""
+    """Return what a frame is made from, where no other slice has a part in it."""
     return f"{source.stamp}{crop or ''}"
 
 
 class SourceWriter:
-    def __init__(self, request: Request, source: Source, record: Record) -> None:
+    """Writes a source's frames and header through the ledger's guard, and completes its record."""
+
+    def __init__(
+        self, request: Request, source: Source, record: Record, vacant: bool = False
+    ) -> None:
         assert record.image is not None
         self._request, self._source, self._record = request, source, record
         self._frames, self._is_colour = len(record.image.planes), record.image.colour
-        self._outputs = {output.name: output for output in record.outputs}
+        self._files = request.writer(record.outputs, vacant)
         self._slices = {(one.frame, one.key): one for one in record.slices}
 
     def known_slice(self, frame: int, inputs: str) -> Slice | None:
-        """The frame's row from before, if that and all of the frame's files still hold."""
+        """Return the frame's row from before, if that and all of the frame's files still hold."""
         known = self._slices.get((frame, self.slice_key(inputs)))
         formats = self._request.recipe.frame_formats
         return known if known and all(self._holds(f, frame, inputs) for f in formats) else None
 
     def slice_key(self, inputs: str) -> str:
+        """Return the digest of all that a frame's row is made from."""
         return self._request.key("npy", inputs)
 
     def remember(self, one: Slice) -> None:
+        """Make a new row known to `known_slice`."""
         self._slices[one.frame, one.key] = one
 
     def write_frame(self, frame: int, inputs: str, array: Array) -> None:
-        recipe = self._request.recipe
+        """Write a frame in each format in which it is due."""
+        request, recipe = self._request, self._request.recipe
+        self._record.versions = request.versions
         for format in recipe.frame_formats:
             if not self._holds(format, frame, inputs):
                 data = encode_frame(array, format, recipe, self._is_colour)
-                self._write(format, frame, inputs, data)
+                name, key = self._name(format, frame), request.key(format, inputs)
+                self._files.write(name, data, key, format, frame)
 
     @property
     def needs_header(self) -> bool:
+        """Whether its JSON is due."""
         return self._request.recipe.headers and not self._holds("json", 0, self._source.stamp)
 
     def write_header(self, file: ImageFile) -> None:
+        """Write its JSON."""
         header, notes = file.header(self._request.policy)
-        self._write("json", 0, self._source.stamp, encode(header) + b"\n", notes)
+        name, key = self._name("json", 0), self._request.key("json", self._source.stamp)
+        self._files.write(name, encode(header) + b"\n", key, "json", notes=tuple(sorted(notes)))
 
     def conclude(self, slices: list[Slice]) -> None:
-        """Record these slices. Other outputs in the formats asked for are given up."""
-        record, recipe = self._record, self._request.recipe
-        names = [self._name(f, one.frame) for one in slices for f in recipe.frame_formats]
-        names += [self._name("json", 0)] if recipe.headers and slices else []
-        others = [o for o in self._outputs.values() if o.format not in recipe.outputs]
+        """Record these slices. The parent removes the files of any that the source had besides."""
+        record, recipe, outputs = self._record, self._request.recipe, self._files.outputs
         record.slices = slices
-        record.outputs = [self._outputs[name] for name in dict.fromkeys(names)] + others
+        if not slices:
+            return
+        names = [self._name(f, one.frame) for one in slices for f in recipe.frame_formats]
+        names += [self._name("json", 0)] if recipe.headers else []
+        for name in self._files.written.difference(names):  # by an attempt that was given up
+            self._files.remove(name)
+        others = [output for output in outputs.values() if output.format not in recipe.outputs]
+        record.outputs = [outputs[name] for name in dict.fromkeys(names)] + others
         if self._source.crowded and self._frames > 1 and "renamed" not in record.notes:
             record.notes += ("renamed",)
 
     def discard(self, unrecorded: bool = False) -> None:
-        """Remove what was written for a source that then failed, and what a dead worker wrote."""
-        destination, formats = self._request.destination, self._request.recipe.outputs
-        destination.disk.flush()
-        names = {name for name, output in self._outputs.items() if output.format in formats}
+        """Remove what was just written. `unrecorded`: also what a dead worker wrote."""
+        files, formats = self._files, self._request.recipe.frame_formats
+        names = set(files.written)
         if unrecorded:
-            frames = range(self._frames)
-            names |= {self._name(f, n) for f in self._request.recipe.frame_formats for n in frames}
+            frames = (self._name(f, n) for f in formats for n in range(self._frames))
+            names.update(filter(files.adopt, (*frames, self._name("json", 0))))
         for name in names:
-            destination.disk.remove(destination.path(name))
+            files.remove(name)
+        self._record.outputs = list(files.outputs.values())
 
     def _name(self, format: str, frame: int) -> str:
         return output_name(self._source, format, frame, self._frames)
 
     def _holds(self, format: str, frame: int, inputs: str) -> bool:
-        known = self._outputs.get(self._name(format, frame))
+        known = self._files.outputs.get(self._name(format, frame))
         return known is not None and known.key == self._request.key(format, inputs)
-
-    def _write(
-        self, format: str, frame: int, inputs: str, data: bytes, notes: Iterable[str] = ()
-    ) -> None:
-        name, destination = self._name(format, frame), self._request.destination
-        destination.disk.write_soon(destination.path(name), data)
-        key = self._request.key(format, inputs)
-        self._outputs[name] = Output(
-            name, format, frame, key, len(data), digest(data), tuple(sorted(notes))
-        )

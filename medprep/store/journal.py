@@ -119,7 +119,7 @@ class Journal:
 
     def compact(self) -> None:
         """Replace all segments by one with only what still holds. No shard may be running."""
-        self.save()
+        self._unsaved = []
         if self._file:
             self._file.close()
             self._file = None
@@ -134,10 +134,11 @@ class Journal:
         self._disk.sweep(self._folder)
         self._lines, self._has_forgotten = len(self.entries), False
 
-    def clear(self) -> None:
-        """Forget everything in one step, and leave no trace of it."""
-        self._forget()
-        self.compact()
+    def forget(self) -> None:
+        """Forget everything, but only in memory until `compact`."""
+        self.entries.clear()
+        self.unfinished.clear()
+        self.begin_notes.clear()
 
     def _open(self, keys: list[str], note: bytes) -> None:
         self.unfinished.update(keys)
@@ -146,11 +147,6 @@ class Journal:
     def _close(self, key: str) -> None:
         self.unfinished.discard(key)
         self.begin_notes.pop(key, None)
-
-    def _forget(self) -> None:
-        self.entries.clear()
-        self.unfinished.clear()
-        self.begin_notes.clear()
 
     def _next_segment(self) -> str:
         self._saves += 1
@@ -185,7 +181,7 @@ class Journal:
         self._lines += 1
         if operation == b"reset":
             self._has_forgotten |= self._lines > 1
-            self._forget()
+            self.forget()
         elif operation == b"begin":
             self._open(list(filter(wanted, key)), value)
         elif wanted is None or wanted(key):

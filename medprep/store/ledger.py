@@ -24,7 +24,7 @@ from medprep.store.cells import write_csv
 from medprep.store.destination import CLAIMS, STATE, Destination, digest, digest_stream
 from medprep.store.journal import Journal
 from medprep.store.lock import lock
-from medprep.store.records import TABLE, Output, decode_output, encode
+from medprep.store.records import PUBLISHED, TABLE, Output, decode_output, encode
 from medprep.store.writer import Writer, digest_of
 
 log = logging.getLogger(__name__)
@@ -126,14 +126,20 @@ class Ledger:
             self.destination.disk.remove(self.destination.path(self.table))
 
     def publish(
-        self, columns: Sequence[str], rows: Iterable[Sequence[object]], renew: bool = False
+        self,
+        columns: Sequence[str],
+        rows: Iterable[Sequence[object]],
+        renew: bool = False,
+        name: str | None = None,
     ) -> None:
-        """Write the table, as `publishing` does. A dry run only goes through the rows."""
+        """Write the table, or another of that `name`. A dry run only goes through the rows."""
         if self.dry_run:
             for _ in rows:
                 pass
             return
-        with self.publishing(TABLE, self.table, renew) as scratch:
+        with self.publishing(
+            PUBLISHED + name if name else TABLE, name or self.table, renew
+        ) as scratch:
             write_csv(scratch, columns, rows)
 
     @contextmanager
@@ -161,14 +167,14 @@ def open_ledger(
     destination: Destination,
     command: str,
     table: str,
-    folders: Sequence[str] = (),
+    names: Sequence[str] = (),
     *,
     force: bool = False,
     dry_run: bool = False,
     shard: str = "",
     wanted: Callable[[str], bool] | None = None,
 ) -> Iterator[Ledger]:
-    """Claim the table and the top-level folders, take the command's lock, and read its journal.
+    """Claim the table and the other top-level names, take the command's lock, and read its journal.
 
     Raises `UsageError` if something of the user's is in the way. If that or another `UsageError`
     ends the block before the journal is saved, no trace of the run is left. `shard` and `wanted`
@@ -176,10 +182,14 @@ def open_ledger(
     """
     disk = destination.disk
     # Shards, and runs with other prefixes, share the folder and must keep their temporary files.
-    disk.writer = command + digest(os.fsencode(destination.lead))[:6] + (shard and f".{shard}")
+    disk.writer = (
+        command
+        + digest(destination.lead.encode(errors="surrogateescape"))[:6]
+        + (shard and f".{shard}")
+    )
     is_lost = not destination.owns(table) and _is_own_table(destination, table)
     is_new, had_folder = not disk.names(destination.path(STATE)), os.path.isdir(disk.locate(""))
-    claimed = destination.claim(table, *folders, regardless=is_lost, dry_run=dry_run)
+    claimed = destination.claim(table, *names, regardless=is_lost, dry_run=dry_run)
     journal = None
     with ExitStack() as held:
         if not dry_run:
@@ -191,6 +201,8 @@ def open_ledger(
                 ledger = Ledger(destination, journal, table, force, dry_run)
                 if (published := ledger.recorded(TABLE)) and published.name == table:
                     ledger.refuse_if_changed(published)
+                for name in names:
+                    ledger.refuse_if_changed(ledger.recorded(PUBLISHED + name))
                 yield ledger
         except UsageError:
             if not (dry_run or shard or (journal and journal.was_saved)):

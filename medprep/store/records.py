@@ -5,10 +5,12 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
-from medprep.records import Image, Slice, Status
+from medprep.records import Image, LabelFile, Slice, Status
 
 STACK, RUN, LEFT_OVER = "/stack/", "/run/", "/file/"  # followed by a name, a shard and a name
+PUBLISHED = "/published/"  # followed by the name of a file that goes with the table
 TABLE, JOINED = "/manifest", "/joined"  # a command's table, and the single HDF5 file
+_REFUSALS = ("uneven-spacing", "no-affine")  # of a whole stack, by one format
 
 
 class Output(Struct, array_like=True, gc=False):
@@ -66,11 +68,13 @@ class Record(Struct, array_like=True, gc=False):
     revision: int = 0  # of the rules by which its header was read; see `dicom.upgrade`
     correction: str = ""  # what an older version got wrong in it; a part of its outputs' keys
     versions: str = ""  # digest of the versions that converted it; blank for release 0.1
+    label: LabelFile | None = None  # for `scan`
 
     @property
     def is_placed(self) -> bool:
         """Whether its frames have places in a stack, though not all need have been written."""
-        return self.status == "ok" or self.reason in ("not-sampled", "uneven-spacing")
+        lacks_only_volume = bool(self.made and self.slices) or self.reason in _REFUSALS
+        return self.status == "ok" or self.reason == "not-sampled" or lacks_only_volume
 
 
 class StackRecord(Struct, array_like=True, gc=False):
@@ -80,7 +84,6 @@ class StackRecord(Struct, array_like=True, gc=False):
     sources: list[str]
     outputs: list[Output]
     notes: tuple[str, ...] = ()
-    geometry: dict[str, Any] | None = None  # of the volume, where its slices are not source frames
 
 
 class RunRecord(Struct, array_like=True, gc=False):
@@ -96,6 +99,7 @@ class RunRecord(Struct, array_like=True, gc=False):
     tree: str = ""  # of a shard that takes stacks: digest of all the sources that it divided
     boxes: str = ""  # of a shard: digest of its box table
     folder: str = ""  # the working folder, from which the paths in `choices` lead
+    partial: list[str] = []  # the series that its selection cuts short
 
 
 encode = msgspec.json.Encoder().encode
@@ -121,7 +125,7 @@ Entry = Output | Record | StackRecord | TaskRecord
 
 def decode_entry(command: str, key: str, entry: bytes) -> Entry | None:
     """Decode an entry of any command's journal, or return None if it records no file."""
-    if key in (TABLE, JOINED):
+    if key in (TABLE, JOINED) or key.startswith(PUBLISHED):
         return decode_output(entry)
     if command != "convert":
         return decode_task(key, entry)

@@ -193,7 +193,6 @@ class Plan(Generic[Item]):
             if error.reason == IN_THE_WAY:
                 raise UsageError(f"In {ledger.destination.locate('')}, {error}.") from None
             raise
-        ledger.destination.disk.flush()
         for name in writer.outputs.keys() - writer.written:
             writer.remove(name)
         self._record(_INDEXES, _Answer(None, None, list(writer.outputs.values()), retry=False))
@@ -372,9 +371,6 @@ class _MakeJob(Job[_Order, _Answer]):
                 writer.remove(name)
         outputs = list(writer.outputs.values())
         return _Answer(result, failure, outputs, retry=bool(failure) or writer.was_refused)
-
-    def finish(self) -> None:
-        self._destination.disk.flush()
 
     def recover(self, item: _Order, loss: Loss) -> _Answer:
         return _Answer(None, Failure(loss.reason, loss.message), None, retry=True)

@@ -19,6 +19,7 @@ from medprep.store.journal import Journal
 from medprep.store.lock import lock
 from medprep.store.records import (
     LEFT_OVER,
+    PUBLISHED,
     RUN,
     TABLE,
     Failure,
@@ -102,7 +103,9 @@ def verify(
         checks = [
             check
             for check in _recorded(journal, command)
-            if not path_columns or check.key == TABLE or _take(listed, destination, check)
+            if not path_columns
+            or check.key.startswith((TABLE, PUBLISHED))
+            or _take(listed, destination, check)
         ]
         bad: list[tuple[_Check, _Verdict]] = []
         workers = held.enter_context(Workers(jobs))

@@ -81,7 +81,7 @@ class Writer:
         frame: int = 0,
         notes: tuple[str, ...] = (),
     ) -> None:
-        """Store `data`, at the latest by the disk's next `flush`. The rest goes in its record."""
+        """Store `data`, at the latest when its batch ends. The rest goes in its record."""
         output = Output(name, format, frame, key, len(data), digest(data), notes)
         if self._needs_writing(output) and not self._dry_run:
             self._destination.disk.write_soon(self._destination.path(name), data)
@@ -116,9 +116,7 @@ class Writer:
     def remove(self, name: str) -> bool:
         """Remove a recorded file. Return False, and keep it on record, if it was changed since."""
         destination = self._destination
-        if name in self.written:
-            destination.disk.flush()
-        elif self._guarded and not self._is_as_written(name):
+        if self._guarded and name not in self.written and not self._is_as_written(name):
             return False
         if not self._dry_run:
             destination.disk.remove(destination.path(name))

@@ -5,41 +5,11 @@ import shutil
 import h5py
 import numpy as np
 import pytest
-from dicoms import anatomy, dataset, save, save_series, slice_at
+from dicoms import anatomy, dataset, save, slice_at
 from support import contents, modified_times, read_rows
 
 import medprep
-from medprep.conversion.sourcing import output_of
 from medprep.errors import UsageError
-
-
-class Project:
-    def __init__(self, folder):
-        self.src, self.out, self.folder = folder / "src", folder / "out", folder
-        save_series(self.src / "a", range(6))
-        save_series(self.src / "b", range(2), series=2)
-
-    def convert(self, **settings):
-        """The outputs that this run wrote."""
-        before = modified_times(self.out)
-        self.summary = medprep.convert(self.src, out=self.out, jobs=1, **settings)
-        changed = [
-            path for path, time in modified_times(self.out).items() if before.get(path) != time
-        ]
-        names = {path.relative_to(self.out).as_posix() for path in changed}
-        return {name for name in names if not name.startswith(".medprep")}
-
-    def assert_clean(self, **settings):
-        medprep.convert(self.src, out=self.folder / "clean", jobs=1, **settings)
-        assert contents(self.out) == contents(self.folder / "clean")
-
-    def change(self, number):
-        save(self.src / f"a/{number}.dcm", slice_at(number, number, pixels=anatomy(seed=999)))
-
-
-@pytest.fixture
-def project(tmp_path):
-    return Project(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -55,6 +25,7 @@ def test_a_second_run_touches_nothing_even_after_a_move(project, settings):
     project.convert(**settings)
     project.src = project.src.rename(project.folder / "moved-src")
     project.out = project.out.rename(project.folder / "moved-out")
+    assert project.convert(**settings) == set()
     before = modified_times(project.out)
     project.convert(**settings)
     assert modified_times(project.out) == before
@@ -66,12 +37,7 @@ def test_only_what_is_missing_or_changed_is_redone(project):
     assert project.convert() == {"manifest.csv"}
     (project.out / "jpg/a/1.dcm.jpg").unlink()
     project.change(4)
-    assert project.convert() == {
-        "jpg/a/1.dcm.jpg",
-        "jpg/a/4.dcm.jpg",
-        "json/a/4.dcm.json",
-        "manifest.csv",
-    }
+    assert project.convert() == {"jpg/a/1.dcm.jpg", "jpg/a/4.dcm.jpg", "manifest.csv"}
     assert project.summary.details["redone"] == {
         "the source changed": 1,
         "an output is missing or failed `verify`": 1,
@@ -221,8 +187,7 @@ def test_a_new_file_named_like_a_frame_takes_no_other_files_output(project):
 
 def test_a_killed_run_leaves_no_litter_at_the_top(project):
     project.convert()
-    writer = output_of(project.src, project.out).disk.writer
-    (project.out / f".medprep-{writer}-1-1.tmp").write_text("half a manifest")
+    (project.out / ".medprep-convert2d0680.0of2-1-1.tmp").write_text("half a manifest")
     assert project.convert() == set()
     project.assert_clean()
 

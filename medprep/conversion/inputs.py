@@ -1,28 +1,23 @@
-"""What `convert`, `scan` and `merge` all begin with: an output, a key, and the walk of a tree."""
+"""What `convert`, `scan` and `merge` all begin with: a key, a walk, and some image to work on."""
 
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain
 
+from medprep.conversion.plan import Planner
 from medprep.conversion.request import Request
 from medprep.errors import UsageError
 from medprep.privacy.keys import read_or_make_key
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.sources.tree import Source
-from medprep.store.destination import Destination, Location, digest
+from medprep.store.destination import Destination, Location
 
 log = logging.getLogger(__name__)
 
 
-def output_of(src: Location, out: Location | None, command: str = "convert") -> Destination:
-    destination = Destination.for_input(src, out)
-    # Runs with other prefixes share the folder, and must keep their temporary files.
-    destination.disk.writer = command + digest(os.fsencode(destination.lead))[:6]
-    return destination
-
-
 def open_key(key_file: Location | None, output: Destination, dry_run: bool) -> Pseudonyms | None:
+    """Return the key in a file, which is made if it is new, unless in a dry run."""
     if key_file is None:
         return None
     if output.lead:
@@ -35,9 +30,9 @@ def open_key(key_file: Location | None, output: Destination, dry_run: bool) -> P
 
 
 def walk(request: Request, src: Location) -> Iterator[Source]:
-    """Raises at once if there is no file, so that an empty mount never prunes an output."""
+    """Return the tree's sources. Raises if there is none, so an empty mount prunes nothing."""
     pseudonyms, disk = request.pseudonyms, request.destination.disk
-    sources = request.tree.walk(pseudonyms.name if pseudonyms else None, disk.ignores_case())
+    sources = request.tree.walk(request.disguise, disk.ignores_case())
     first = next(sources, None)
     if first is None:
         raise UsageError(f"There are no files in {src}. Check the path, and that it is mounted.")
@@ -45,3 +40,16 @@ def walk(request: Request, src: Location) -> Iterator[Source]:
         return chain([first], sources)
     # A file's time and size would tie it to its original, and often give the day of the scan.
     return (one._replace(stamp=pseudonyms.id(one.stamp)) for one in chain([first], sources))
+
+
+def refuse_no_images(planner: Planner, names: Sequence[str], src: Location) -> None:
+    """Raise if all of these sources are skipped."""
+    if planner.has_image(names):
+        return
+    found = planner.sum_up(names).findings
+    reasons = "; ".join(f"{f.count:,} {f.code} (e.g. {f.example}: {f.message})" for f in found)
+    is_plain = any(f.example.lower().endswith((".png", ".tif", ".tiff")) for f in found)
+    advice = "For PNG or TIFF files, add --input png or tiff." if is_plain else None
+    raise UsageError(
+        f"No image was found in {src}: {reasons}. {advice or 'Check the path and selection.'}"
+    )

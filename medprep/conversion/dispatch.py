@@ -1,0 +1,237 @@
+"""In the parent: hands the work that is due to the workers, and records their answers."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice
+
+from medprep.conversion.exclusions import Exclusions
+from medprep.conversion.jobs import Answer, FrameJob, HeaderJob, StackJob, Unit, start_record
+from medprep.conversion.plan import Planner
+from medprep.conversion.request import Work
+from medprep.conversion.selection import BY_LIST
+from medprep.imaging.placement import Box
+from medprep.privacy.keys import Originals
+from medprep.records import Image, Status
+from medprep.runner.workers import Workers
+from medprep.sources.tree import Source, printable
+from medprep.store.ledger import Redo
+from medprep.store.records import (
+    STACK,
+    Record,
+    StackRecord,
+    decode_record,
+    decode_stack,
+    encode,
+)
+from medprep.summary import Progress
+
+log = logging.getLogger(__name__)
+
+Boxes = Mapping[str, tuple[Box | None, ...]]
+"""By source: each frame's box from a `--crop` table."""
+
+
+class Dispatcher:
+    """Takes sources through the header, frame and stack jobs, and counts what was redone."""
+
+    def __init__(
+        self,
+        planner: Planner,
+        workers: Workers,
+        progress: Progress | None = None,
+        originals: Originals | None = None,
+        header_job: HeaderJob | None = None,
+    ) -> None:
+        self._header_job = header_job or HeaderJob(planner.request)
+        self.planner, self.request, self.workers = planner, planner.request, workers
+        self._progress, self._originals = progress, originals
+        self.sources: list[tuple[str, str]] = []
+        """The name and original path of everything that this run accounts for."""
+        self.redone: Counter[str] = Counter()
+        """How many sources were done again, by the reason in words."""
+        self.wrote = False
+        self.before_writing: Callable[[], None] = lambda: None
+        self.after_header: Callable[[], None] = lambda: None
+        self._done = self._total = 0
+        self._worked_on: set[str] = set()
+        self._settled = 0
+        self._rechecked: set[str] = set()  # read again only because medprep is newer
+
+    @property
+    def names(self) -> list[str]:
+        """The names of `sources`."""
+        return [name for name, _ in self.sources]
+
+    @property
+    def unchanged(self) -> int:
+        """How many sources an earlier run had finished."""
+        return max(len(self.sources) - self._settled - len(self._worked_on), 0)
+
+    def admit(self, sources: Iterable[Source], exclusions: Exclusions) -> Iterator[Source]:
+        """Account for each source, and yield those that have to be read."""
+        for source in sources:
+            self.sources.append((source.name, source.path))
+            self.planner.prepare(source)
+            if self._originals:
+                self._originals.add([("source", source.name, printable(source.path))])
+            if exclusions.names(source):
+                self.settle(source, "skipped", "excluded", BY_LIST)
+            elif source.problem:
+                status, reason, message = source.problem
+                self.settle(source, "failed" if status == "failed" else "skipped", reason, message)
+            else:
+                yield source
+
+    def settle(self, source: Source, status: Status, reason: str, message: str) -> None:
+        """Record the outcome of a source that no worker needs to see."""
+        previous = self.planner.checked_record(source.name)
+        record = start_record(self.request, source, previous)
+        record.asked, record.status, record.reason, record.message = "", status, reason, message
+        self.planner.put(source.name, encode(record))
+        self._worked_on.discard(source.name)
+        self._settled += 1
+
+    def image_of(self, name: str) -> Image | None:
+        """Return the header of a source that is an image, and is selected."""
+        record = self.planner.record(name)
+        return record.image if record and record.reason != "excluded" else None
+
+    def read_headers(self, sources: Iterable[Source]) -> None:
+        """Record the headers that are not known yet."""
+        planner = self.planner
+
+        def due() -> Iterator[Work]:
+            for source in sources:
+                self._total += 1
+                if planner.knows_header(source, planner.record(source.name)):
+                    self._advance()
+                else:
+                    record = planner.checked_record(source.name)
+                    self.note_redo(source.name, planner.redo_reason(source, record, ""))
+                    yield Work(source, encode(record) if record else None)
+
+        self._begin_pass()
+        for work, answer in self.workers.map(self._header_job, due()):
+            self._accept(work, answer)
+            self.after_header()
+
+    def read_to_first_image(self, sources: Iterable[Source]) -> Iterator[Source]:
+        """Return `sources`, having read headers only until one is not skipped."""
+        rest, seen = iter(sources), list[Source]()
+        while batch := list(islice(rest, 1 + 3 * len(seen))):
+            seen += batch
+            self.read_headers(batch)
+            if self.planner.has_image(source.name for source in batch):
+                break
+        return chain(seen, rest)
+
+    def peek_at_headers(self, sources: Iterable[Source], afresh: bool = False) -> Iterator[Record]:
+        """Yield each source's header as a record, in any order, and store none."""
+        unknown = []
+        for source in sources:
+            record = None if afresh else self.planner.record(source.name)
+            if record and self.planner.knows_header(source, record):
+                yield record
+            else:
+                unknown.append(Work(source))
+        self._begin_pass(len(unknown))
+        for _, answer in self.workers.map(self._header_job, unknown):
+            yield decode_record(answer.record)
+            self._advance()
+
+    def convert_frames(self, sources: Iterable[Source], boxes: Boxes) -> None:
+        """Convert each source that is due, on its own."""
+        planner = self.planner
+
+        def due() -> Iterator[Work]:
+            for source in sources:
+                self._total += 1
+                record, own_boxes = planner.checked_record(source.name), boxes.get(source.name, ())
+                if reason := planner.redo_reason(source, record, self.request.made(own_boxes)):
+                    self.note_redo(source.name, reason)
+                    yield planner.work(source, record, own_boxes)
+                else:
+                    self._advance()
+
+        def starting(batch: Sequence[Work]) -> None:
+            self._begin([work.source.name for work in batch])
+
+        self._begin_pass()
+        for work, answer in self.workers.map(FrameJob(self.request), due(), starting):
+            self._accept(work, answer)
+
+    def convert_stacks(self, units: Iterable[Unit]) -> None:
+        """Convert the units of stacks that `stack_plan.due_units` gives."""
+
+        def counted() -> Iterator[Unit]:
+            for unit in units:
+                self._total += len(unit.files)
+                yield unit
+
+        def starting(batch: Sequence[Unit]) -> None:
+            files = [work.source.name for unit in batch for work in unit.files]
+            self._begin(files + [STACK + stack.name for unit in batch for stack in unit.stacks])
+
+        self._begin_pass()
+        for unit, answer in self.workers.map(StackJob(self.request), counted(), starting):
+            for work, entry in zip(unit.files, answer.records, strict=True):
+                self._accept(work, Answer(entry))
+            for stack, entry in zip(unit.stacks, answer.stacks, strict=True):
+                self.planner.journal.put(STACK + stack.name, entry)
+                self.wrote = self.wrote or _differ(decode_stack, stack.previous, entry)
+
+    def note_redo(self, name: str, reason: Redo | None) -> None:
+        """Count a source as worked on, and say why if it had been done before."""
+        if reason is Redo.UPGRADE:
+            self._rechecked.add(name)
+        elif reason is Redo.NEW and name not in self._rechecked:
+            self._worked_on.add(name)
+        elif reason and reason is not Redo.NEW:
+            self.count_redo(name, reason.value)
+
+    def is_worked_on(self, name: str) -> bool:
+        """Whether `note_redo` has counted a source."""
+        return name in self._worked_on
+
+    def count_redo(self, name: str, why: str) -> None:
+        """Count a source as done again, and say why the first time that `why` occurs."""
+        if name not in self._worked_on:
+            if not self.redone[why]:
+                log.info("Redoing work because %s, first for %s", why, name)
+            self.redone[why] += 1
+            self._worked_on.add(name)
+
+    def _begin(self, keys: list[str]) -> None:
+        self.before_writing()
+        self.planner.ledger.begin(keys)
+
+    def _accept(self, work: Work, answer: Answer) -> None:
+        name = work.source.name
+        if self._originals:  # first, so that no pseudonym is recorded without its way back
+            self._originals.add(answer.originals)
+            self._originals.save()
+        if name in self._rechecked and work.previous:
+            self._note_correction(decode_record(work.previous), decode_record(answer.record))
+        self.planner.put(name, answer.record)
+        self.wrote = self.wrote or _differ(decode_record, work.previous, answer.record)
+        self._advance()
+
+    def _note_correction(self, old: Record, new: Record) -> None:
+        if new.correction != old.correction:
+            self.count_redo(new.source, new.correction)
+        elif new.image and not old.image:
+            self.count_redo(new.source, "an older medprep could not read it")
+
+    def _begin_pass(self, total: int = 0) -> None:
+        self._done, self._total = 0, total
+
+    def _advance(self) -> None:
+        self._done += 1
+        if self._progress:
+            self._progress(self._done, self._total)
+
+
+def _differ(decode: Callable[[bytes], Record | StackRecord], old: bytes | None, new: bytes) -> bool:
+    """Whether two entries record different outputs."""
+    return decode(new).outputs != (decode(old).outputs if old else [])

@@ -1,0 +1,77 @@
+"""`--h5-layout single`: joins finished stacks into the one file.
+
+Each stack is first a file of its own in the state, so a killed run loses none. The joined file is
+built under another name, so there is never one that will not open.
+"""
+
+from itertools import groupby
+from pathlib import Path
+
+from medprep.conversion.request import DATASET, PART, PARTS
+from medprep.conversion.state import JOINED_STACKS, joined_stacks, stacks_in
+from medprep.errors import OutputError, UsageError
+from medprep.store.destination import Destination, digest_stream
+from medprep.store.ledger import Ledger
+from medprep.store.records import JOINED, encode
+from medprep.store.writer import digest_of
+
+
+def join_stacks(ledger: Ledger) -> None:
+    """Rebuild the file if a stack is new, changed or pruned. The others are copied from it."""
+    journal, destination = ledger.journal, ledger.destination
+    parts = {
+        name: output
+        for name, stack in sorted(stacks_in(journal), key=lambda pair: pair[0])
+        for output in stack.outputs
+        if output.format == PART
+    }
+    exists = destination.disk.census()
+    before = joined_stacks(journal) if destination.disk.exists(destination.path(DATASET)) else {}
+    homes = {
+        name: part.name if is_new else DATASET
+        for name, part in parts.items()
+        if (is_new := exists(destination.path(part.name))) or before.get(name) == part.key
+    }
+    keys = {name: parts[name].key for name in homes}
+    if keys == before and {*homes.values()} <= {DATASET}:
+        return
+    if JOINED_STACKS in journal.entries:  # without it, the file is known to be damaged
+        ledger.refuse_if_changed(ledger.recorded(JOINED))
+    with ledger.publishing(JOINED, DATASET) as scratch:
+        _copy_stacks(ledger, homes, scratch)
+        if JOINED not in journal.entries and not ledger.force:
+            _refuse_other_bytes(destination, scratch)
+    journal.put(JOINED_STACKS, encode(keys))
+    journal.save()
+
+
+def remove_parts(destination: Destination) -> None:
+    """Remove the stacks that waited to be joined."""
+    for part in list(destination.disk.files_under(destination.path(PARTS))):
+        destination.disk.remove(part)
+
+
+def _copy_stacks(ledger: Ledger, homes: dict[str, str], scratch: Path) -> None:
+    """Copy each stack from the file that holds it."""
+    from medprep.formats.hdf5 import joining
+
+    destination = ledger.destination
+    with joining(scratch) as joiner:
+        for home, names in groupby(homes, homes.__getitem__):
+            with destination.disk.open(destination.path(home)) as file:
+                absent = joiner.add(file, names)
+            if absent:
+                ledger.journal.drop(JOINED_STACKS)
+                raise OutputError(f"{destination.locate(home)} lacks {absent[0]}: run again.")
+
+
+def _refuse_other_bytes(destination: Destination, scratch: Path) -> None:
+    """A file of which there is no record is taken over only if it is the very same."""
+    if (present := digest_of(destination, DATASET)) is None:
+        return
+    with scratch.open("rb") as file:
+        if digest_stream(file)[1] != present:
+            raise UsageError(
+                f"{destination.locate(DATASET)} is in the way, and there is no record of it. "
+                "Rename or delete it, and run the command again: finished work is kept."
+            )

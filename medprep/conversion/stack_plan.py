@@ -1,0 +1,149 @@
+"""In the parent: groups the stacks into units of work, and finds those that are due."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from medprep.conversion.catalogue import Catalogue, Series
+from medprep.conversion.dispatch import Boxes, Dispatcher
+from medprep.conversion.jobs import StackWork, Unit, fail
+from medprep.conversion.plan import Planner
+from medprep.conversion.request import corrected
+from medprep.conversion.state import out_of_reach, stacks_in
+from medprep.errors import InputError, UsageError
+from medprep.imaging.placement import union
+from medprep.imaging.stacks import Stack
+from medprep.sources.tree import Source
+from medprep.store.destination import digest
+from medprep.store.ledger import Redo
+from medprep.store.records import Record, StackRecord, encode
+
+_WAITING = InputError(
+    "unreadable",
+    "another file of its series cannot be read now, so the series' outputs are left as they were; "
+    "--force converts it without that file",
+)
+
+
+def catalogue_of(
+    planner: Planner, sources: Iterable[tuple[str, str]], partial: Iterable[str]
+) -> Catalogue:
+    """Return the stacks of these sources, each a name and a path, under the run's recipe."""
+    recipe = planner.request.recipe
+    return Catalogue(sources, planner.record, recipe.stack_by, recipe.needs_stacks, set(partial))
+
+
+def due_units(
+    dispatcher: Dispatcher, catalogue: Catalogue, sources: Iterable[Source], boxes: Boxes
+) -> Iterator[Unit]:
+    """Yield the units that need a worker. `sources` have had their headers read."""
+    planner, by_name = dispatcher.planner, {source.name: source for source in sources}
+    waiting_stacks, waiting_sources = _waiting(planner, set(dispatcher.names))
+    for series in catalogue:
+        names = (stack.name for stack in series.stacks)
+        if waiting_stacks.intersection(names) or waiting_sources.intersection(series.records):
+            for record in series.records.values():
+                _leave_waiting(planner, record)
+            continue
+        for stacks in _sharing_files(series.stacks):
+            if unit := _unit_if_due(dispatcher, series, stacks, by_name, boxes):
+                yield unit
+
+
+def refuse_nine_channels(dispatcher: Dispatcher, sources: Iterable[Source]) -> None:
+    """Raise if CT's three automatic windows, for each neighbour, would have to fit a picture."""
+    recipe = dispatcher.request.recipe
+    has_pictures = {"jpg", "png"} & {*recipe.format}
+    if recipe.window == ("auto",) and len(recipe.neighbours) > 1 and has_pictures:
+        images = (dispatcher.image_of(source.name) for source in sources)
+        if any(image and image.modality == "CT" for image in images):
+            raise UsageError(
+                "On CT, --window auto is three channels for each neighbour, which do not fit in "
+                "jpg or png. Give one window, such as -w brain, or use -f npy or -f h5."
+            )
+
+
+def _waiting(planner: Planner, listed: set[str]) -> tuple[set[str], set[str]]:
+    """Return the finished stacks of which some source is out of reach, and all their sources."""
+    is_away = out_of_reach(planner.journal, listed)
+    if is_away is None or planner.ledger.force:
+        return set(), set()
+    stacks = {n: s.sources for n, s in stacks_in(planner.journal) if any(map(is_away, s.sources))}
+    return set(stacks), {source for sources in stacks.values() for source in sources}
+
+
+def _leave_waiting(planner: Planner, record: Record) -> None:
+    """Fail a source, so that no row points into a volume whose slices are not the listed ones."""
+    fail(record, _WAITING)
+    record.made = ""
+    planner.put(record.source, encode(record))
+
+
+def _sharing_files(stacks: list[Stack]) -> list[list[Stack]]:
+    """A multi-frame file can be in several stacks. It has one record, so one worker gets them."""
+    groups: list[list[Stack]] = []
+    group_of: dict[str, list[Stack]] = {}
+    for stack in stacks:
+        groups.append(group := [stack])
+        for member in stack.members:
+            if (other := group_of.setdefault(member.source, group)) is not group:
+                group += other
+                group_of.update({m.source: group for moved in other for m in moved.members})
+                other.clear()
+    return [group for group in groups if group]
+
+
+def _unit_if_due(
+    dispatcher: Dispatcher,
+    series: Series,
+    stacks: list[Stack],
+    sources: Mapping[str, Source],
+    boxes: Boxes,
+) -> Unit | None:
+    request, planner = dispatcher.request, dispatcher.planner
+    names = list(dict.fromkeys(member.source for stack in stacks for member in stack.members))
+    places = {name: place for place, name in enumerate(names)}
+    files, file_reasons = [], []
+    for name in names:
+        record, own_boxes = planner.checked_record(name), boxes.get(name, ())
+        assert record is not None
+        file_reasons.append(planner.redo_reason(sources[name], record, request.made(own_boxes)))
+        files.append(planner.work(corrected(sources[name], record), record, own_boxes))
+    works, stack_reasons = [], []
+    for stack in stacks:
+        members = [(places[member.source], member.frame) for member in stack.members]
+        # Slices that share a file or each other's channels must share their geometry too.
+        crop = union(boxes[m.source][m.frame] for m in stack.members if m.source in boxes)
+        inputs = [(names[place], frame, files[place].source.stamp) for place, frame in members]
+        made = digest(f"{request.asked}{inputs}{crop}{series.incomplete}".encode())
+        before = planner.checked_stack(stack.name)
+        if "nifti" in request.formats and (correction := _nifti_correction(stack)):
+            if before and before.made == made:
+                dispatcher.count_redo(names[0], correction)
+            made += correction
+        stack_reasons.append(_redo_reason(planner, before, made))
+        previous = encode(before) if before else None
+        works.append(
+            StackWork(
+                stack.name, members, crop, series.incomplete, made, previous, stack.distinction
+            )
+        )
+    for name, reason in zip(names, file_reasons, strict=True):
+        dispatcher.note_redo(name, reason)
+    if not any(map(dispatcher.is_worked_on, names)):
+        dispatcher.note_redo(names[0], next(filter(None, stack_reasons), None))
+    return Unit(files, works) if any(file_reasons + stack_reasons) else None
+
+
+def _nifti_correction(stack: Stack) -> str:
+    from medprep.conversion.nifti_upgrade import nifti_correction  # loads numpy
+
+    return nifti_correction([member.plane for member in stack.members])
+
+
+def _redo_reason(planner: Planner, before: StackRecord | None, made: str) -> Redo | None:
+    if before is None:
+        return Redo.STACK  # said only if none of its sources is new
+    if not before.made:
+        return Redo.INTERRUPTED
+    if before.made != made:
+        return Redo.STACK
+    return None if planner.all_hold(before.outputs) else Redo.OUTPUT

@@ -1,3 +1,0 @@
-"""Moved to `medprep.store.verify`."""
-
-from medprep.store.verify import verify as verify  # noqa: PLC0414
