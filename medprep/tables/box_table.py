@@ -63,14 +63,6 @@ class Corners(NamedTuple):
         return Corners(left, top, right, bottom)
 
 
-class BoxRow(NamedTuple):
-    id: str
-    line: int
-    corners: Corners | None
-    problem: str = ""
-    frame: str = ""
-
-
 @dataclass(frozen=True)
 class BoxTable:
     table: Table
@@ -96,18 +88,6 @@ class BoxTable:
         cells = [cell.strip() for cell in self.table.column(column)]
         # SIIM-COVID's `label` repeats the boxes, as in `opacity 1 10 20 30 40`.
         return [found[1] if (found := _PREDICTION_STRING.fullmatch(c)) else c for c in cells]
-
-    @cached_property
-    def rows(self) -> list["BoxRow"]:
-        from medprep.tables.ids import find_id_column
-
-        ids = self.table.column(find_id_column(self.table, self.coordinate_columns))
-        frame = self.table.find("frame")
-        frames = [""] * len(ids) if frame is None else self.table.column(frame)
-        return [
-            BoxRow(ids[n].strip(), line, self.corners[n], str(self.problems.get(n, "")), frames[n])
-            for n, line in enumerate(self.table.lines)
-        ]
 
     def cells(self, corners: Corners) -> list[float]:
         """Return what a box puts in the `coordinate_columns`."""

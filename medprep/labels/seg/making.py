@@ -1,8 +1,7 @@
 """The worker's part: from one stack's predictions to its segmentation file."""
 
-import math
+import functools
 import os
-import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -11,22 +10,17 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from medprep import formats
-from medprep.errors import InputError, import_extra
+from medprep.errors import InputError
 from medprep.imaging.frame import Array
-from medprep.imaging.grid import Grid
-from medprep.imaging.resample import resample
 from medprep.imaging.stack_geometry import StackGeometry
-from medprep.labels.predictions.reading import Prediction, PredictionReader, class_names
+from medprep.labels.predictions.reading import Prediction, PredictionReader
 from medprep.labels.seg.sources import read_sources
+from medprep.labels.seg.volumes import MOST_LABEL, checked_label, read_labels, write_labels
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.runner import heartbeat
 from medprep.sources.tree import Source, Tree
 from medprep.store.tasks import Maker
 from medprep.store.writer import Writer
-
-_MOST_VALUE = 65_535
-_MOST_VOXELS = 1 << 31
 
 
 @dataclass
@@ -67,31 +61,39 @@ class SegMaker(Maker[Order, Written]):
     result_type = Written
 
     def make(self, item: Order, writer: Writer) -> Written:
-        geometry, predictions, notes = item.geometry, item.predictions, dict[str, str]()
-        if predictions.volume:
-            labels, classes = self._read_volume(predictions, geometry)
-            layers = [labels]
-        else:
-            layers, classes = self._paint(predictions, geometry, notes)
-            layers = [geometry.to_source(layer) for layer in layers]
+        layers, classes, notes = self._read(item.predictions, item.geometry)
         classes = dict(sorted((classes or {1: "1"}).items()))
-        flat = layers[0] if len(layers) == 1 else np.maximum.reduce(layers)
+        flat = functools.reduce(np.maximum, layers)  # the later class wins
+        voxels = int(np.count_nonzero(flat))
         if self.tree is None:
-            if lost := sum(map(np.count_nonzero, layers)) - np.count_nonzero(flat):
+            if lost := sum(map(np.count_nonzero, layers)) - voxels:
                 notes["overlap"] = f"{lost:,} voxels went to a later class"
-            flat = flat.astype(np.min_scalar_type(max(classes)), copy=False)
+            if item.geometry.source_grid is None:
+                notes["no-affine"] = "its source slices have no single affine, so the file has none"
             with writer.building(item.name) as scratch:
-                formats.write_volume("nifti", scratch, flat, geometry.source_grid)
-            return Written(classes, int(np.count_nonzero(flat)), notes)
+                write_labels(scratch, flat.astype(np.min_scalar_type(max(classes))), item.geometry)
+            return Written(classes, voxels, notes)
 
         from medprep.labels.seg.writer import encode_seg  # needs the extra `labels`
 
-        sources = read_sources(self.tree, item.sources, geometry, self.pseudonyms)
+        sources = read_sources(self.tree, item.sources, item.geometry, self.pseudonyms)
         names = [name or "mask" for name in classes.values()]
         seg = encode_seg(sources, _segments(layers, list(classes)), names, self._created(item))
         writer.write(item.name, seg.data)
         notes |= {"made-up": ", ".join(seg.made_up)} if seg.made_up else {}
-        return Written(dict(enumerate(names, 1)), int(np.count_nonzero(flat)), notes)
+        return Written(dict(enumerate(names, 1)), voxels, notes)
+
+    def _read(
+        self, predictions: StackPredictions, geometry: StackGeometry
+    ) -> tuple[list[Array], dict[int, str], dict[str, str]]:
+        """Return label maps on the source frames, their classes, and notes."""
+        notes: dict[str, str] = {}
+        if predictions.volume:
+            path, threshold = self.reader.disk.locate(predictions.volume), self.reader.threshold
+            labels, classes = read_labels(path, geometry, predictions.classes, threshold)
+            return [labels], classes, notes
+        layers, classes = self._paint(predictions, geometry, notes)
+        return [geometry.to_source(layer) for layer in layers], classes, notes
 
     def _paint(
         self, predictions: StackPredictions, geometry: StackGeometry, notes: dict[str, str]
@@ -102,11 +104,11 @@ class SegMaker(Maker[Order, Written]):
         the number of classes.
         """
         values = {name: value for value, name in predictions.classes.items()}
-        dtype = np.min_scalar_type(max(predictions.classes, default=_MOST_VALUE))
+        dtype = np.min_scalar_type(max(predictions.classes, default=MOST_LABEL))
         layers: list[Array] = [np.zeros(geometry.shape, dtype)]
         for index, name, pixels in self._planes(predictions, geometry, notes):
-            if name not in values:
-                values[name] = _checked(int(name))
+            if name not in values:  # then it is its own number
+                values[name] = checked_label(int(name))
             free = next((layer for layer in layers if not layer[index][pixels].any()), None)
             if free is None:
                 layers.append(free := np.zeros(geometry.shape, dtype))
@@ -132,68 +134,12 @@ class SegMaker(Maker[Order, Written]):
             except InputError as error:
                 raise InputError(error.reason, f"{prediction.path}: {error}") from error
 
-    def _read_volume(
-        self, predictions: StackPredictions, geometry: StackGeometry
-    ) -> tuple[Array, dict[int, str]]:
-        """Return a label volume on the source frames, and its classes."""
-        volume, grid = read_label_volume(self.reader.disk.locate(predictions.volume))
-        if self.reader.threshold is not None:
-            volume = volume > self.reader.threshold
-        classes = class_names(volume, predictions.classes)
-        volume = volume.astype(np.min_scalar_type(_checked(max(classes, default=1))), copy=False)
-        own = geometry.grid
-        if volume.shape == geometry.shape and not (grid and own and not grid.matches(own)):
-            return geometry.to_source(volume), classes
-        frames = [frame.grid for frame in geometry.frames]
-        if grid is None or None in frames:
-            shapes = f"{volume.shape[::-1]}, and its stack {geometry.shape[::-1]}"
-            raise InputError("wrong-size", f"its shape is {shapes}; no affine relates them")
-        labels = np.concatenate([resample(volume, grid, one, labels=True) for one in frames if one])
-        if volume.any() and not labels.any():
-            raise InputError("wrong-size", "its affine puts all labels off the images of its stack")
-        return labels, classes
-
     def _created(self, item: Order) -> datetime:
         """Return when the predictions were saved, so that they always give the same SEG."""
         disk, paths = self.reader.disk, item.predictions.paths
         if not (disk.is_local and paths):
             return datetime.now()
         return datetime.fromtimestamp(max(os.path.getmtime(disk.locate(path)) for path in paths))
-
-
-def read_label_volume(path: str) -> tuple[Array, Grid | None]:
-    """Return a NIfTI file as `(slices, rows, columns)`, and its grid if it states one."""
-    nibabel = import_extra("nibabel", "labels", "NIfTI")
-    try:
-        image = nibabel.load(path)
-        shape = (*image.shape, 1, 1)[:3]
-        if math.prod(image.shape) > min(math.prod(shape), _MOST_VOXELS):
-            limit = f"three axes and at most {_MOST_VOXELS:,} voxels"
-            raise InputError("not-a-mask", f"its shape is {image.shape}; give labels, with {limit}")
-        volume = np.asanyarray(image.dataobj).reshape(shape).T
-    except (
-        OSError,
-        EOFError,
-        ValueError,
-        zlib.error,
-        nibabel.filebasedimages.ImageFileError,
-        nibabel.spatialimages.HeaderDataError,
-    ) as error:
-        raise InputError(
-            "damaged", f"it cannot be read as NIfTI ({type(error).__name__})"
-        ) from error
-    if volume.dtype.kind not in "uif" or not np.isfinite(volume).all():
-        raise InputError("not-a-mask", "it holds NaN, or values that are not numbers")
-    has_affine = (image.header["sform_code"] or image.header["qform_code"]) and abs(
-        np.linalg.det(image.affine)
-    ) > 0
-    return volume, Grid.from_nifti(shape, image.affine) if has_affine else None
-
-
-def _checked(value: int) -> int:
-    if value > _MOST_VALUE:
-        raise InputError("too-large", f"it has the label {value:,}; the most is {_MOST_VALUE:,}")
-    return value
 
 
 def _segments(layers: Sequence[Array], values: Sequence[int]) -> Array:

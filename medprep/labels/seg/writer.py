@@ -6,6 +6,7 @@ stand-in for each frame, and the facts that a stand-in cannot carry are put in a
 """
 
 import io
+import math
 import warnings
 from collections.abc import Sequence
 from datetime import datetime
@@ -27,6 +28,7 @@ from medprep.version import __version__
 
 _TISSUE = Code("85756007", "SCT", "Tissue")  # a class has only a name, so no more can be said
 _IN_STACK_POSITION_NUMBER, _FRAME_CONTENT_SEQUENCE = 0x00209057, 0x00209111
+_GOLDEN_ANGLE = 2.4  # radians
 _PLACEHOLDER = "2.25.0"
 _LONGEST_LABEL = 64  # bytes, as for any Long String
 
@@ -73,7 +75,7 @@ def encode_seg(stack: SourceStack, masks: Array, classes: Sequence[str], created
             series_description="Predicted segmentation",
         )
         _identify(seg, created, [stack.frames[0].instance, *classes])
-        seg.update(header)
+        seg.update({"ContentCreatorName": "", **header})
         if not is_placed:
             _remove_positions(seg, has_spacing=bool(planes[0].spacing))
         elif not is_regular:
@@ -92,7 +94,7 @@ def _complete_header(stack: SourceStack, is_placed: bool) -> tuple[dict[str, str
     header |= {name: _derived_uid(name, stack.frames[0].instance) for name in made_up}
     if not all(frame.series for frame in stack.frames):
         made_up.append("the sources' SeriesInstanceUID")
-    if is_placed and not stack.thickness:
+    if stack.frames[0].plane.spacing and not stack.thickness:
         made_up.append("SliceThickness")
     return header, made_up
 
@@ -122,7 +124,11 @@ def _segment(number: int, name: str) -> highdicom.seg.SegmentDescription:
     algorithm = highdicom.AlgorithmIdentificationSequence(
         "unknown", Code("123110", "DCM", "Artificial Intelligence"), "unknown"
     )
-    return highdicom.seg.SegmentDescription(number, label, _TISSUE, _TISSUE, "AUTOMATIC", algorithm)
+    hue = number * _GOLDEN_ANGLE  # which keeps any number of colours apart
+    colour = highdicom.color.CIELabColor(65, 55 * math.cos(hue), 55 * math.sin(hue))
+    return highdicom.seg.SegmentDescription(
+        number, label, _TISSUE, _TISSUE, "AUTOMATIC", algorithm, display_color=colour
+    )
 
 
 def _identify(seg: Dataset, created: datetime, facts: Sequence[str]) -> None:
@@ -158,8 +164,7 @@ def _remove_positions(seg: Dataset, has_spacing: bool) -> None:
     del seg.FrameOfReferenceUID, seg.PositionReferenceIndicator, shared.PlaneOrientationSequence
     seg.pop("DimensionOrganizationType", None)
     if has_spacing:
-        measures = shared.PixelMeasuresSequence[0]
-        del measures.SliceThickness, measures.SpacingBetweenSlices
+        del shared.PixelMeasuresSequence[0].SpacingBetweenSlices
     else:
         del shared.PixelMeasuresSequence
     dimension = seg.DimensionIndexSequence[-1]

@@ -1,0 +1,219 @@
+"""`seg`, read back with highdicom and pydicom."""
+
+import shutil
+
+import highdicom
+import nibabel
+import numpy as np
+import pydicom
+import pytest
+from dicoms import AXIAL, ROOT_UID, dataset, item, save, slice_at
+from pydicom import uid
+from support import modified_times, read_rows, run
+
+import medprep
+from medprep.errors import UsageError
+from medprep.labels.cases import case_name
+
+SHAPE = (5, 21, 15)  # a frame of one-bit pixels ends inside a byte
+TRUTH = np.zeros(SHAPE, np.uint8)
+TRUTH[1:4, 4:12, 3:8], TRUTH[3:, 14:18, 9:13] = 1, 2
+TILTED = [1, 0, 0, 0, 0.96, 0.28]
+
+
+def save_series(folder, **attributes):
+    """The stored values are the labels, so a converted image is its own perfect prediction."""
+    for n, labels in enumerate(TRUTH):
+        own = {k: v(n) if callable(v) else v for k, v in attributes.items()}
+        own = {"FrameOfReferenceUID": f"{ROOT_UID}.5", "SliceThickness": 2, "Modality": "MR"} | own
+        save(folder / f"{9 - n}.dcm", slice_at(2 * n, n, pixels=labels.astype("u2"), **own))
+    return [f"{ROOT_UID}.1.1.{n}" for n in range(len(TRUTH))]
+
+
+def predict_slices(folder, out="o", **settings):
+    medprep.convert(folder / "src", out=folder / out, format="npy", window="none", **settings)
+    return {"predictions": folder / out / "npy", "images": folder / out / "manifest.csv"}
+
+
+def predict_volume(folder, **settings):
+    medprep.convert(folder / "src", out=folder / "o", format="nifti", window="none", **settings)
+    row = next(row for row in read_rows(folder / "o/manifest.csv") if row["nifti"])
+    image = nibabel.load(folder / "o" / row["nifti"])
+    (folder / "p").mkdir()
+    path = folder / "p" / f"{case_name(row['stack'])}.nii.gz"
+    shutil.copy(image.get_filename(), path)
+    return path
+
+
+def read_seg(folder):
+    [path] = folder.rglob("seg/**/*.dcm")
+    return pydicom.dcmread(path)
+
+
+def by_reference(seg):
+    """Each frame's pixels, by its segment's label and the UID and frame that it refers to."""
+    labels = {segment.SegmentNumber: segment.SegmentLabel for segment in seg.SegmentSequence}
+    found, frames = {}, seg.pixel_array.reshape(-1, seg.Rows, seg.Columns)
+    for group, pixels in zip(seg.PerFrameFunctionalGroupsSequence, frames, strict=True):
+        shared = seg.SharedFunctionalGroupsSequence[0]
+        [segment] = group.get("SegmentIdentificationSequence") or shared[0x0062000A]
+        [source] = group.DerivationImageSequence[0].SourceImageSequence
+        image = source.ReferencedSOPInstanceUID, source.get("ReferencedFrameNumber")
+        found[labels[segment.ReferencedSegmentNumber], *image] = pixels.tolist()
+    return found
+
+
+def expected(images, names=("1", "2")):
+    return {
+        (name, *image): (labels == value).tolist()
+        for image, labels in zip(images, TRUTH, strict=True)
+        for value, name in enumerate(names, 1)
+        if (labels == value).any()
+    }
+
+
+@pytest.mark.parametrize(
+    ("settings", "attributes"),
+    [
+        ({"size": "30x40", "spacing": 0.5}, {}),
+        ({"orient": "RAI"}, {}),
+        ({"orient": "SAR", "size": "25x19", "spacing": 0.5}, {}),
+        ({"spacing": "0.5,0.5,0.5"}, {}),
+        ({"straighten": True}, {"ImagePositionPatient": lambda n: [-10, -20 + n, 2 * n]}),
+    ],
+    ids=["margins", "mirrored", "resliced", "finer", "straightened"],
+)
+def test_a_label_volume_returns_to_its_source_voxels(tmp_path, settings, attributes):
+    uids = save_series(tmp_path / "src", **attributes)
+    folder = predict_volume(tmp_path, **settings).parent
+    images, names = tmp_path / "o/manifest.csv", ["liver", "Läsion"]
+    assert medprep.seg(folder, images, source=tmp_path / "src", classes=names).ok == 1
+    seg = highdicom.seg.Segmentation.from_dataset(read_seg(tmp_path))
+    read = seg.get_pixels_by_source_instance(
+        uids, combine_segments=True, assert_missing_frames_are_empty=True
+    )
+    assert np.array_equal(read, TRUTH)
+    assert [segment.SegmentLabel for segment in seg.SegmentSequence] == names
+    assert (seg.PatientID, seg.FrameOfReferenceUID) == ("P1", f"{ROOT_UID}.5")
+
+
+def test_a_volume_on_another_grid_goes_by_its_affine_and_nnunet_names_the_classes(tmp_path):
+    save_series(tmp_path / "src")
+    path = predict_volume(tmp_path)
+    turned = nibabel.load(path).as_reoriented([[2, -1], [0, 1], [1, -1]])
+    nibabel.save(nibabel.Nifti1Image(np.asarray(turned.dataobj), turned.affine), path)
+    (path.parent / "dataset.json").write_text('{"labels": {"background": 0, "a": 1, "b": 2}}')
+    (path.parent / "stray.nii.gz").write_bytes(b"")
+    medprep.seg(path.parent, tmp_path / "o/manifest.csv", format="nifti")
+    done, *others = read_rows(tmp_path / "o/seg.csv")
+    written, source = nibabel.load(tmp_path / "o" / done["seg"]), next(tmp_path.glob("o/nifti/*/*"))
+    assert np.array_equal(np.asarray(written.dataobj).T, TRUTH)
+    assert np.allclose(written.affine, nibabel.load(source).affine)
+    assert (done["classes"], done["voxels"]) == ("1=a;2=b", str(np.count_nonzero(TRUTH)))
+    assert [row["reason"] for row in others] == ["unmatched", "not-a-mask"]
+
+
+@pytest.mark.filterwarnings("ignore:Invalid value")
+def test_stripped_and_malformed_sources_are_referred_to_as_they_are(tmp_path):
+    stripped = dict.fromkeys(("FrameOfReferenceUID", "Modality", "SeriesInstanceUID"))
+    odd = {"SpecificCharacterSet": "", "PatientSex": "male", "StudyDate": "2020-01-02"}
+    save_series(tmp_path / "src", SOPInstanceUID="ID_0{}".format, **stripped, **odd)
+    medprep.seg(**predict_slices(tmp_path), source=tmp_path / "src", layout="labels")
+    seg = read_seg(tmp_path)
+    assert by_reference(seg) == expected([(f"ID_0{n}", None) for n in range(5)])
+    assert (seg.PatientSex, seg.StudyDate) == ("male", "2020-01-02")
+    assert "FrameOfReferenceUID" in read_rows(tmp_path / "o/seg.csv")[0]["message"]
+
+
+@pytest.mark.parametrize("is_placed", [True, False], ids=["enhanced", "cine"])
+def test_a_multi_frame_source_is_referred_to_by_frame(tmp_path, is_placed):
+    shared = item(
+        PlaneOrientationSequence=[item(ImageOrientationPatient=AXIAL)],
+        PixelMeasuresSequence=[item(PixelSpacing=[0.5, 0.5], SliceThickness=2)],
+    )
+    groups = [item(PlanePositionSequence=[item(ImagePositionPatient=[0, 0, -n])]) for n in range(5)]
+    placed = {
+        "SharedFunctionalGroupsSequence": [shared],
+        "PerFrameFunctionalGroupsSequence": groups,
+    }
+    attributes = placed if is_placed else {"SOPClassUID": uid.UltrasoundMultiFrameImageStorage}
+    named = {"SpecificCharacterSet": "ISO_IR 100", "PatientName": "Müller^Jörg", "Modality": "US"}
+    save(tmp_path / "src/a.dcm", dataset(TRUTH.astype("u2"), **attributes, **named))
+    medprep.seg(**predict_slices(tmp_path), source=tmp_path / "src", layout="labels")
+    seg = highdicom.seg.Segmentation.from_dataset(read_seg(tmp_path))
+    assert by_reference(seg) == expected([(f"{ROOT_UID}.9", n + 1) for n in range(5)])
+    assert (seg.PatientName, "FrameOfReferenceUID" in seg) == ("Müller^Jörg", is_placed)
+
+
+def test_slices_at_differing_angles_each_keep_their_own(tmp_path):
+    uids = save_series(tmp_path / "src", ImageOrientationPatient=lambda n: [AXIAL, TILTED][n > 2])
+    given = predict_slices(tmp_path, stack_by="series")
+    medprep.seg(**given, source=tmp_path / "src", layout="labels")
+    seg = read_seg(tmp_path)
+    assert by_reference(seg) == expected([(instance, None) for instance in uids])
+    for group in seg.PerFrameFunctionalGroupsSequence:
+        height = group.PlanePositionSequence[0].ImagePositionPatient[2]
+        angle = group.PlaneOrientationSequence[0].ImageOrientationPatient
+        assert angle == (TILTED if height > 4 else AXIAL)
+
+
+def test_classes_of_a_table_overlap_and_a_failed_mask_fails_its_stack(tmp_path):
+    uids = save_series(tmp_path / "src")
+    images, runs = predict_slices(tmp_path)["images"], tmp_path / "runs.csv"
+    runs.write_text("id,class,rle\n8,a,1 30\n8,b,22 30\n7,b,5 1\n")
+    medprep.masks(runs, images=images, dialect="kaggle")
+    summary = medprep.seg(tmp_path / "o/masks.csv", images, source=tmp_path / "src")
+    seg = read_seg(tmp_path)
+    counts = {key[:2]: np.sum(pixels) for key, pixels in by_reference(seg).items()}
+    assert counts == {("a", uids[1]): 30, ("b", uids[1]): 30, ("b", uids[2]): 1}
+    assert (seg.SegmentsOverlap, [note.code for note in summary.findings]) == ("YES", ["partial"])
+    runs.write_text("id,class,rle\n8,a,1 30\n7,a,5\n")
+    medprep.masks(runs, images=images, dialect="kaggle")
+    summary = medprep.seg(tmp_path / "o/masks.csv", images, source=tmp_path / "src")
+    assert [finding.code for finding in summary.findings] == ["incomplete"]
+    assert not list(tmp_path.rglob("seg/**/*.dcm"))
+
+
+def test_only_a_changed_or_damaged_stack_is_redone(tmp_path):
+    save_series(tmp_path / "src")
+    given = predict_slices(tmp_path) | {"source": tmp_path / "src", "layout": "labels"}
+    medprep.seg(**given)
+    [(path, written)] = modified_times(tmp_path / "o/seg").items()
+    assert medprep.seg(**given).unchanged == 1
+    shutil.rmtree(tmp_path / "o/.medprep/seg")
+    assert (medprep.seg(**given).ok, path.stat().st_mtime_ns) == (1, written)
+    path.write_bytes(path.read_bytes()[:-9])
+    assert medprep.verify(tmp_path / "o/seg.csv").failed == 1
+    assert (medprep.seg(**given).unchanged, medprep.verify(tmp_path / "o/seg.csv").failed) == (0, 0)
+    before = read_seg(tmp_path).SOPInstanceUID
+    np.save(tmp_path / "o/npy/9.dcm.npy", np.ones(SHAPE[1:], np.uint8))
+    medprep.seg(**given)
+    assert read_seg(tmp_path).SOPInstanceUID != before
+
+
+def test_another_trees_files_are_not_referred_to(tmp_path):
+    save_series(tmp_path / "src")
+    save_series(tmp_path / "other", SOPInstanceUID=f"{ROOT_UID}.77.{{}}".format)
+    given = predict_slices(tmp_path)
+    flags = "--images", given["images"], "--layout", "labels", "--source"
+    result = run("seg", given["predictions"], *flags, tmp_path / "other")
+    assert (result.returncode, "no-source" in result.stderr) == (1, True)
+    result = run("seg", given["predictions"], *flags, tmp_path / "o")
+    assert (result.returncode, "--source has no file" in result.stderr) == (2, True)
+
+
+def test_a_seg_stays_out_of_a_pseudonymised_output(tmp_path):
+    save_series(tmp_path / "src")
+    key = {"key_file": tmp_path / "key"}
+    given = predict_slices(tmp_path, privacy="pseudonymise", **key) | {"layout": "labels"}
+    before = modified_times(tmp_path)
+    with pytest.raises(UsageError, match="identifiers"):
+        medprep.seg(**given, source=tmp_path / "src", **key)
+    with pytest.raises(UsageError, match="identifiers"):
+        medprep.seg(**given, source=tmp_path / "src", out=tmp_path / "o/back", **key)
+    with pytest.raises(UsageError, match="--key-file"):
+        medprep.seg(**given, source=tmp_path / "src", out=tmp_path / "pacs")
+    assert modified_times(tmp_path) == before
+    medprep.seg(**given, source=tmp_path / "src", out=tmp_path / "pacs", **key)
+    assert read_seg(tmp_path / "pacs").PatientID == "P1"
+    assert medprep.seg(**given, format="nifti").ok == 1
