@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from medprep.conversion import read_versions
 from medprep.recipe import Recipe
 from medprep.recipe_files import all_settings, recipe_toml
 from medprep.review.channels import channel_names
@@ -73,6 +74,9 @@ def describe_conversion(inventory: Inventory) -> Iterator[Card]:
         "Saved beside the manifest. `--recipe` takes it, to make the same images again.",
         listing=recipe_toml(all_settings(inventory.converted.recipe)),
     )
+    versions = [", ".join(map(" ".join, v.items())) for v in read_versions(inventory.destination)]
+    known = "Of what converted the images." if versions else "The output does not record them."
+    yield Card("Versions", known, listing="\n".join(versions))
 
 
 def _full_scale(recipe: Recipe) -> int:
