@@ -2,13 +2,14 @@ import csv
 import json
 import re
 import shutil
+import tarfile
 from html import unescape
 
 import numpy as np
 import pydicom
 import pytest
 from browser import evaluate, needs_chromium
-from support import SAMPLE_DATA, read_rows, run
+from support import ROOT, SAMPLE_DATA, read_rows, run
 
 import medprep
 from medprep.review.report.page import Table, share_room
@@ -204,6 +205,13 @@ def test_the_codes_of_masks_are_explained_and_unknown_ones_are_shown(troubled, t
     codes, text = report_text(manifest, tmp_path, masks=masks)
     assert {"assumed-order", "from-the-future"} <= codes
     assert "An odd count" in text
+
+
+def test_the_versions_are_those_that_converted(tmp_path):
+    with tarfile.open(ROOT / "tests/released/bb39787.tar.gz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    _, text = report_text(tmp_path / "plain/manifest.csv", tmp_path)
+    assert re.findall(r"medprep (\d[\d.]+)", text) == ["0.1.0"]
 
 
 def test_a_run_in_which_all_failed_has_a_report(troubled, tmp_path):
