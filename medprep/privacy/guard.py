@@ -50,7 +50,8 @@ def guard_output(
         return
     raise UsageError(
         f"{destination.locate(name)} is part of a pseudonymised output, and {what} must not enter "
-        "it. Give its manifest and --key-file, or choose another place with --out."
+        "it. Use that output's own manifest, with its key for a table of original ids, or choose "
+        "another place with --out."
     )
 
 

@@ -33,6 +33,8 @@ class Join:
         self.key = tuple(part.column.place for part in key.parts)
         """The places of the id columns, with the finest last."""
         self.frame_column = frame_column
+        self.chance_columns = key.chance
+        """The places of columns that are no ids of images, though their numbers fit some."""
         self.labels = labels
         """What follows each row's id in a long table (`ID_label`), else None."""
         self._files, self._key = files, key

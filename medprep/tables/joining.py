@@ -9,7 +9,8 @@ from medprep.errors import UsageError
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.tables.join_result import Join
 from medprep.tables.join_result import status_for as status_for
-from medprep.tables.key import IdColumn, Key, KeyFinder
+from medprep.tables.key import IdColumn, Key
+from medprep.tables.key_finder import KeyFinder
 from medprep.tables.manifest import Manifest
 from medprep.tables.naming import Files
 from medprep.tables.paths import is_number
@@ -64,7 +65,7 @@ def join(
         place = places.index(long_column)
         ids, labels = split_long(table, long_column)
         columns[place] = replace(columns[place], cells=ids)
-    key = finder.given(columns) if named else finder.unaided(columns) or finder.given(columns[:1])
+    key = finder.given(columns) if named else finder.unaided(columns)
     if long is True and not any(key.score):
         key, labels = max(_long_keys(finder, columns), key=_rows_found, default=(key, None))
 
@@ -131,7 +132,7 @@ def _likely_ids(table: Table, besides: Collection[int | None], flag: str) -> lis
         raise UsageError(f"{table.path} has no column of ids. Give {flag}. {table.listing()}")
     roles = {place: role for place, name in names.items() if (role := role_of(name))}
     has_ids = any(role not in (*NUMBERS, Role.SOURCE) for role in roles.values())
-    return list(roles if has_ids else {next(iter(names)): None} | roles)
+    return list(roles) if has_ids else [next(iter(names)), *roles]
 
 
 def _id_column(table: Table, place: int) -> IdColumn:
@@ -169,7 +170,7 @@ def _rows_found(reading: tuple[Key, list[str] | None]) -> int:
 
 
 def _log(result: Join, key: Key, columns: Sequence[IdColumn], flag: str) -> None:
-    table, finest = result.table, key.finest.column
+    table = result.table
     ways = [f"'{column.name}' to the {fit.way}" for column, fit in key.parts]
     if result.frame_column is not None:
         ways.append(f"'{table.columns[result.frame_column].strip()}' to the frame, from 0")
@@ -178,10 +179,15 @@ def _log(result: Join, key: Key, columns: Sequence[IdColumn], flag: str) -> None
         *(table.path, ", ".join(ways), f"{(result.subject >= 0).sum():,}", f"{len(table):,}"),
         *(result.level.value, result.manifest.location),
     )
-    finer = [c for c in columns if c.role is Role.FILE and c is not finest and c.name != "name"]
-    if finer and result.level not in (Level.FILE, Level.FRAME):
+    coarser_levels = {
+        Role.FILE: set(Level) - {Level.FRAME, Level.FILE},
+        Role.SERIES: {Level.STUDY, Level.PATIENT},
+        Role.STUDY: {Level.PATIENT},
+    }
+    unused = (c for c in columns if c.place not in result.key and c.name.lower() != "name")
+    if finer := [c for c in unused if result.level in coarser_levels.get(c.role, ())]:
         log.warning(
-            "%s: '%s' names no image, so each row stands for a whole %s. %s chooses the columns.",
+            "%s: '%s' fits nothing, so each row stands for a whole %s. %s chooses the columns.",
             *(table.path, finer[0].name, result.level.value, flag),
         )
 

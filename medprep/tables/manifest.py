@@ -152,8 +152,9 @@ class ManifestRow(Mapping[str, str]):
         return len(self.manifest.names)
 
     def __eq__(self, other: object) -> bool:
-        is_alike = isinstance(other, ManifestRow) and other.manifest is self.manifest
-        return is_alike and hash(other) == self.index
+        if not isinstance(other, ManifestRow):
+            return NotImplemented
+        return other.manifest is self.manifest and other.index == self.index
 
     def __hash__(self) -> int:
         return self.index

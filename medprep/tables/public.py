@@ -10,7 +10,7 @@ from medprep.privacy.pseudonyms import Pseudonyms, without_extension
 from medprep.store.destination import Destination
 from medprep.tables.join_result import Join
 from medprep.tables.manifest import IDENTITY_COLUMNS, Manifest
-from medprep.tables.table import Table, is_blank
+from medprep.tables.table import Table, column_key, is_blank
 
 log = logging.getLogger(__name__)
 
@@ -72,7 +72,10 @@ def public_table(
             new = join.public_cells(place)
         else:
             disguise = disguiser(column, pseudonyms)
-            shown = {c: c if is_blank(c) or c in known else disguise(c.strip()) for c in set(old)}
+            # Site 1 must not get the pseudonym of `1.dcm`: nothing would tell them apart again.
+            lead = f"{column_key(column)} " if join and place in join.chance_columns else ""
+            kept = {cell for cell in set(old) if is_blank(cell) or cell in known}
+            shown = {c: c if c in kept else disguise(lead + c.strip()) for c in set(old)}
             new = list(map(shown.__getitem__, old))
         replaced[place] = new
         if originals:

@@ -109,6 +109,11 @@ CASES = [
     ({"sources": "kidney_5/images/0000.tif"}, ["id", "kidney_5_0000"], [[0]]),
     ({"sources": "images/0000.tif", "root": "/t/kidney_5"}, ["id", "kidney_5_0000"], [[0]]),
     ({"sources": "Zoe\u0308/a.dcm"}, ["path", "Zo\u00eb/a.dcm"], [[0]]),
+    (SLICES, ["id,series_id,instance_number", "7,2,8", "8,3,7"], [[1], [2]]),
+    ({"sources": "u/1.dcm u/2.dcm v/1.dcm"}, ["id,series_id", "1,u", "2,v"], [[0, 1], [2]]),
+    ({"sources": "1.dcm 2.dcm", "PatientID": "P P"}, ["id,patient_id", "1,P", "2,P"], [[0], [1]]),
+    ({"sources": "s/x/a s/y/a"}, ["study_id,path", "s,s/x", "s,s/y"], [[0], [1]]),
+    ({"sources": "P.png P/a.dcm", "reason": "not-dicom -"}, ["id", "P"], [[1]]),
     (UW, ["id", "case1_day0_slice_0002"], [[0]]),
 ]
 
@@ -149,6 +154,16 @@ def test_a_key_is_refused_for_images_without_pseudonyms():
 def test_a_patient_column_never_names_a_file():
     with pytest.raises(UsageError, match="No id in 'patient_id'"):
         join(table("patient_id", "a"), manifest(**FILES))
+
+
+def test_a_site_is_not_taken_for_a_file_when_the_real_ids_fit_nothing():
+    with pytest.raises(UsageError, match="No id in"):
+        join(table("site_id,image_id", "7,x", "7,y"), manifest(**SLICES))
+
+
+def test_it_is_said_when_a_row_stands_for_more_than_its_finest_column(caplog):
+    assert named(join(table("patient_id,image_id", "P,x"), manifest(**FILES))) == [[0]]
+    assert "'image_id' fits nothing, so each row stands for a whole patient" in caplog.text
 
 
 def test_columns_of_any_name_make_a_key_when_they_are_given():
