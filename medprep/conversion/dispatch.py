@@ -3,16 +3,19 @@
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain, islice
 
 from medprep.conversion.exclusions import Exclusions
 from medprep.conversion.jobs import Answer, FrameJob, HeaderJob, StackJob, Unit, start_record
 from medprep.conversion.plan import Planner
-from medprep.conversion.request import Work
+from medprep.conversion.request import Request, Work
 from medprep.conversion.selection import BY_LIST
+from medprep.conversion.versions import note_versions
 from medprep.imaging.placement import Box
 from medprep.privacy.keys import Originals
 from medprep.records import Image, Status
+from medprep.runner.job import Item, Job, Result
 from medprep.runner.workers import Workers
 from medprep.sources.tree import Source, printable
 from medprep.store.ledger import Redo
@@ -158,7 +161,7 @@ class Dispatcher:
             self._begin([work.source.name for work in batch])
 
         self._begin_pass()
-        for work, answer in self.workers.map(FrameJob(self.request), due(), starting):
+        for work, answer in self._convert(FrameJob, due(), starting):
             self._accept(work, answer)
 
     def convert_stacks(self, units: Iterable[Unit]) -> None:
@@ -174,7 +177,7 @@ class Dispatcher:
             self._begin(files + [STACK + stack.name for unit in batch for stack in unit.stacks])
 
         self._begin_pass()
-        for unit, answer in self.workers.map(StackJob(self.request), counted(), starting):
+        for unit, answer in self._convert(StackJob, counted(), starting):
             for work, entry in zip(unit.files, answer.records, strict=True):
                 self._accept(work, Answer(entry))
             for stack, entry in zip(unit.stacks, answer.stacks, strict=True):
@@ -201,6 +204,17 @@ class Dispatcher:
                 log.info("Redoing work because %s, first for %s", why, name)
             self.redone[why] += 1
             self._worked_on.add(name)
+
+    def _convert(
+        self,
+        make_job: Callable[[Request], Job[Item, Result]],
+        items: Iterator[Item],
+        starting: Callable[[Sequence[Item]], None],
+    ) -> Iterator[tuple[Item, Result]]:
+        """Run a job that writes outputs, if any item is due, and note the versions that do it."""
+        if first := list(islice(items, 1)):
+            request = replace(self.request, versions=note_versions(self.planner.journal))
+            yield from self.workers.map(make_job(request), chain(first, items), starting)
 
     def _begin(self, keys: list[str]) -> None:
         self.before_writing()

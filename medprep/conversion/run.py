@@ -26,7 +26,6 @@ from medprep.conversion.single_file import remove_parts
 from medprep.conversion.stack_plan import catalogue_of, due_units, refuse_nine_channels
 from medprep.conversion.state import runs_in
 from medprep.conversion.subsets import first_images, partial_series, spread_sample
-from medprep.conversion.versions import note_versions
 from medprep.privacy.keys import Originals
 from medprep.runner.workers import Workers
 from medprep.sources.tree import Source, printable
@@ -130,7 +129,6 @@ class Run:
             request,
             guarded=not (options.force or is_fresh),
             started=ledger.started,
-            versions=note_versions(ledger.journal),
         )
         self._record = self._describe()
         if not shard:  # another shard may have just rewritten it

@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from functools import cache
-from importlib import metadata
 
 from msgspec import json
 
@@ -39,6 +38,8 @@ def read_versions(destination: Destination) -> list[dict[str, str]]:
 
 @cache
 def _installed() -> bytes:
+    from importlib import metadata  # slow to load, for a run with nothing to do
+
     versions = {"medprep": __version__}
     for library in _LIBRARIES:
         with suppress(metadata.PackageNotFoundError):

@@ -280,7 +280,8 @@ class Plan(Generic[Item]):
             )
 
     def _earlier_outcomes(self, result_type: Any) -> dict[str, Outcome[Any]]:
-        outcomes, decode = {}, json.Decoder(result_type).decode
+        outcomes: dict[str, Outcome[Any]] = {}
+        decode = json.Decoder(result_type).decode
         for key, task in self._tasks.items():
             if task.failure:
                 outcomes[key] = Outcome(None, task.failure)
