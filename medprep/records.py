@@ -1,14 +1,13 @@
-"""What is known of each source. Workers return records, and the journal stores them.
+"""What is known of an image and of its converted slices, in the form that the journal stores.
 
-They are stored as JSON arrays: a new field goes at the end and has a default.
+Each is stored as a JSON array: a new field goes at the end and has a default.
 """
 
 from collections.abc import Mapping
 from functools import lru_cache
 from itertools import chain, count
-from typing import Any, Literal
+from typing import Literal
 
-import msgspec
 from msgspec import Struct
 
 Vector = tuple[float, ...]
@@ -119,69 +118,3 @@ class Slice(Struct, array_like=True, gc=False):
     greys: Greys
     key: str  # digest of all that it was made from
     place: int | None = None  # in its stack, where slices were picked or resampled
-
-
-class Output(Struct, array_like=True, gc=False):
-    """A file that medprep wrote."""
-
-    name: str  # after the prefix
-    format: str
-    frame: int
-    key: str  # digest of all that it was made from; blank if the file is not to be trusted
-    size: int
-    digest: str
-    notes: tuple[str, ...] = ()
-
-
-class Record(Struct, array_like=True, gc=False):
-    """All that is known of one source."""
-
-    source: str
-    stamp: str  # changes when the source does
-    asked: str  # digest of the request that this answers
-    status: Status = "ok"
-    reason: str = ""
-    message: str = ""
-    notes: tuple[str, ...] = ()
-    image: Image | None = None
-    slices: list[Slice] = []
-    outputs: list[Output] = []
-    tags: dict[str, str] = {}
-    made: str = ""  # digest of the request and the source's boxes; blank until it is converted
-    revision: int = 0  # of the rules by which its header was read; see `dicom.upgrade`
-    correction: str = ""  # what an older version got wrong in it; a part of its outputs' keys
-
-    @property
-    def is_placed(self) -> bool:
-        """Whether its frames have places in a stack, though not all need have been written."""
-        return self.status == "ok" or self.reason in ("not-sampled", "uneven-spacing")
-
-
-class StackRecord(Struct, array_like=True, gc=False):
-    """The files that hold a whole stack."""
-
-    made: str  # digest of the request and of all its sources
-    sources: list[str]
-    outputs: list[Output]
-    notes: tuple[str, ...] = ()
-
-
-class RunRecord(Struct, array_like=True, gc=False):
-    """The latest run, or the latest of one shard."""
-
-    settings: dict[str, Any]
-    asked: str
-    key: str  # tells pseudonym keys apart, and reveals nothing of them; blank without one
-    started: float
-    choices: dict[str, Any]  # as the saved recipe records them
-    version: str  # of the medprep that began it
-    finished: bool = False
-    tree: str = ""  # of a shard that takes stacks: digest of all the sources that it divided
-    boxes: str = ""  # of a shard: digest of its box table
-
-
-encode = msgspec.json.Encoder().encode
-decode_record = msgspec.json.Decoder(Record).decode
-decode_stack = msgspec.json.Decoder(StackRecord).decode
-decode_run = msgspec.json.Decoder(RunRecord).decode
-decode_output = msgspec.json.Decoder(Output).decode

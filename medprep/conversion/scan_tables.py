@@ -44,9 +44,7 @@ class ScanTables:
         self._lookup = lookup
         self._catalogue = Catalogue(sources, lookup, stack_by, skip_copies=True)
         records = ((lookup(name), path) for name, path in sources)
-        self._targets = LabelTargets(
-            {r.source: (r.label, p) for r, p in records if r and getattr(r, "label", None)}
-        )
+        self._targets = LabelTargets({r.source: (r.label, p) for r, p in records if r and r.label})
         self._places: dict[str, tuple[str, int]] = {}  # stack and slice of each file's first frame
         self._files, self._stacks = Tally(), Tally()
         self._ids: defaultdict[str, set[str]] = defaultdict(set)
@@ -126,7 +124,7 @@ class ScanTables:
         )
 
     def _label_cells(self, record: Record) -> Row:
-        if (label := getattr(record, "label", None)) is None:
+        if (label := record.label) is None:
             return [None] * len(_LABEL_COLUMNS)
         self._counts["label_files"][label.format] += 1
         stacks = ";".join(self._targets.of(record.source))

@@ -1,12 +1,6 @@
-"""Which sources a run leaves out: `--exclude`, `--where` and `--skip`."""
+"""Decides by its header whether a file is left out: `--where`, `--skip`, and excluded ids."""
 
-import fnmatch
-import logging
-import os
-import re
-from collections.abc import Iterable
 from itertools import chain
-from pathlib import Path
 
 from medprep.conversion.opening import ImageFile, meets
 from medprep.conversion.request import Request
@@ -15,52 +9,8 @@ from medprep.dicom.dictionary import keyword_of, parse_tag
 from medprep.errors import UsageError
 from medprep.recipe import Recipe
 from medprep.records import Image
-from medprep.sources.tree import Source, printable
-from medprep.store.cells import cell_text
-from medprep.store.destination import Location
-
-log = logging.getLogger(__name__)
 
 BY_LIST = "it is in the --exclude list"
-
-
-class Exclusions:
-    """The lines of an `--exclude` file. Each may be a path, a folder, a glob, an id or a UID."""
-
-    def __init__(self, file: Location | None, src: Location) -> None:
-        root = Path(src).as_posix().rstrip("/") + "/"
-        lines = (cell_text(line.strip()) for line in _read(file).splitlines()) if file else ()
-        paths = (line.replace("\\", "/").removeprefix("./").removeprefix(root) for line in lines)
-        self.lines = frozenset(filter(None, (path.rstrip("/") for path in paths)))
-        globs = [line for line in self.lines if re.search(r"[*?\[]", line)]
-        self._globs = [(line, re.compile(fnmatch.translate(line))) for line in globs]
-        self.used: set[str] = set()
-
-    def name(self, source: Source) -> bool:
-        """Whether a line names this source by its path under SRC, or a folder above it."""
-        if not self.lines:
-            return False
-        spellings = set()
-        for path in {source.name, printable(source.path)}:
-            while path:
-                spellings.add(path)
-                path = path.rpartition("/")[0]
-        hits = self.lines & spellings
-        hits |= {line for line, glob in self._globs if any(map(glob.match, spellings))}
-        self.used |= hits
-        return bool(hits)
-
-    def warn_of_unused(self, request: Request, images: Iterable[Image]) -> None:
-        seen = {one for image in images for one in ids_of(image)}
-        forms = (request.pseudonyms.id, request.pseudonyms.uid) if request.pseudonyms else ()
-        unused = [
-            line
-            for line in sorted(self.lines - self.used - seen)
-            if not any(form(line) in seen for form in forms)
-        ]
-        if unused:
-            example = "" if request.pseudonyms else f", such as {unused[0]}"  # it may be an id
-            log.warning("%d of the lines of --exclude match nothing%s", len(unused), example)
 
 
 def ids_of(image: Image) -> tuple[str, ...]:
@@ -105,15 +55,3 @@ def why_unselected(recipe: Recipe, file: ImageFile) -> str:
         if not meets(file, condition):
             return f"its {condition.keyword} does not meet --where"
     return ""
-
-
-def _read(file: Location) -> str:
-    try:
-        data = Path(file).read_bytes()
-    except OSError as error:
-        raise UsageError(f"Cannot read --exclude {file}: {error.strerror}.") from error
-    is_utf16 = data.startswith((b"\xff\xfe", b"\xfe\xff"))
-    try:
-        return data.decode("utf-16" if is_utf16 else "utf-8-sig")
-    except UnicodeError:
-        raise UsageError(f"--exclude {os.fspath(file)} is not text: save it as UTF-8.") from None

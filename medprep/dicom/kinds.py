@@ -31,11 +31,13 @@ _CLASSES = {
     "RTSTRUCT": "481.3",
 }
 _MODALITIES = {_STORAGE + end: name for name, ends in _CLASSES.items() for end in ends.split()}
-_RECONSTRUCTED_CLASSES = {_STORAGE + end for end in ("2", "2.1", "13.1.1", "13.1.2", "13.1.3")}
+_RECONSTRUCTED_CLASSES = {_STORAGE + end for end in ("2", "13.1.3")}  # CT, and breast tomosynthesis
 _RECONSTRUCTED_TYPES = {"TOMOSYNTHESIS", "VOLUME"}
 _LOCALIZERS = {"LOCALIZER", "SCOUT", "TOPOGRAM"}
 _RADIOGRAPHS = {"CR", "DX", "MG", "IO", "PX", "RG", "RTIMAGE"}
 _PROJECTIONS_UNLESS_PLACED = {"XA", "RF", "NM", "BMD", "XC", "OP", "ES", "DMS"}
+_UNINFORMATIVE = {"", "OT", "SC"}
+_OF_RADIOGRAPHS = ("ImagerPixelSpacing", "ViewPosition", "ImageLaterality", "CompressionForce")
 
 
 def sop_class_of(top: Attributes) -> str:
@@ -71,12 +73,8 @@ def kind_of(top: Attributes, modality: str, planes: list[Plane]) -> Kind:
         return "mosaic"
     if modality == "CT":  # an MR localizer, by contrast, is a true slice
         return "projection" if image_type & _LOCALIZERS else "slice"
-    is_placed = planes[0].position and planes[0].orientation
-    if modality in _RADIOGRAPHS or (modality in _PROJECTIONS_UNLESS_PLACED and not is_placed):
-        is_volume = sop_class_of(top) in _RECONSTRUCTED_CLASSES or image_type & _RECONSTRUCTED_TYPES
-        is_slice = (is_volume or is_spect_volume(top)) and "GENERATED_2D" not in image_type
-        return "slice" if is_slice else "projection"
-    return "slice"
+    is_placed = bool(planes[0].position and planes[0].orientation)
+    return "projection" if _is_projection(top, modality, image_type, is_placed) else "slice"
 
 
 def is_spect_volume(top: Attributes) -> bool:
@@ -97,6 +95,18 @@ def skippable_kinds(top: Attributes, kind: Kind) -> list[str]:
         "segmentation": kind == "segmentation",
     }
     return [name for name, holds in found.items() if holds]
+
+
+def _is_projection(top: Attributes, modality: str, image_type: set[str], is_placed: bool) -> bool:
+    if modality in _UNINFORMATIVE:
+        return not is_placed and any(map(top.values, _OF_RADIOGRAPHS))
+    if modality in _PROJECTIONS_UNLESS_PLACED:
+        return not (is_placed or is_spect_volume(top))
+    if modality not in _RADIOGRAPHS:
+        return False
+    # A radiograph may have a position too, so tomosynthesis has to say what it is.
+    is_volume = is_placed and sop_class_of(top) in _RECONSTRUCTED_CLASSES
+    return "GENERATED_2D" in image_type or not (is_volume or image_type & _RECONSTRUCTED_TYPES)
 
 
 def _is_mosaic(top: Attributes, modality: str, image_type: set[str]) -> bool:

@@ -1,10 +1,19 @@
 """Finds the files whose outputs an older medprep may have made wrongly, to redo only those."""
 
+import re
+
 from medprep.dicom.calibration import ANGIOGRAPHY, read_calibration
 from medprep.dicom.file import DicomFile
 from medprep.errors import InputError
 from medprep.records import REVISION, Image
 from medprep.store.records import Record
+
+# The escapes that were left in text, and the letters in which Latin-9 differs from Latin-1.
+_MISREAD_TEXT = {
+    b"58": re.compile(b"\x1b"),
+    b"203": re.compile(b"[\x1b\xa4\xa6\xa8\xb4\xb8\xbc-\xbe]"),
+}
+_TEXT_VRS = ("SH", "LO", "ST", "LT", "UT", "UC", "PN", "SQ")
 
 
 def correction(before: Record, file: object, image: Image) -> str:
@@ -37,8 +46,10 @@ def _misdescribed(old: Image, new: Image) -> str:
 
 
 def _misread_text(file: DicomFile) -> str:
-    charset = file.attributes.charset
-    return "character set" if b"203" in charset or b"58" in charset else ""
+    top = file.attributes
+    misread = next((signs for term, signs in _MISREAD_TEXT.items() if term in top.charset), None)
+    texts = (data for tag, (_, data) in top.elements.items() if top.vr_at(tag) in _TEXT_VRS)
+    return "character set" if misread and any(map(misread.search, texts)) else ""
 
 
 def _misread_values(file: DicomFile, image: Image) -> str:

@@ -118,10 +118,13 @@ def _by_reach(shots: Shots, levels: list[Shots]) -> list[Shots]:
 
 def _candidates(shots: Shots, levels: list[Shots]) -> Iterator[tuple[list[Shots], bool]]:
     """Yield ways to split, the most telling first, and whether a trait states each."""
+    for name, groups in _telling_traits(shots, levels):
+        if name == _COUNTER:
+            groups.sort(key=lambda group: group[0].traits.get(_COUNTER, "").zfill(20))
+            yield _join_runs(groups, levels), True
+        elif name not in _MAY_VARY_BY_SLICE:
+            yield groups, True
     in_time = sorted(shots, key=attrgetter("seconds", "place"))
-    for name, groups in _telling_traits(in_time, levels):
-        if name not in _MAY_VARY_BY_SLICE:
-            yield _join_runs(groups, levels) if name == _COUNTER else groups, True
     if _separates(levels, attrgetter("seconds")):
         yield _join_runs(group_by(in_time, attrgetter("seconds")), levels), False
     for order in (in_time, sorted(shots, key=attrgetter("place"))):

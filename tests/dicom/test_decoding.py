@@ -6,62 +6,30 @@ import zlib
 import imagecodecs
 import numpy as np
 import pytest
-from dicoms import anatomy, dataset, in_syntax, item, jpeg2000, lossless_jpeg, to_bytes, with_frames
+from dicoms import (
+    LOSSLESS,
+    RGB,
+    anatomy,
+    dataset,
+    in_syntax,
+    item,
+    jpeg2000,
+    lossless_jpeg,
+    notes,
+    reason,
+    rle,
+    to_bytes,
+    values,
+    with_frames,
+)
 from pydicom import encaps, uid
 
-import medprep
 from medprep.dicom.file import DicomFile
-from medprep.errors import InputError
 from medprep.sources.readers import BytesReader
 
 HU = anatomy()
 UNSIGNED = (HU + 1024).astype(np.uint16)
 RAMP = np.arange(0, 3840, 15, dtype=np.int16).reshape(16, 16)
-RGB = np.dstack([np.full((16, 16), level, np.uint8) for level in (200, 90, 30)])
-
-
-def values(ds):
-    return medprep.load(ds if isinstance(ds, bytes) else to_bytes(ds), window="none")
-
-
-def notes(ds):
-    file = DicomFile(BytesReader(ds if isinstance(ds, bytes) else to_bytes(ds)))
-    file.describe()
-    return file.frame(0).notes | file.notes
-
-
-def reason(ds):
-    with pytest.raises(InputError) as caught:
-        values(ds)
-    return caught.value.reason
-
-
-def big_endian(pixels):
-    ds = in_syntax(dataset(pixels), uid.ExplicitVRBigEndian)
-    ds.PixelData = pixels.byteswap().tobytes()
-    return ds
-
-
-def rle(ds):
-    ds.compress(uid.RLELossless, encoding_plugin="pydicom")
-    return ds
-
-
-LOSSLESS = {
-    "explicit": dataset,
-    "implicit": lambda p: in_syntax(dataset(p), uid.ImplicitVRLittleEndian),
-    "deflated": lambda p: in_syntax(dataset(p), uid.DeflatedExplicitVRLittleEndian),
-    "big-endian": big_endian,
-    "rle": lambda p: rle(dataset(p)),
-    "jpeg": lambda p: with_frames(dataset(p), uid.JPEGLosslessSV1, [lossless_jpeg(p)]),
-    "jpeg-ls": lambda p: with_frames(
-        dataset(p), uid.JPEGLSLossless, [imagecodecs.jpegls_encode(p.view("u2"))]
-    ),
-    "jpeg-2000": lambda p: with_frames(dataset(p), uid.JPEG2000Lossless, [jpeg2000(p)]),
-    "htj2k": lambda p: with_frames(
-        dataset(p), uid.HTJ2KLossless, [imagecodecs.htj2k_encode(p, reversible=True)]
-    ),
-}
 
 
 @pytest.mark.parametrize("syntax", LOSSLESS)
@@ -392,3 +360,135 @@ class TestLimits:
             inner = inner.ContentSequence[0]
             inner.is_undefined_length_sequence_item = True
         assert reason(ds) == "too-large"
+
+
+CINE = np.stack([UNSIGNED, UNSIGNED + 1, UNSIGNED + 2])
+DELIMITER = b"\xfe\xff\xdd\xe0\0\0\0\0"
+CODECS = {
+    uid.JPEGLosslessSV1: lossless_jpeg,
+    uid.JPEG2000Lossless: jpeg2000,
+    uid.RLELossless: lambda frame: encaps.get_frame(rle(dataset(frame)).PixelData, 0),
+}
+
+
+def cine(syntax, fragments=1, **attributes):
+    frames, ds = map(CODECS[syntax], CINE), dataset(CINE, **attributes)
+    return to_bytes(with_frames(ds, syntax, frames, has_bot=False, fragments_per_frame=fragments))
+
+
+@pytest.mark.parametrize("syntax", CODECS)
+@pytest.mark.parametrize("fragments", [1, 3])
+@pytest.mark.parametrize(
+    "ending",
+    [DELIMITER, bytes(8), bytes(999), b"\xfe\xff\0\xe0\0\0\0\0" + DELIMITER],
+    ids=["delimiter", "zeros", "padding", "empty fragment"],
+)
+def test_whole_frames_are_read_without_a_table_whatever_follows(syntax, fragments, ending):
+    assert np.array_equal(values(cine(syntax, fragments)[:-8] + ending), CINE)
+
+
+@pytest.mark.parametrize("syntax", CODECS)
+def test_zeros_that_begin_inside_a_frame_are_damage(syntax):
+    assert reason(cine(syntax)[:-60] + bytes(60)) == "damaged"
+
+
+@pytest.mark.parametrize("syntax", [*CODECS, None])
+def test_pages_are_counted_where_the_header_does_not(syntax):
+    uncounted = {"NumberOfFrames": None, "Modality": "OT"}
+    data = cine(syntax, **uncounted) if syntax else dataset(CINE, **uncounted)
+    assert np.array_equal(values(data), CINE)
+    assert "assumed-frames" in notes(data)
+
+
+def test_padding_is_no_page():
+    padded = dataset(np.stack([UNSIGNED, 0 * UNSIGNED]), NumberOfFrames=None)
+    placed = dataset(CINE, NumberOfFrames=None, ImagePositionPatient=[0, 0, 0])
+    for ds in (padded, placed):
+        assert np.array_equal(values(ds), UNSIGNED)
+        assert "extra-pixel-data" in notes(ds)
+
+
+def with_private_sequence(syntax, content, length):
+    """A file in which a private sequence of these bytes comes before the pixels' description."""
+    ds = in_syntax(dataset(RescaleIntercept=5), syntax)
+    ds.private_block(0x0021, "MAKER", create=True).add_new(0x01, "OB", b"MARK")
+    data = to_bytes(ds)
+    start, end = data.index(b"\x21\0\x01\x10") + 4, data.index(b"MARK") + 4
+    vr = b"" if syntax == uid.ImplicitVRLittleEndian else b"SQ\0\0"
+    return data[:start] + vr + struct.pack("<L", length) + content + data[end:]
+
+
+def sequence_item(content, length=None, order="<"):
+    """Of undefined length, unless one is given."""
+    start = struct.pack(f"{order}HHL", 0xFFFE, 0xE000, 0xFFFFFFFF if length is None else length)
+    return start + content + (struct.pack(f"{order}HHL", 0xFFFE, 0xE00D, 0) * (length is None))
+
+
+# A thumbnail's Rows, which must never be taken for the image's.
+IMPLICIT_ROWS, EXPLICIT_ROWS = b"\x28\0\x10\0\2\0\0\0\7\0", b"\x28\0\x10\0US\2\0\7\0"
+NESTED = b"\x40\0\x75\2SQ\0\0\xff\xff\xff\xff" + sequence_item(EXPLICIT_ROWS) + DELIMITER
+BOTH_SYNTAXES = [uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian]
+
+
+@pytest.mark.parametrize("syntax", BOTH_SYNTAXES)
+@pytest.mark.parametrize(
+    "content",
+    [
+        sequence_item(IMPLICIT_ROWS) + DELIMITER,
+        sequence_item(EXPLICIT_ROWS + NESTED) + DELIMITER,
+        sequence_item(b"\0\x28\0\x10US\0\2\0\7", order=">") + b"\xff\xfe\xe0\xdd\0\0\0\0",
+        sequence_item(EXPLICIT_ROWS, 6) + DELIMITER,
+        sequence_item(EXPLICIT_ROWS, 14) + DELIMITER,
+        sequence_item(EXPLICIT_ROWS, 10),
+    ],
+    ids=["implicit", "explicit", "big-endian", "short item", "long item", "no delimiter"],
+)
+def test_a_private_sequence_of_any_encoding_is_passed_over(syntax, content):
+    assert np.array_equal(values(with_private_sequence(syntax, content, 0xFFFFFFFF)), HU + 5)
+
+
+@pytest.mark.parametrize("syntax", BOTH_SYNTAXES)
+@pytest.mark.parametrize("item_length", [None, 10])
+@pytest.mark.parametrize("error", [-18, -10, -8, -4, -2, 2, 4, 8, 10, 30])
+def test_a_private_sequence_of_a_wrong_length_is_passed_over(syntax, item_length, error):
+    rows = IMPLICIT_ROWS if syntax == uid.ImplicitVRLittleEndian else EXPLICIT_ROWS
+    content = 2 * sequence_item(rows, item_length)
+    data = with_private_sequence(syntax, content, len(content) + error)
+    assert np.array_equal(values(data), HU + 5)
+
+
+def test_a_long_implicit_value_is_not_taken_for_a_vr():
+    ds = in_syntax(dataset(), uid.ImplicitVRLittleEndian)
+    ds.ReferencedImageSequence = [item(TextValue="x" * int.from_bytes(b"DS", "little"))]
+    (found,) = DicomFile(BytesReader(to_bytes(ds))).attributes.items("ReferencedImageSequence")
+    assert found.text("TextValue") == ds.ReferencedImageSequence[0].TextValue
+
+
+def test_a_file_without_a_preamble_may_hold_dicm_where_the_mark_would_be():
+    ds = in_syntax(dataset(ImageType="DICM" * 4), uid.ImplicitVRLittleEndian)
+    ds.add_new("SpecificCharacterSet", "LT", "ISO_IR 100".ljust(112))
+    data = to_bytes(ds)
+    bare = data[data.index(b"\x08\0\x05\0") :]
+    assert bare[128:132] == b"DICM"
+    assert np.array_equal(values(bare), HU)
+
+
+@pytest.mark.parametrize(("group", "creator"), [(0x07A1, "ELSCINT1"), (0x7FE1, "MAKER")])
+def test_private_compression_fails_and_a_header_alone_is_skipped(group, creator):
+    ds = dataset()
+    del ds.PixelData
+    assert reason(ds) == "no-pixels"
+    ds.private_block(group, creator, create=True).add_new(0x0A, "OB", bytes(range(60)))
+    assert reason(ds) == "unsupported"
+
+
+@pytest.mark.parametrize("header", ["YBR_FULL", "YBR_FULL_422"])
+def test_lossless_rgb_that_is_called_ybr_keeps_its_colours(header):
+    rgb = RGB.copy()
+    rgb[:4] = 0
+    frame = imagecodecs.jpeg8_encode(rgb, lossless=True, colorspace="RGB", outcolorspace="RGB")
+    ds = dataset(rgb, colour=True, PhotometricInterpretation=header)
+    if header == "YBR_FULL_422":  # as a tool that decompresses leaves it
+        assert np.array_equal(values(ds), rgb)
+    assert np.array_equal(values(with_frames(ds, uid.JPEGLosslessSV1, [frame])), rgb)
+    assert "colour-mismatch" in notes(ds)

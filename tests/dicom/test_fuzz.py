@@ -2,23 +2,34 @@
 
 import os
 import random
+from collections import Counter
 from contextlib import suppress
 
 import imagecodecs
 import numpy as np
 import pytest
-from conversion.test_stacks import enhanced
-from dicom.test_decoding import LOSSLESS, RGB
-from dicoms import anatomy, dataset, in_syntax, item, slice_at, to_bytes
-from imaging.test_intensity import lut
+from dicoms import (
+    LOSSLESS,
+    RGB,
+    anatomy,
+    dataset,
+    enhanced,
+    in_syntax,
+    item,
+    lut,
+    mosaic,
+    pet,
+    slice_at,
+    to_bytes,
+)
 
 import medprep
 from medprep.dicom.file import DicomFile
 from medprep.dicom.headers import HeaderPolicy
 from medprep.notes import NOTES, REASONS
 from medprep.recipe_files import resolve_recipe
-from medprep.records import Record, decode_record, encode
 from medprep.sources.readers import BytesReader
+from medprep.store.records import Record, decode_record, encode
 
 ROUNDS = int(os.environ.get("MEDPREP_FUZZ_ROUNDS", "150"))
 TOKENS = [
@@ -76,32 +87,40 @@ SEEDS = {
     "colour": lambda: dataset(RGB[:4, :4], colour=True, PhotometricInterpretation="YBR_FULL"),
     "float": lambda: dataset(anatomy(4, 4).astype(np.float32), Modality="MR"),
     "palette": palette,
+    "mosaic": lambda: mosaic(3),
+    "pet": pet,
 }
+SETTINGS = {"mosaic": {"format": "h5"}, "pet": {"suv": True}}
 
 
 @pytest.mark.parametrize("name", SEEDS)
 def test_dicom(name):
-    outcomes, policies = set(), [HeaderPolicy("keep"), HeaderPolicy("scrub")]
+    outcomes, policies = Counter(), [HeaderPolicy("keep"), HeaderPolicy("scrub")]
     for n, mutant in enumerate(mutants(name, to_bytes(SEEDS[name]()), start=128)):
         try:
             file = DicomFile(BytesReader(mutant))
             encode(file.header(policies[n % 2])[0])
             decode_record(encode(Record("", "", "", image=file.describe())))
-            medprep.load(mutant, window=["auto", "none", "file", "p1..p99"][n % 4], size=6)
+            window = ["auto", "none", "file", "p1..p99"][n % 4]
+            assert medprep.load(mutant, window=window, size=6, **SETTINGS.get(name, {})).size >= 36
             assert file.notes <= NOTES.keys()
-            outcomes.add("ok")
+            outcomes["ok"] += 1
         except medprep.MedprepError as error:
             assert error.reason in REASONS  # noqa: PT017
-            outcomes.add("refused")
-    assert "refused" in outcomes
+            outcomes["refused"] += 1
+    assert outcomes["refused"]
+    assert outcomes["ok"] >= ROUNDS / (50 if name == "deflated" else 10)  # a stream breaks easily
 
 
 @pytest.mark.parametrize("kind", ["png", "tiff"])
 def test_plain_images(kind):
     data = bytes(getattr(imagecodecs, f"{kind}_encode")(anatomy(4, 4).view(np.uint16)))
+    loaded = 0
     for mutant in mutants(kind, data):
         with suppress(medprep.MedprepError):
             assert medprep.load(mutant, input=kind, size=4).shape[-2:] == (4, 4)
+            loaded += 1
+    assert 0 < loaded < ROUNDS
 
 
 def test_recipes_windows_and_conditions(tmp_path):
@@ -123,8 +142,11 @@ format = ["npy"]\ndepth = 3\nstretch = true"""
         b"(",
         b"0",
     ]
+    accepted = 0
     for mutant in mutants(0, text, tokens):
         (tmp_path / "recipe.toml").write_bytes(mutant)
         with suppress(medprep.MedprepError):
             recipe = resolve_recipe(tmp_path / "recipe.toml", {})
             assert recipe.replace() == recipe
+            accepted += 1
+    assert 0 < accepted < ROUNDS

@@ -14,7 +14,10 @@ from support import contents, read_rows, run
 import medprep
 from medprep.dicom.allowed import DESCRIPTIVE, LINKING, TECHNICAL
 from medprep.dicom.dictionary import tag_of, vr_of
+from medprep.dicom.file import DicomFile
+from medprep.dicom.headers import HeaderPolicy
 from medprep.errors import UsageError
+from medprep.sources.readers import BytesReader
 
 
 @pytest.mark.parametrize("syntax", [uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian])
@@ -173,3 +176,25 @@ def test_going_from_keep_to_scrub_rewrites_or_names_every_header(tmp_path, caplo
     medprep.convert(tmp_path / "src", privacy="scrub", limit=1, jobs=1)
     assert "ZQ" not in (tmp_path / "src_json/0.dcm.json").read_text()
     assert "2 earlier outputs are of files now unselected" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("charset", "data", "text", "noted"),
+    [
+        ("ISO_IR 203", b"C\xbdur \xa4", "Cœur €", False),
+        ("\\ISO 2022 IR 203", b"C\x1b-b\xbdur", "Cœur", False),
+        ("ISO 2022 IR 100\\ISO 2022 IR 203", b"\xbd\x1b-b\xbd\x1b-A\xbd", "½œ½", False),
+        ("\\ISO 2022 IR 58", b"CT \x1b$)A\xcd\xb7\xb2\xbf\x1b(B 5", "CT 头部 5", False),
+        ("ISO 2022 IR 58", b"\xcd\xb7\xb2\xbf", "头部", False),
+        ("ISO IR 100", b"Sch\xe4del", "Schädel", False),
+        ("ISO_IR 999", b"Sch\xe4del", "Schädel", True),
+        ("UNHEARD OF", "Schädel".encode(), "Schädel", True),
+    ],
+)
+def test_rare_character_sets_are_read_and_unknown_ones_noted(charset, data, text, noted):
+    marks = {b"C" * 40: charset.encode(), b"D" * 40: data}
+    file = to_bytes(dataset(SpecificCharacterSet="C" * 40, SeriesDescription="D" * 40))
+    for mark, value in marks.items():
+        file = file.replace(mark, value.ljust(40))
+    header, notes = DicomFile(BytesReader(file)).header(HeaderPolicy("scrub"))
+    assert (header["SeriesDescription"], "guessed-charset" in notes) == (text, noted)

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 import pytest
-from dicoms import anatomy, dataset, item, to_bytes, windowed
+from dicoms import anatomy, dataset, item, lut, notes, to_bytes, windowed
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -16,13 +16,6 @@ STEPS = np.array([[20, 30, 40, 60]], np.int16)
 
 def load(ds, **settings):
     return medprep.load(ds if isinstance(ds, bytes) else to_bytes(ds), **settings)
-
-
-def lut(first, entries, bits=16, data=None):
-    table = item()
-    table.add_new("LUTDescriptor", "US", [len(entries) % 65536, first % 65536, bits])
-    table.add_new("LUTData", "OW", data or np.array(entries, "<u2").tobytes())
-    return [table]
 
 
 @given(
@@ -198,3 +191,39 @@ def test_deep_colour_is_scaled_and_not_cut():
 def test_load_refuses_a_recipe_that_needs_a_stack():
     with pytest.raises(UsageError, match="load_stack"):
         medprep.load(to_bytes(dataset()), "rsna-pe")
+
+
+@pytest.mark.parametrize(
+    ("brightest", "bits", "grey"),
+    [(4095, 16, 255), (255, 16, 255), (2047, 12, 255), (3900, 16, 243), (30000, 16, 117)],
+)
+def test_a_voi_table_that_is_narrower_than_it_declares_is_not_dark(brightest, bits, grey):
+    ds = dataset(STEPS, Modality="DX", VOILUTSequence=lut(30, [0, 1, brightest], bits))
+    assert load(ds)[0, -1] == grey
+    assert ("bad-lut" in notes(ds)) == (brightest != 30000)
+
+
+@pytest.mark.parametrize(("modality", "grey"), [("XA", 128), ("RF", 128), ("CR", 255)])
+def test_angiography_is_displayed_without_its_modality_lut(modality, grey):
+    ds = dataset(STEPS, Modality=modality, ModalityLUTSequence=lut(0, [900] * 99))
+    ds.WindowCenter, ds.WindowWidth = 40.5, 81
+    assert (load(ds)[0, 2], load(ds, window="none")[0, 2]) == (grey, 900)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "padding", "limit", "black"),
+    [
+        ("i2", -32768, None, []),
+        ("u2", 32768, None, []),
+        ("u2", 4096, None, []),
+        ("i2", -32768, -1500, [-2000]),
+        ("i2", 2096, None, [-2000]),  # its sign is not extended
+        ("u2", 63536, None, [2096]),  # -2000, under the pixels' mask
+    ],
+)
+def test_padding_blackens_only_what_a_pixel_can_hold(dtype, padding, limit, black):
+    stored = np.array([[0, 7, -2000 if dtype == "i2" else 2096]], dtype)
+    ds, vr = dataset(stored, BitsStored=12), "SS" if dtype == "i2" else "US"
+    ds.add_new("PixelPaddingValue", vr, padding)
+    ds.add_new("PixelPaddingRangeLimit", vr, limit)
+    assert stored[load(ds, window="-5000..5000") == 0].tolist() == black

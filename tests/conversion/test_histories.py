@@ -9,6 +9,7 @@ import random
 import shutil
 from contextlib import suppress
 
+import joblib
 import numpy as np
 import pytest
 from dicoms import ROOT_UID, anatomy, dataset, save, save_series, slice_at
@@ -16,7 +17,6 @@ from support import contents, modified_times, read_rows
 
 import medprep
 from medprep.errors import UsageError
-from medprep.runner.pool import Pool
 from medprep.tables.manifest import OUTPUT_COLUMNS
 
 SEEDS = range(int(os.environ.get("MEDPREP_SEQUENCES", "12")))
@@ -38,16 +38,10 @@ class Interrupt(BaseException):
 
 
 @pytest.fixture(autouse=True)
-def _without_workers(monkeypatch):
-    """Starting processes would take nearly all of the time."""
-
-    def work_here(self, job, items, starting=None):
-        for item in items:
-            if starting:
-                starting([item])
-            yield item, job.run(item)
-
-    monkeypatch.setattr(Pool, "map", work_here)
+def _without_workers():
+    """An interruption must reach the writes, and processes would take most of the time."""
+    with joblib.parallel_config("sequential"):
+        yield
 
 
 class History:
