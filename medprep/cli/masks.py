@@ -1,6 +1,5 @@
 """`medprep masks`."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -15,10 +14,11 @@ EXAMPLES = """
 medprep masks train.csv
 medprep masks train.csv --source-size 256x1600 --layout labels
 medprep masks train.csv --images train_images_manifest.csv
-medprep masks mine.csv --images scans --order row --base 0
+medprep masks export --list
+medprep masks export --images prepared/manifest.csv --class 'tumour=GTV.*'
 """
 
-_SIZE, _FILES, _COLUMNS = "Size", "Files", "Columns"
+_SIZE, _FILES, _COLUMNS, _CLASSES = "Size", "Files", "Columns", "Classes"
 
 
 def _flag(metavar: str, help: str, panel: str) -> Any:
@@ -28,7 +28,14 @@ def _flag(metavar: str, help: str, panel: str) -> Any:
 @command(unit="mask")
 def masks(
     console: Console,
-    table: Annotated[Path, Argument(metavar="TABLE", help="Runs: CSV, .xlsx, .parquet or COCO.")],
+    table: Annotated[
+        str,
+        Argument(
+            metavar="SRC",
+            help="A table of runs, COCO JSON, a label file (RTSTRUCT, SEG, NIfTI, NRRD, PNG), "
+            "or a folder that is searched for label files.",
+        ),
+    ],
     images: Annotated[
         str | None,
         Option(
@@ -37,6 +44,30 @@ def masks(
             help="The images, for their sizes. With a manifest, masks land on the converted ones. "
             "Default: look beside the table.",
             rich_help_panel=_SIZE,
+        ),
+    ] = None,
+    classes: Annotated[
+        list[str] | None,
+        Option(
+            "--class",
+            metavar="NAME=PATTERN",
+            help="Join the structures whose whole name fits a regular expression, or that have "
+            "this value, as one class. Repeat it; the others are left out.",
+            rich_help_panel=_CLASSES,
+        ),
+    ] = None,
+    list_only: Annotated[
+        bool,
+        Option(
+            "--list",
+            help="Print each structure's name and how many patients have it. Write nothing.",
+            rich_help_panel=_CLASSES,
+        ),
+    ] = False,
+    threshold: Annotated[
+        float | None,
+        _flag(
+            "SHARE", "Of the maximum, from which a fractional label counts. Default: 0.5.", _CLASSES
         ),
     ] = None,
     no_images: Annotated[
@@ -63,14 +94,18 @@ def masks(
     format: Annotated[
         str,
         Option(
-            "--format", "-f", metavar="png|npy|h5", help="Of the files.", rich_help_panel=_FILES
+            "--format",
+            "-f",
+            metavar="png|npy|h5|nifti",
+            help="nifti has a file for each stack, and the others one for each image.",
+            rich_help_panel=_FILES,
         ),
     ] = "png",
     skip_empty: Annotated[
         bool,
         Option("--skip-empty", help="Write no file for an empty mask.", rich_help_panel=_FILES),
     ] = False,
-    id_column: Annotated[str | None, _flag("NAME", "The images' ids.", _COLUMNS)] = None,
+    id_column: options.IdColumn = None,
     class_column: Annotated[
         str | None, _flag("NAME", "The classes. Name the id column to split id_class.", _COLUMNS)
     ] = None,
@@ -82,12 +117,22 @@ def masks(
     force: options.Force = False,
     prune: options.Prune = False,
 ) -> None:
-    """Decode a table of run-length encodings into mask files."""
+    """Make mask files from runs, COCO, RTSTRUCT, SEG, NIfTI, NRRD or PNG."""
     if console.arguments.pop("no_images") and images:
         raise UsageError("Give --images or --no-images, not both.")
     console.arguments["images"] = images or not no_images
+    console.arguments["list"] = console.arguments.pop("list_only")
     summary = medprep.masks(**console.arguments, progress=console.progress)
+    if list_only and not console.as_json:
+        console.close_bar()
+        _print_structures(summary.details)
     console.conclude(summary, *_remarks(summary.details, console.is_dry_run))
+
+
+def _print_structures(details: dict[str, Any]) -> None:
+    print(f"{details['counted']:>8}  structure")
+    for name, count in details["structures"].items():
+        print(f"{count:>8,}  {name if name.isprintable() else ascii(name)}")
 
 
 def _remarks(details: dict[str, Any], dry_run: bool) -> list[str]:
@@ -96,7 +141,15 @@ def _remarks(details: dict[str, Any], dry_run: bool) -> list[str]:
         lines.append("Values: " + ", ".join(f"{v} {name or 'mask'}" for name, v in values.items()))
     if lost := details.get("pixels_lost_to_overlap"):
         lines.append(f"Lost to overlap: {plural(lost, 'pixel')}. --layout binary keeps them.")
-    if dry_run:
+    if lost := details.get("pixels_lost_to_cropping"):
+        lines.append(f"Lost to cropping: {plural(lost, 'source pixel')}.")
+    for unit in ("contour", "voxel"):
+        if lost := details.get(f"{unit}s_off_images"):
+            lines.append(f"Off the images: {plural(lost, unit)}.")
+    if lacking := details.get("lacking"):
+        counts = (f"{name} ({count:,})" for name, count in lacking.items())
+        lines.append(f"Classes that some stacks or images lack: {', '.join(counts)}.")
+    if dry_run and "files_to_make" in details:
         to_make, to_remove = plural(details["files_to_make"], "file"), details["files_to_remove"]
         lines.append(f"{to_make} to make, {to_remove:,} to remove.")
     return lines

@@ -7,10 +7,7 @@ from .codes import MASK_REASONS as MASK_REASONS
 from .mask_files import MaskReader as MaskReader
 from .mask_files import MaskRow as MaskRow
 from .mask_table import ImageMasks as ImageMasks
-from .mask_table import MaskStore as MaskStore
 from .mask_table import MaskTable as MaskTable
 from .mask_table import lies_on as lies_on
-from .mask_table import select_class as select_class
-from .masks import verify_masks as verify_masks
 from .runs.coco_counts import pack_coco_counts as pack_coco_counts
 from .runs.dialects import DIALECTS as DIALECTS

@@ -12,7 +12,6 @@ from medprep.errors import UsageError
 from medprep.imaging.frame import Array
 from medprep.imaging.placement import CROP_COLUMNS, MAPPING_COLUMNS, Placement
 from medprep.labels.mask_files import LAYOUTS, MaskReader, MaskRow, Size
-from medprep.labels.mask_files import read_mask_file as read_mask_file
 from medprep.store.destination import Destination, Location
 from medprep.tables import Manifest, ManifestRow, join_names, read_own_table
 
@@ -70,9 +69,6 @@ class MaskTable:
     def on(self, manifest: Manifest) -> "ImageMasks":
         """Return the masks by image. Raises UsageError unless they lie on the manifest's images."""
         return ImageMasks(self, manifest)
-
-
-MaskStore, select_class = MaskTable, lambda array, row: row.select(array)
 
 
 class ImageMasks:
@@ -272,6 +268,3 @@ def _placement(cells: tuple[str, ...]) -> Placement | None:
 def _number(cell: str) -> int | None:
     """pandas saves a column of whole numbers that has blanks with `.0`."""
     return int(cell.removesuffix(".0")) if cell else None
-
-
-FORMATS = ("png", "npy", "h5")

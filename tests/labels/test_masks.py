@@ -1,5 +1,6 @@
 import json
 import logging
+import os
 from urllib.parse import unquote
 
 import numpy as np
@@ -9,23 +10,19 @@ from support import CORPUS, SAMPLE_DATA, needs_corpus, run
 
 import medprep
 from medprep.errors import UsageError
-from medprep.labels.mask_table import MaskStore
+from medprep.labels import DIALECTS, MaskTable
 from medprep.labels.masks.names import file_names
-from medprep.labels.masks.recognise import Flags, choose_dialect, recognise_data_set
-from medprep.labels.masks.targets import Target
-from medprep.labels.readers.coco import read_coco
-from medprep.labels.readers.run_table import read_rle_table
-from medprep.labels.runs.dialects import DIALECTS
-from medprep.tables.manifest import read_manifest
-from medprep.training.masks import Masks
+from medprep.tables import Manifest
+
+pytestmark = pytest.mark.usefixtures("in_process")
 
 
 def choose(tmp_path, masks, flags=None, image_id="i{}", size=None, **counting):
+    """Return the dialect and the notes that `masks` gives a table of these masks."""
     rows = ([image_id.format(n), plain_runs(mask, **counting)] for n, mask in enumerate(masks))
-    runs = read_rle_table(table(tmp_path, "id,rle", *rows))
-    size = size or masks[0].shape
-    targets = [Target(i, i.id, size=size, size_from="--source-size") for i in runs.images]
-    return choose_dialect(runs, targets, flags or Flags())
+    path, size = table(tmp_path, "id,rle", *rows), size or masks[0].shape
+    summary = medprep.masks(path, source_size=size, images=False, dry_run=True, **flags or {})
+    return summary.details["dialect"], [finding.code for finding in summary.findings]
 
 
 @pytest.mark.parametrize("order", ["row", "column"])
@@ -38,28 +35,28 @@ def test_runs_reveal_their_counting(tmp_path, order, base, relative, width):
     choice = choose(
         tmp_path, [ellipse(width=width), corners], order=order, base=base, relative=relative
     )
-    assert (choice.dialect, choice.notes) == (DIALECTS["kaggle"].but(order, base, relative), [])
+    assert choice == (DIALECTS["kaggle"].but(order, base, relative).code, [])
 
 
 @pytest.mark.parametrize("base", [0, 1])
 def test_a_shape_at_the_edge_reveals_the_base(tmp_path, base):
     choice = choose(tmp_path, [ellipse(top=30 if base else -10)], base=base)
-    assert (choice.dialect.base, choice.notes) == (base, [])
+    assert choice == (DIALECTS["kaggle"].but(None, base, None).code, [])
 
 
 def test_what_cannot_be_known_is_assumed_aloud(tmp_path, caplog):
     choice = choose(tmp_path, [ellipse(60, 60)], order="row")
-    assert (choice.dialect.name, choice.notes) == ("kaggle", ["assumed-order", "assumed-base"])
+    assert choice == ("kaggle", ["assumed-order", "assumed-base"])
     assert "--order row" in caplog.text
 
 
 def test_flags_are_obeyed_and_doubted(tmp_path):
-    choice = choose(tmp_path, [ellipse()], Flags(order="row", base=1))
-    assert (choice.dialect.order, choice.notes) == ("row", ["doubtful-order"])
+    choice = choose(tmp_path, [ellipse()], {"order": "row", "base": 1})
+    assert choice == ("kaggle/row/1/absolute", ["doubtful-order"])
 
 
 def test_a_wrong_size_is_noticed(tmp_path):
-    assert "doubtful-size" in choose(tmp_path, [ellipse()], size=(64, 64)).notes
+    assert "doubtful-size" in choose(tmp_path, [ellipse()], size=(64, 64))[1]
 
 
 def test_a_swapped_size_for_a_known_data_set_is_refused(tmp_path):
@@ -78,12 +75,12 @@ def test_a_swapped_size_for_a_known_data_set_is_refused(tmp_path):
         ("id,tissue_thickness,rle", ["10044", "4"], "hubmap2022"),
         ("id,rle", ["kidney_1_dense_0000"], "sennet"),
         ("img,rle_mask", ["00087a6bd4dc_01.jpg"], "carvana"),
-        ("id,rle", ["10044"], None),
+        ("id,rle", ["10044"], "kaggle"),
     ],
 )
 def test_data_sets_are_known_by_ids_and_columns(tmp_path, header, row, name):
-    runs = read_rle_table(table(tmp_path, header, [*row, "1 2"]))
-    assert recognise_data_set(runs) == DIALECTS.get(name)
+    path = table(tmp_path, header, [*row, "1 2"])
+    assert medprep.masks(path, source_size=4, dry_run=True).details["dialect"] == name
 
 
 @pytest.mark.parametrize(
@@ -98,16 +95,50 @@ def test_data_sets_are_known_by_ids_and_columns(tmp_path, header, row, name):
 )
 def test_classes_are_found_in_any_shape_of_table(tmp_path, text):
     (tmp_path / "t.csv").write_text(text)
-    image = read_rle_table(tmp_path / "t.csv").images[0]
-    assert (image.id, [cell[1:3] for cell in image.cells]) == (
-        "a.jpg",
-        [("x_1", "1 2"), ("y", "3 1")],
-    )
+    medprep.masks(tmp_path / "t.csv", source_size="1x4", dialect="kaggle", out=tmp_path)
+    found = [(*key, row["left"], row["pixels"]) for key, row in listed(tmp_path).items()]
+    assert found[:2] == [("a.jpg", "x_1", "0", "2"), ("a.jpg", "y", "2", "1")]
 
 
-def test_coco_polygons_are_a_named_failure(tmp_path):
-    (tmp_path / "c.json").write_text('[{"image_id": 1, "segmentation": [[0, 0, 1, 1, 0, 1]]}]')
-    assert read_coco(tmp_path / "c.json").images[0].cells[0].problem.reason == "unsupported"
+def test_a_class_in_decomposed_unicode_is_its_composed_form(tmp_path):
+    path = table(tmp_path, "id,class,rle", ["a", "le\u0301sion", "1 1"], ["a", "lésion", "3 1"])
+    medprep.masks(path, source_size="1x4", dialect="kaggle", out=tmp_path)
+    assert read_png(tmp_path / "masks/lésion/a.png").tolist() == [[255, 0, 255, 0]]
+
+
+def test_accents_work_in_an_ascii_locale(tmp_path):
+    path = table(tmp_path, "id,class,rle", ["café", "lésion", "1 1"])
+    ascii_only = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    flags = "--source-size", "2", "--dialect", "kaggle", "-j", "1", "-o", tmp_path / "o"
+    assert run("masks", path, *flags, env=os.environ | ascii_only).returncode == 0
+    assert read_png(tmp_path / "o/masks/lésion/café.png").sum() == 255
+
+
+def test_coco_polygons_fill_what_pycocotools_fills(tmp_path):
+    coco, rng = pytest.importorskip("pycocotools.mask"), np.random.default_rng(0)
+    objects = [
+        [
+            rng.uniform(-8, 38, 2 * rng.integers(3, 9)).round(n % 3).tolist()
+            for _ in range(1 + n % 2)
+        ]
+        for n in range(150)
+    ]
+    images = [{"id": n, "height": 23, "width": 31} for n in range(len(objects))]
+    annotations = [{"image_id": n, "segmentation": parts} for n, parts in enumerate(objects)]
+    (tmp_path / "c.json").write_text(json.dumps({"images": images, "annotations": annotations}))
+    medprep.masks(tmp_path / "c.json", format="npy", out=tmp_path)
+    for n, parts in enumerate(objects):
+        wanted = coco.decode(coco.merge(coco.frPyObjects(parts, 23, 31)))
+        assert np.array_equal(np.load(tmp_path / f"masks/1/{n}.npy"), wanted), parts
+
+
+def test_coco_with_runs_in_a_list_and_sizes_as_floats(tmp_path):
+    runs = [{"size": [2.0, 2.0], "counts": [1.0, 1, 2]}, {"size": [2, 2], "counts": "31"}]
+    annotations = [{"image_id": 7, "category_id": 2.0, "segmentation": runs}, {"image_id": 8}]
+    content = {"annotations": annotations, "categories": [{"id": 2, "name": "Cat"}]}
+    (tmp_path / "c.json").write_text(json.dumps(content))
+    medprep.masks(tmp_path / "c.json", format="npy", out=tmp_path, classes="pet=cat")
+    assert np.load(tmp_path / "masks/pet/7.npy").tolist() == [[0, 0], [1, 1]]
 
 
 def test_names_stay_inside_and_apart_on_any_file_system():
@@ -135,7 +166,7 @@ def test_layouts(tmp_path, layout, name, expected):
     )
     assert np.load(tmp_path / f"masks/{name}.npy").tolist() == expected
     assert summary.details.get("pixels_lost_to_overlap", 0) == (layout in ("labels", "instances"))
-    store = MaskStore(tmp_path / "masks.csv")
+    store = MaskTable(tmp_path / "masks.csv")
     assert (store.layout, store.classes, len(store.rows)) == (layout, ["x", "y"], 4)
     assert [int(store.read(row).sum()) for row in store.rows] == [r.pixels for r in store.rows]
 
@@ -159,7 +190,7 @@ def test_sizes_come_from_images_beside_the_table_and_never_from_masks(tmp_path, 
     medprep.masks(path, jobs=1)
     assert np.array_equal(read_png(tmp_path / "t_masks/a.png"), ellipse() * 255)
     assert listed(tmp_path, "t_masks.csv")["b", ""]["reason"] == "no-size"
-    assert "1 (other runs or size)" in caplog.text
+    assert "Redoing 1 because" in caplog.text
     with pytest.raises(UsageError, match=r"a\.png is 40x60"):
         medprep.masks(path, source_size="60x40", jobs=1)
 
@@ -229,5 +260,5 @@ def test_images_of_an_ambiguous_id_never_pass_for_empty(tmp_path):
     converted = manifest(tmp_path / "o", *frames)
     runs = table(tmp_path, "id,rle", *([name, "1 2"] for name in "abm"))
     medprep.masks(runs, images=converted, jobs=1)
-    masks = Masks(tmp_path / "o/masks.csv", list(read_manifest(converted)))
+    masks = MaskTable(tmp_path / "o/masks.csv").on(Manifest.read(converted))
     assert masks.failed.tolist() == [True, True, False, False, True, True]

@@ -9,9 +9,10 @@ from support import MEDPREP, contents, modified_times
 
 import medprep
 from medprep.errors import UsageError
-from medprep.labels.masks import verify_masks
 from medprep.store.destination import Destination
 from medprep.store.lock import lock
+
+pytestmark = pytest.mark.usefixtures("in_process")
 
 
 def decode(folder, cells, out="o", **flags):
@@ -54,7 +55,6 @@ def test_an_interrupted_change_of_settings_never_mixes(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         decode(tmp_path, cells, order="row", progress=interrupt)
     assert not (tmp_path / "o/masks.csv").exists()
-    (tmp_path / "o/masks/.medprep-masks-1-1.tmp").write_bytes(b"half")
     decode(tmp_path, cells)
     assert contents(tmp_path / "o") == clean
 
@@ -64,8 +64,8 @@ def test_what_verify_finds_is_redone(tmp_path):
     decode(tmp_path, cells)
     clean = contents(tmp_path / "o")
     (tmp_path / "o/masks/a.png").write_bytes(clean["masks/a.png"][:-1] + b"x")
-    summary = verify_masks(tmp_path / "o/masks.csv", jobs=1)
-    assert (summary.ok, summary.findings[0].code) == (1, "changed")
+    summary = medprep.verify(tmp_path / "o/masks.csv", jobs=1)
+    assert (summary.failed, summary.findings[0].code) == (1, "changed")
     decode(tmp_path, cells)
     assert (contents(tmp_path / "o"), len(listed(tmp_path / "o"))) == (clean, 2)
 

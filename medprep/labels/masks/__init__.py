@@ -1,6 +1,5 @@
-"""`medprep masks`: a table of run-length encodings to mask files."""
+"""`medprep masks`: from labels in any format to mask files and `masks.csv`."""
 
 from medprep.labels.masks.command import masks
-from medprep.labels.masks.verify import verify_masks
 
-__all__ = ["masks", "verify_masks"]
+__all__ = ["masks"]

@@ -1,33 +1,30 @@
 """The steps of `medprep masks`, in order."""
 
 import os
-from collections import deque
 from collections.abc import Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass
-from pathlib import Path
 
-from medprep.errors import InputError, UsageError, suggest
-from medprep.labels.masks.ledger import Ledger
-from medprep.labels.masks.listing import Listing
-from medprep.labels.masks.plan import LAYOUTS, MaskFile, label_values, plan_files
-from medprep.labels.masks.recognise import Flags, choose_dialect, recognise_data_set
-from medprep.labels.masks.render import Render, Style
-from medprep.labels.masks.targets import aim_at_manifest, aim_at_sources, resize
-from medprep.labels.readers.coco import is_json, read_coco
-from medprep.labels.readers.run_table import read_rle_table
-from medprep.labels.runs.codec import Size, check_size
+from medprep.errors import UsageError
+from medprep.file_formats import format_choice
+from medprep.labels.mask_files import LAYOUTS, MASK_FORMATS, VOLUME_FORMAT
+from medprep.labels.masks.dialect import Flags
+from medprep.labels.masks.draw import Style
+from medprep.labels.masks.plan import choose_style, plan_units, settings_digest
+from medprep.labels.masks.request import Request, limited_size
+from medprep.labels.masks.rows import Rows
+from medprep.labels.masks.targets import Targets
+from medprep.labels.masks.worker import MaskMaker
+from medprep.labels.readers.file import ReadOptions
+from medprep.labels.runs.codec import Size
 from medprep.labels.runs.dialects import DIALECTS, Dialect
+from medprep.privacy.guard import guard_output
 from medprep.privacy.keys import read_key
-from medprep.runner.pool import Pool
-from medprep.settings import parse_size
-from medprep.store.cells import write_csv
-from medprep.store.destination import STATE, Destination, Location, is_url
-from medprep.store.journal import Journal
-from medprep.store.lock import lock
-from medprep.summary import Progress, Summary, Tally
-
-FORMATS = ("png", "npy", "h5")
+from medprep.runner.workers import Workers
+from medprep.settings import choice
+from medprep.store.destination import Destination, Location, is_url
+from medprep.store.ledger import Ledger, open_ledger
+from medprep.store.tasks import Plan
+from medprep.summary import Progress, Summary
+from medprep.tables import Manifest
 
 
 def masks(
@@ -35,6 +32,9 @@ def masks(
     *,
     out: Location | None = None,
     images: Location | bool = True,
+    classes: str | Sequence[str] = (),
+    list: bool = False,
+    threshold: float | None = None,
     source_size: str | int | Size | None = None,
     dialect: str | None = None,
     order: str | None = None,
@@ -45,7 +45,7 @@ def masks(
     size: str | int | Size | None = None,
     fit: str = "pad",
     skip_empty: bool = False,
-    id_column: str | None = None,
+    id_column: str | Sequence[str] | None = None,
     class_column: str | None = None,
     rle_column: str | Sequence[str] = (),
     key_file: Location | None = None,
@@ -55,146 +55,132 @@ def masks(
     jobs: int | None = None,
     progress: Progress | None = None,
 ) -> Summary:
-    """Decode a table of runs into mask files and `masks.csv`, doing only what is not done yet.
+    """Make mask files and `masks.csv` from labels, doing only what is not done yet.
 
-    The arguments are the command's flags. `images` is a folder, a manifest, True to look beside the
-    table, or False to look nowhere.
+    Args:
+        table: The labels: a table of runs, COCO JSON, a label file (RTSTRUCT, SEG, NIfTI, NRRD or
+            PNG), or a folder or archive that is searched for label files.
+        out: The folder for the outputs. By default they go beside the manifest, or else the table.
+        images: A manifest, on whose converted images the masks then land. For a table it may also
+            be the images' folder, True to look beside the table, or False to look nowhere.
+        classes: Rules of the form `NAME=PATTERN`. Structures whose whole name fits the regular
+            expression, or whose value it is, become the class NAME. The others are left out.
+        list: Write nothing, and give each structure's count of patients in `details["structures"]`.
+        threshold: The share of the maximum from which a fractional label counts; 0.5 by default.
+        source_size: The height and width on which a table's runs were counted.
+        dialect: The data set whose way of counting runs the table has. By default it is recognised.
+        order: `row` or `column`: the direction of the runs.
+        base: 0 or 1: the number of the first pixel.
+        relative: Whether a run's start counts from the end of the run before.
+        layout: `binary`, `labels`, `channels` or `instances`.
+        format: `png`, `npy` or `h5` for a file an image, or `nifti` for a file a stack.
+        size: The size to which masks are resized, without a manifest.
+        fit: How they are: `pad`, `stretch` or `crop`.
+        skip_empty: Write no file for an empty mask.
+        id_column: The table's column of ids, or several that make a key.
+        class_column: Its column of classes.
+        rle_column: Its column of runs, or one for each class.
+        key_file: The key of a pseudonymised manifest.
+        force: Redo every mask, and replace files that were changed by hand.
+        prune: Remove the masks of earlier runs that this one does not list.
+        dry_run: Draw the masks, and write nothing.
+        jobs: How many workers. By default there is one for each core.
+        progress: Called with the inputs done and the inputs known so far.
+
+    Returns:
+        The counts of the rows of `masks.csv`. `details` has the classes and what was lost.
+
+    Example:
+        >>> import medprep
+        >>> _ = medprep.convert("sample_data/pacs_export", skip="segmentation", out="contoured")
+        >>> summary = medprep.masks(
+        ...     "sample_data/pacs_export", images="contoured/manifest.csv", classes="bleed=.*toma"
+        ... )
+        >>> summary.details["classes"], summary.failed
+        (['bleed'], 0)
     """
-    check_choice("--layout", layout, LAYOUTS)
-    check_choice("--format", format, FORMATS)
-    check_choice("--fit", fit, ("pad", "stretch", "crop"))
+    layout = choice(*LAYOUTS)(layout, "--layout")
+    format = format_choice(*MASK_FORMATS)(format, "--format")
     DIALECTS["kaggle"].but(order, base, relative)
-    flags = Flags(Dialect.named(dialect) if dialect else None, order, base, relative)
-    given, fitted = limited_size(source_size, "--source-size"), limited_size(size, "--size")
     manifest = None
     if not isinstance(images, bool) and (is_url(images) or os.path.isfile(images)):
-        manifest = images
-    if manifest and fitted:
-        raise UsageError("The manifest sets the size of the masks: leave out --size.")
-    if key_file and not manifest:
-        raise UsageError("--key-file needs --images with the pseudonymised manifest.")
-    destination = _find_destination(table, manifest, out)
-    pseudonyms = read_key(key_file, destination) if key_file else None
-
-    rle_columns = [rle_column] if isinstance(rle_column, str) else rle_column
-    path = Path(table)
-    runs = (
-        read_coco(path)
-        if is_json(path)
-        else read_rle_table(path, id_column, class_column, rle_columns)
-    )
-    with Pool(jobs) as pool:
-        if manifest:
-            targets = aim_at_manifest(runs, manifest, given, pseudonyms)
-        else:
-            known = flags.dialect or recognise_data_set(runs)
-            targets = aim_at_sources(runs, images, given, known, pool)
-        if fitted:
-            resize(targets, fitted, fit)
-        choice = choose_dialect(runs, targets, flags)
-        values = label_values(runs.classes) if layout == "labels" else ()
-        listing = Listing(
-            plan_files(runs, targets, layout, format),
-            Style(choice.dialect, layout, format, skip_empty, values),
-            destination.path("masks"),
-            choice.notes,
-            runs.row_word,
-            has_sources=bool(manifest),
-            is_moved=bool(manifest or fitted),
+        manifest = Manifest.read(images)
+    elif key_file or format == VOLUME_FORMAT:
+        raise UsageError(
+            f"{'--key-file' if key_file else '--format nifti'} needs --images MANIFEST."
         )
-        run = _Run(destination, listing, pool, bool(pseudonyms), force, prune, dry_run, progress)
-        summary = run.carry_out()
-    summary.details |= {"dialect": choice.dialect.code, "classes": runs.classes}
-    if values:
-        summary.details["values"] = dict(zip(runs.classes, values, strict=True))
+    destination = None if list else _find_destination(table, manifest, out)
+    pseudonyms = read_key(key_file, destination) if key_file else None
+    request = Request(
+        table,
+        ReadOptions(_several(id_column), class_column, _several(rle_column), threshold),
+        images=manifest or images,
+        pseudonyms=pseudonyms,
+        rules=_several(classes),
+        flags=Flags(Dialect.named(dialect) if dialect else None, order, base, relative),
+        source_size=limited_size(source_size, "--source-size"),
+        size=limited_size(size, "--size"),
+        fit=choice("pad", "stretch", "crop")(fit, "--fit"),
+    )
+    with Workers(jobs) as workers:
+        if destination is None:
+            return request.list_structures(workers, progress)
+        aimed = request.aim(layout in ("labels", "channels"), workers, progress)
+        guard_output(destination, pseudonyms, (target.id for target in aimed.targets))
+        style = choose_style(aimed.classes, layout, format, skip_empty, is_ordered=bool(classes))
+        with open_ledger(
+            destination, "masks", "masks.csv", ["masks"], force=force, dry_run=dry_run
+        ) as ledger:
+            return _make(request, aimed, style, ledger, prune, workers, progress)
+
+
+def _make(
+    request: Request,
+    aimed: Targets,
+    style: Style,
+    ledger: Ledger,
+    prune: bool,
+    workers: Workers,
+    progress: Progress | None,
+) -> Summary:
+    """Bring the files up to date, write the table, and return the summary."""
+    destination, units = ledger.destination, plan_units(aimed, style, request.manifest)
+    settings = settings_digest(style, aimed, request.options.threshold)
+    tasks, is_private = (unit.task for unit in units), bool(request.pseudonyms)
+    plan = Plan(ledger, tasks, settings, prune=prune, pseudonymous=is_private)
+    outcomes = plan.run(workers, MaskMaker(style, aimed.tree), progress)
+    rows = Rows(aimed, units, style, destination.path("masks"), bool(request.manifest))
+    ledger.publish(rows.columns, rows.of(outcomes))
+
+    summary = rows.tally.summary()
+    summary.unchanged = rows.unchanged
+    summary.details = {
+        "files_to_make": sum(len(unit.task.names) for unit in units if unit.task.key in plan.due),
+        "files_to_remove": len(ledger.removed),
+        "removed": ledger.removed,
+        "dialect": aimed.dialect and aimed.dialect.code,
+        "classes": aimed.classes,
+        **({"values": style.numbers} if style.layout == "labels" else {}),
+        **({"left_out": aimed.left_out} if aimed.left_out else {}),
+        **({"lacking": dict(rows.lacking)} if rows.lacking else {}),
+        **rows.losses,
+    }
+    if not ledger.dry_run:
+        summary.outputs = [destination.locate("masks"), destination.locate("masks.csv")]
     return summary
 
 
-def check_choice(flag: str, typed: str, choices: Sequence[str]) -> None:
-    if typed not in choices:
-        raise UsageError(f"{flag} {typed}: there is no such choice. {suggest(typed, choices)}")
-
-
-def limited_size(typed: str | int | Size | None, flag: str) -> Size | None:
-    try:
-        return None if typed is None else check_size(parse_size(typed, flag))
-    except InputError as error:
-        raise UsageError(f"{flag}: {error}.") from None
+def _several(given: str | Sequence[str] | None) -> Sequence[str]:
+    return [given] if isinstance(given, str) else given or ()
 
 
 def _find_destination(
-    table: Location, manifest: Location | None, out: Location | None
+    table: Location, manifest: Manifest | None, out: Location | None
 ) -> Destination:
     if manifest and out is None:
-        destination = Destination.of_table(manifest)
+        destination = Destination.of_table(manifest.location)
     else:
         destination = Destination.for_input(table, out, table=True)
-    if Path(destination.locate("masks.csv")).resolve() == Path(table).resolve():
+    if os.path.realpath(destination.locate("masks.csv")) == os.path.realpath(table):
         raise UsageError(f"The output would replace the input, {table}. Choose another --out.")
-    destination.disk.writer = "masks"
     return destination
-
-
-@dataclass(frozen=True)
-class _Run:
-    destination: Destination
-    listing: Listing
-    pool: Pool
-    is_pseudonymous: bool
-    force: bool
-    prune: bool
-    dry_run: bool
-    progress: Progress | None
-
-    def carry_out(self) -> Summary:
-        destination, files, tally = self.destination, self.listing.files, Tally()
-        if not self.dry_run:
-            destination.claim("masks", "masks.csv")
-        with (
-            nullcontext() if self.dry_run else lock(destination, "masks"),
-            Journal(destination, "masks") as journal,
-        ):
-            ledger = Ledger(destination, journal, self.listing.style, self.is_pseudonymous)
-            obsolete = ledger.find_obsolete(files, self.prune)
-            pending = sum(len(file.classes) for file in files if file.made is None)
-            work = ledger.find_work(files, self.force)
-            if self.dry_run:
-                self._make(work, None)
-                deque(self.listing.rows(tally), maxlen=0)
-            else:
-                self._clear_the_way(ledger, obsolete, bool(work))
-                self._make(work, ledger)
-                if self.is_pseudonymous and (work or obsolete):
-                    journal.compact()  # its old lines may name masks by original ids
-                with destination.updating("masks.csv") as scratch:
-                    write_csv(scratch, self.listing.columns, self.listing.rows(tally))
-                destination.disk.flush()
-        summary = tally.summary()
-        summary.unchanged = pending - sum(len(file.classes) for file in work)
-        summary.details = {"files_to_make": len(work), "files_to_remove": len(obsolete)}
-        if lost := sum(e.lost for file in files if file.made for e in file.made.extents):
-            summary.details["pixels_lost_to_overlap"] = lost
-        if not self.dry_run:
-            summary.outputs = [destination.locate("masks"), destination.locate("masks.csv")]
-        return summary
-
-    def _clear_the_way(self, ledger: Ledger, obsolete: list[str], has_work: bool) -> None:
-        disk, path = self.destination.disk, self.destination.path
-        if has_work or obsolete:  # if this run is cut short, no table describes a mix of two
-            disk.remove(path("masks.csv"))
-        for folder in ("", path(f"{STATE}/masks"), path(f"{STATE}/claims")):
-            disk.sweep(folder)
-        ledger.sweep()
-        ledger.remove(obsolete)
-
-    def _make(self, files: list[MaskFile], ledger: Ledger | None) -> None:
-        """Without a ledger, decode and write nothing."""
-        by_name = {file.name: file for file in files}
-        job = Render(self.listing.style, self.destination if ledger else None)
-        results = self.pool.map(job, map(MaskFile.work, files), ledger.begin if ledger else None)
-        for done, (work, made) in enumerate(results, 1):
-            by_name[work.name].made = made
-            if ledger:
-                ledger.record(work, made)
-            if self.progress:
-                self.progress(done, len(files))

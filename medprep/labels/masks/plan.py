@@ -1,82 +1,181 @@
-"""Which files a table gives, in a layout."""
+"""Divides the targets into tasks: one for each file of a single image, and one for each stack."""
 
-import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from medprep.errors import UsageError
-from medprep.labels.masks.names import file_names
-from medprep.labels.masks.render import Failure, Made, Work
-from medprep.labels.masks.targets import Target
-from medprep.labels.readers.run_table import Cell, RleTable
+import msgspec
 
-LAYOUTS = ("binary", "labels", "channels", "instances")
+from medprep.errors import UsageError
+from medprep.file_formats import FORMATS
+from medprep.imaging.stack_geometry import StackGeometry
+from medprep.labels.mask_files import VOLUME_FORMAT
+from medprep.labels.mask_table import label_values
+from medprep.labels.masks.draw import Style
+from medprep.labels.masks.names import file_names, is_inside
+from medprep.labels.masks.targets import Target, Targets
+from medprep.labels.masks.worker import Shapes, Work
+from medprep.labels.shapes.flat import RunText
+from medprep.store.records import Failure
+from medprep.store.tasks import Task, fingerprint
+from medprep.tables import Manifest
+from medprep.tables.geometry import Geometries
+
 _MOST_LABELS = 65_535
+_DRAWING_VERSION = 1  # raise it when the same labels and settings give another file
 
 
 @dataclass(slots=True)
-class MaskFile:
-    target: Target
-    name: str
-    """Its path under `masks/`."""
-    classes: list[str]
-    cells: list[list[Cell]]
-    """For each class."""
-    made: Made | None = None
+class Unit:
+    """A task, and the targets that it is for: one image, or all that lie on one stack."""
 
-    def work(self) -> Work:
-        assert self.target.size
-        texts = [[cell.text for cell in cells] for cells in self.cells]
-        return Work(self.name, self.target.size, self.target.placement, texts)
+    targets: Sequence[Target]
+    task: Task[Work]
 
 
-def plan_files(table: RleTable, targets: list[Target], layout: str, format: str) -> list[MaskFile]:
-    """A file that cannot be made is listed too, with its failure."""
-    if layout == "channels" and format == "png" and len(table.classes) > 3:
+def choose_style(
+    classes: list[str], layout: str, format: str, skip_empty: bool, is_ordered: bool
+) -> Style:
+    """Return the style. `is_ordered` says that `--class` gave the classes, and so their values."""
+    if layout == "channels" and FORMATS[format].picture_bits and len(classes) > 3:
         raise UsageError(
-            f"A PNG has three channels, and {table.path} has {len(table.classes)} classes. "
+            f"A PNG has three channels, and there are {len(classes)} classes. "
             "Give --format npy or h5, or another --layout."
         )
-    folders = {name: safe and f"{safe}/" for name, safe in file_names(table.classes).items()}
-    files = []
-    for target in targets:
-        for classes, cells in _split(table, target, layout):
-            folder = "" if layout in ("labels", "channels") else folders.get(classes[0], "")
-            file = MaskFile(target, f"{folder}{target.name}.{format}", classes, cells)
-            if failure := _known_failure(file):
-                file.made = Made(failure=failure)
-            files.append(file)
-    return files
-
-
-def label_values(classes: list[str]) -> tuple[int, ...]:
-    """Classes that are numbers keep them, whichever others a table has. Others count from 1."""
-    if all(re.fullmatch("[1-9][0-9]{0,4}", c) and int(c) <= _MOST_LABELS for c in classes):
-        return tuple(map(int, classes))
-    if len(classes) > _MOST_LABELS:
+    if layout == "labels" and len(classes) > _MOST_LABELS:
         raise UsageError(f"--layout labels holds {_MOST_LABELS:,} classes. Check --class-column.")
-    return tuple(range(1, len(classes) + 1))
+    numbers: Sequence[int] = range(len(classes))
+    if layout == "labels":
+        numbers = range(1, len(classes) + 1) if is_ordered else label_values(classes)
+    return Style(layout, format, skip_empty, dict(zip(classes, numbers, strict=True)))
 
 
-def _split(
-    table: RleTable, target: Target, layout: str
-) -> Iterator[tuple[list[str], list[list[Cell]]]]:
-    by_class: dict[str, list[Cell]] = {name: [] for name in table.classes}
-    for cell in target.image.cells:
-        by_class.setdefault(cell.class_name, []).append(cell)
-    if layout in ("labels", "channels"):
-        yield list(by_class), list(by_class.values())
-        return
-    for name, cells in by_class.items():
-        if cells or not table.is_coco:  # nearly all of COCO's pairs of image and class are empty
-            yield [name], [cells]
+def settings_digest(style: Style, aimed: Targets, threshold: float | None) -> str:
+    """Return the digest of what all tasks share. For a table it is the one that 0.1 stored."""
+    reading = (aimed.dialect.counting, aimed.dialect.is_coco) if aimed.dialect else threshold
+    values = tuple(style.numbers.values()) if style.layout == "labels" else ()
+    return fingerprint(
+        [_DRAWING_VERSION, reading, style.layout, style.format, style.skip_empty, values]
+    )
 
 
-def _known_failure(file: MaskFile) -> Failure | None:
-    if problem := file.target.problem:
-        return Failure(problem.reason, problem.message)
-    for place, cells in enumerate(file.cells):
-        for number, cell in enumerate(cells):
-            if cell.problem:
-                return Failure(cell.problem.reason, cell.problem.message, (place, number))
-    return None
+def plan_units(aimed: Targets, style: Style, manifest: Manifest | None) -> list[Unit]:
+    """Return the units in the order of their targets. One that is known to fail is among them."""
+    folders = {name: safe and f"{safe}/" for name, safe in file_names(aimed.classes).items()}
+    whole = {t.stack for t in aimed.targets if t.stack and not (t.problem or t.placement)}
+    by_stack, units = defaultdict[str, list[Target]](list), list[Unit]()
+    for target in aimed.targets:
+        if (
+            target.stack
+            and not target.problem
+            and (style.format == VOLUME_FORMAT or target.stack in whole)
+        ):
+            by_stack[target.stack].append(target)
+        else:
+            units += _image_units(target, aimed.classes, style, folders)
+    if not by_stack or manifest is None:
+        return _with_own_keys(units)
+    geometries = Geometries(manifest.location)
+    names = {
+        (row.source, row.frame): row.name for row in manifest.converted() if row.stack in by_stack
+    }
+    stacks = [
+        _stack_unit(targets, geometries[stack], names, aimed.classes, style, folders)
+        for stack, targets in sorted(by_stack.items())
+    ]
+    return _with_own_keys([*stacks, *units])
+
+
+def _image_units(
+    target: Target, order: list[str], style: Style, folders: dict[str, str]
+) -> Iterator[Unit]:
+    classes = _in_order([target], order)
+    for group in [classes] if style.shares_files else [[name] for name in classes] or [[]]:
+        folder = "" if style.shares_files or not group else folders.get(group[0], "")
+        work = Work(
+            group, _shapes(target, group), [folder], [target.name], target.size, target.placement
+        )
+        key = work.file_name(style.format, 0, 0)
+        cells = [[_text(shape) for shape in own] for own in work.shapes]
+        numbers = [] if group == order or not style.shares_files else [style.numbers, group]
+        inputs = fingerprint([key, work.size, work.placement, cells, *numbers])
+        names = [f"masks/{key}"] if target.name and group else []
+        yield Unit([target], Task(key, names, inputs, work, _known_failure([target], group)))
+
+
+def _stack_unit(
+    targets: Sequence[Target],
+    geometry: StackGeometry,
+    image_names: dict[tuple[str, int], str],
+    order: list[str],
+    style: Style,
+    folders: dict[str, str],
+) -> Unit:
+    classes = _in_order(targets, order)
+    places = {(frame.source, frame.frame): index for index, frame in enumerate(geometry.frames)}
+    whole = next((target for target in targets if not target.source), Target(""))
+    images = [target for target in targets if target.source]
+    work = Work(
+        classes,
+        _shapes(whole, classes),
+        [""] if style.shares_files else [folders.get(name, "") for name in classes],
+        [geometry.stack] if style.format == VOLUME_FORMAT else _slice_names(geometry, image_names),
+        stack=msgspec.msgpack.encode(geometry),
+        by_frame={places[t.source, int(t.frame or 0)]: _shapes(t, classes) for t in images},
+    )
+    failure = _known_failure(targets, classes)
+    if not all(map(is_inside, work.names)):
+        failure = Failure("bad-name", "its path in the manifest leads out of the folder")
+    names = [
+        f"masks/{work.file_name(style.format, place, index)}"
+        for place in range(len(work.folders) if classes else 0)
+        for index in range(len(work.names))
+    ]
+    inputs = fingerprint([work, style.numbers if style.shares_files else None])
+    return Unit(targets, Task(f"stack:{geometry.stack}", names, inputs, work, failure))
+
+
+def _slice_names(geometry: StackGeometry, image_names: dict[tuple[str, int], str]) -> list[str]:
+    """Return the images' own names, or numbers where several slices come from one source."""
+    frames = [geometry.frames[one.nearest] for one in geometry.slices if one.nearest is not None]
+    names = [image_names.get((frame.source, frame.frame), "") for frame in frames]
+    if len(set(names) - {""}) == len(geometry.slices):
+        return names
+    return [f"{geometry.stack}/{index:04}" for index in range(len(geometry.slices))]
+
+
+def _in_order(targets: Sequence[Target], order: list[str]) -> list[str]:
+    """Return the targets' classes. A row with runs and no class makes a last one, without a name."""
+    own = {name for target in targets for name in target.by_class}
+    if len(own) == len(order) and own.issuperset(order):
+        return order
+    return [name for name in order if name in own] + sorted(own.difference(order))
+
+
+def _shapes(target: Target, classes: Sequence[str]) -> Shapes:
+    return [[annotation.shape for annotation in target.by_class.get(name, ())] for name in classes]
+
+
+def _text(shape: object) -> object:
+    return shape.text if isinstance(shape, RunText) else shape or ""
+
+
+def _known_failure(targets: Sequence[Target], classes: Sequence[str]) -> Failure | None:
+    for target in targets:
+        if target.problem:
+            return Failure(target.problem.reason, target.problem.message)
+        for name in classes:
+            for annotation in target.by_class.get(name, ()):
+                if annotation.problem:
+                    return Failure(annotation.problem.reason, annotation.problem.message)
+    return None if classes else Failure("no-structure", "")
+
+
+def _with_own_keys(units: list[Unit]) -> list[Unit]:
+    """A task that fails must not have the key or the file of another, as a duplicate's would."""
+    taken = {unit.task.key for unit in units if not unit.task.failure}
+    for number, task in enumerate(unit.task for unit in units):
+        if task.failure and (task.key in taken or not task.names):
+            task.key, task.names = f"failed:{number}", []
+        taken.add(task.key)
+    return units

@@ -1,54 +1,105 @@
-"""The sizes of the images in a tree, DICOM, PNG and TIFF alike, from their headers alone."""
+"""Finds the sizes of the images that a table's ids name, reading as few headers as it can."""
 
-from collections.abc import Callable, Iterator
+import logging
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cache
+from itertools import islice
+from pathlib import Path
 
 from medprep.dicom.file import DicomFile
 from medprep.errors import InputError
+from medprep.file_formats import FRAME_FORMATS
 from medprep.formats.plain import plain_kind, read_plain_header
-from medprep.runner.job import Engine, Job, Loss
+from medprep.labels.runs.codec import Size
+from medprep.privacy.identifiers import UID
+from medprep.privacy.pseudonyms import without_extension
+from medprep.runner.job import Job, Loss
+from medprep.runner.workers import Workers
 from medprep.sources.kinds import open_tree
 from medprep.sources.tree import Source, Tree
-from medprep.store.destination import Location
+from medprep.store.destination import Destination
+from medprep.tables import Manifest, Table, join
+
+log = logging.getLogger(__name__)
+
+_MOST_FILES_BESIDE = 1_000_000
+_OUTPUT_FOLDERS = ("masks", *FRAME_FORMATS, "json")
 
 
-class ImageSize(NamedTuple):
-    source: str
-    rows: int
-    columns: int
-    frames: int
-    sop_uid: str
+def measure_images(
+    folder: Path, ids: Table, on: Sequence[str], workers: Workers, *, thorough: bool, is_named: bool
+) -> list[dict[Size, str]]:
+    """Return, for each row of `ids`, the sizes of the images that it fits, with a file of each.
 
-
-def list_files(folder: Location) -> Iterator[str]:
-    return (source.name for source in open_tree(folder).walk() if not source.problem)
-
-
-def image_sizes(
-    folder: Location, pool: Engine, wanted: Callable[[str], bool] | None = None
-) -> list[ImageSize]:
-    """Sorted by path. Files that are no images, or cannot be read, are left out."""
+    `thorough` opens every file if the ids are UIDs and file names do not account for them all.
+    `is_named` says that the user named the folder, which is otherwise the table's own.
+    """
     tree = open_tree(folder)
-    sources = (s for s in tree.walk() if not s.problem and (wanted is None or wanted(s.name)))
-    return sorted(size for _, size in pool.map(_Measure(tree), sources) if size)
+    readable = (source for source in tree.walk() if not source.problem)
+    sources = list(readable if is_named else _beside_table(readable, folder))
+
+    def fitting(columns: dict[str, list[str]]) -> list[list[int]]:
+        manifest = Manifest.of(columns | {"source": [source.name for source in sources]}, folder)
+        joined = join(ids, manifest, on, files_only=True, required=False)
+        return [joined.candidates(row) for row in range(len(ids))]
+
+    places = fitting({}) if sources else [[]] * len(ids)
+    unnamed = (text for text, found in zip(ids.column(0), places, strict=True) if not found)
+    if thorough := thorough and any(UID.fullmatch(without_extension(t.strip())) for t in unnamed):
+        wanted = sources
+    else:
+        wanted = [sources[place] for place in sorted({p for found in places for p in found})]
+    headers = {s.name: header for s, header in workers.map(_Measure(tree), wanted) if header}
+    if thorough and headers:
+        sources = [source for source in sources if source.name in headers]
+        places = fitting({"SOPInstanceUID": [headers[source.name][1] for source in sources]})
+    paths = ([sources[place].name for place in found] for found in places)
+    return [{headers[path][0]: path for path in found if path in headers} for found in paths]
 
 
 @dataclass
-class _Measure(Job[Source, ImageSize | None]):
+class _Measure(Job[Source, tuple[Size, str] | None]):
+    """Gives an image's size and SOP Instance UID, or None for any other file."""
+
     tree: Tree
 
-    def run(self, item: Source) -> ImageSize | None:
+    def prepare(self, batch: Sequence[Source]) -> None:
+        self.tree.fetch_ahead(batch, whole=False)
+
+    def run(self, item: Source) -> tuple[Size, str] | None:
         try:
             with closing(self.tree.open(item, whole=False)) as reader:
                 if kind := plain_kind(reader):
                     header = read_plain_header(reader, kind)
-                    return ImageSize(item.name, header.rows, header.columns, header.pages, "")
+                    return (header.rows, header.columns), ""
                 image = DicomFile(reader).describe()
         except (InputError, OSError):
             return None
-        return ImageSize(item.name, image.rows, image.columns, len(image.planes), image.instance)
+        return (image.rows, image.columns), image.instance
 
     def recover(self, item: Source, loss: Loss) -> None:
         return None
+
+
+def _beside_table(sources: Iterator[Source], folder: Path) -> Iterator[Source]:
+    is_output = _output_test(folder)
+    nearest = islice(sources, _MOST_FILES_BESIDE)
+    yield from (source for source in nearest if not is_output(source.name.rpartition("/")[0]))
+    if next(sources, None):
+        log.warning("Gave up looking for images under %s. Name their folder with --images.", folder)
+
+
+def _output_test(root: Path) -> Callable[[str], bool]:
+    """Masks and converted images are named like their sources, and may have been resized."""
+
+    @cache
+    def is_output(folder: str) -> bool:
+        parent, _, name = folder.rpartition("/")
+        for output in filter(name.endswith, _OUTPUT_FOLDERS):
+            if Destination.of_table(root / folder, output).owns(output):
+                return True
+        return bool(parent) and is_output(parent)
+
+    return is_output

@@ -1,17 +1,18 @@
-"""Tables of run-length-encoded masks, in whatever shape, as cells by image and class."""
+"""Tables of run-length-encoded masks, in whatever shape."""
 
 import logging
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import NamedTuple
 from unicodedata import normalize
 
 from medprep.errors import InputError, UsageError
-from medprep.labels.runs.codec import Size, is_empty
+from medprep.labels.annotation import Annotation, ImageReference, Labels, clean_name, natural_order
+from medprep.labels.readers.file import LabelFile
+from medprep.labels.runs.codec import is_empty
+from medprep.labels.shapes.flat import RunText
 from medprep.tables import Table, column_key, read_table
-from medprep.tables.ids import find_id_column
+from medprep.tables.roles import FRAME_COLUMNS, NUMBERS, role_of
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +23,11 @@ _RLE_NAMES = (
 _CLASS_NAMES = ("class", "class_id", "class_name", "category", "category_id")
 _WEAK_CLASS_NAMES = ("label", "organ", "structure", "type")  # these may describe the image instead
 _KEY_NAMES = ("ImageId_ClassId", "image_label", "id_class", "image_class", "id_label")
+_ID_NAMES = (
+    *("SOPInstanceUID", "sop_uid", *_KEY_NAMES[:3], "image_id", "image_index", "dicom_id"),
+    *("img_id", "image_name", "file_name", "image_path", "file_path", "id", "image_file"),
+    *("image", "img", "file", "path"),
+)
 _HEIGHT_NAMES = ("height", "img_height", "image_height", "height_pixels", "rows", "h")
 _WIDTH_NAMES = ("width", "img_width", "image_width", "width_pixels", "columns", "cols", "w")
 _RUNS = re.compile(r"\s*[0-9]+( +[0-9]+)+\s*")
@@ -29,105 +35,110 @@ _SIZE = re.compile(r"\s*([0-9]{1,18})(?:[.,]0)?\s*x\s*([0-9]{1,18})(?:[.,]0)?\s*
 _EXTENSION_THEN_CLASS = re.compile(r"(.+\.(?:jpe?g|png|dcm|tiff?))_(.+)", re.IGNORECASE)
 
 
-class Cell(NamedTuple):
-    line: int
-    class_name: str
-    text: str
-    problem: InputError | None = None
+def matches(file: LabelFile) -> bool:
+    """Any file may be a table, so this format is tried last."""
+    return True
 
 
-@dataclass(slots=True)
-class Annotated:
-    """An image, and all that the table says of it."""
-
-    id: str
-    frame: str = ""
-    """As typed, where the table has a `frame` column."""
-    file_name: str = ""
-    """Where the table gives one beside the id."""
-    size: Size | None = None
-    problem: InputError | None = None
-    cells: list[Cell] = field(default_factory=list)
-
-    def state_size(self, size: Size, where: str) -> None:
-        if self.size not in (None, size):
-            self.problem = InputError(
-                "bad-size", f"{where} gives the image a second size; keep one"
-            )
-        self.size = size
-
-    def read_size(self, height: str, width: str, where: str) -> None:
-        if found := _SIZE.fullmatch(f"{height}x{width}"):
-            self.state_size((int(found[1]), int(found[2])), where)
-        elif not (is_empty(height) and is_empty(width)):
-            self.problem = InputError("bad-size", f"{where}: give its size in whole pixels")
-
-
-@dataclass(frozen=True)
-class RleTable:
-    path: Path
-    columns: list[str]
-    images: list[Annotated]
-    classes: list[str]
-    """`[""]` for a table without classes."""
-    is_coco: bool = False
-
-    @property
-    def row_word(self) -> str:
-        return "annotation" if self.is_coco else "line"
-
-
-def read_rle_table(
-    path: Path,
-    id_column: str | None = None,
-    class_column: str | None = None,
-    rle_columns: Sequence[str] = (),
-) -> RleTable:
-    table = read_table(path)
-    rles = [table.require(name, "--rle-column") for name in rle_columns] or _find_rles(table)
-    classes = table.require(class_column, "--class-column") if class_column else None
-    ids = table.require(id_column, "--id-column") if id_column else find_id_column(table, rles)
+def read(file: LabelFile) -> Labels:
+    """Return an annotation for each cell of runs."""
+    path, options, table = file.path, file.options, read_table(file.path)
+    rles = [table.require(name, "--rle-column") for name in options.rle_columns] or _find_rles(
+        table
+    )
+    named = [table.require(name, "--id-column") for name in options.id_columns]
+    frame = table.find(*FRAME_COLUMNS)
+    key = [column for column in named if column != frame] or find_id_columns(table, rles)
+    classes = (
+        table.require(options.class_column, "--class-column") if options.class_column else None
+    )
     if classes is None and len(rles) == 1:
-        classes = _find_classes(table, ids, rles[0])
+        classes = _find_classes(table, key, rles[0])
     elif classes is not None and len(rles) > 1:
         raise UsageError(f"{path} has a column of runs for each class: leave out --class-column.")
-    names = [table.columns[column].strip() if len(rles) > 1 else "" for column in rles]
-    height, width = table.find(*_HEIGHT_NAMES), table.find(*_WIDTH_NAMES)
-    if table.find("x", "x_min", "left") is not None and table.find("width") == width:
-        height = width = None  # they are a box's
-    frame = table.find("frame")
-
-    images: dict[tuple[str, str], Annotated] = {}
-    seen_classes = {name: name for name in names if name}
-    for line, row in zip(table.lines, table.rows, strict=True):
-        image_id, class_name = row[ids].strip(), "" if classes is None else row[classes].strip()
-        if classes == ids:
-            image_id, class_name = _split_key(image_id)
-        key = image_id, "" if frame is None else row[frame].strip()
-        image = images.get(key) or images.setdefault(key, Annotated(*key))
-        if not image_id:
-            image.problem = InputError("no-id", f"line {line} has no id; fill it in")
-        if height is not None and width is not None:
-            image.read_size(row[height], row[width], f"line {line}")
-        for column, name in zip(rles, names, strict=True):
-            text, problem = row[column].strip(), None
-            if name := name or class_name:
-                name = seen_classes.setdefault(name, name)
-            elif classes is not None:
-                if is_empty(text):  # the row only says that the image exists
-                    continue
-                problem = InputError("no-class", "it has runs and no class; fill that in")
-            image.cells.append(Cell(line, name, "" if is_empty(text) else text, problem))
-    if not images:
+    if not len(table):
         raise UsageError(f"{path} has a header and no rows. Give a table with a row for each mask.")
-    order = names if len(rles) > 1 else sorted(seen_classes, key=natural_order) or [""]
+
+    class_cells = [""] * len(table) if classes is None else table.column(classes)
+    if classes is not None and classes in key:
+        ids, class_cells = map(list, zip(*map(_split_key, class_cells), strict=True))
+        table = table.with_columns({classes: ids})
+    others = () if named else (c for c, name in enumerate(table.columns) if role_of(name))
+    id_columns = [*key, *(c for c in others if c not in (*key, *rles, classes, frame))]
+    images = _images(table, key, id_columns, frame)
+
+    names = [clean_name(table.columns[column]) if len(rles) > 1 else "" for column in rles]
+    cleaned = {cell: clean_name(cell) for cell in class_cells}
+    annotations = []
+    rows = zip(images, table.lines, class_cells, *map(table.column, rles), strict=True)
+    for image, line, class_cell, *cells in rows:
+        for name, cell in zip(names, cells, strict=True):
+            shape = None if is_empty(cell := cell.strip()) else RunText(cell)
+            annotation = Annotation(image, name or cleaned[class_cell], shape, line=line)
+            if classes is not None and not annotation.class_name:
+                if shape is None:  # the row only says that the image exists
+                    continue
+                annotation.problem = InputError(
+                    "no-class", "it has runs and no class; fill that in"
+                )
+            annotations.append(annotation)
+    order = sorted(set(cleaned.values()) - {""}, key=natural_order) or names
     _warn_of_lookalikes(path, order)
-    return RleTable(path, table.columns, list(images.values()), order)
+    kept = id_columns if frame is None else [*id_columns, frame]
+    ids_table = Table.of(path, {table.columns[c]: table.column(c) for c in kept})
+    return Labels(
+        annotations, [*dict.fromkeys(images)], order, columns=table.columns, ids=ids_table
+    )
 
 
-def natural_order(name: str) -> list[str]:
-    """A key by which `2` sorts before `10`."""
-    return [re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name), name]
+def find_id_columns(table: Table, taken: Collection[int]) -> list[int]:
+    """Return the columns by which masks are named where there is no manifest to say."""
+    if (found := table.find(*_ID_NAMES)) is not None and found not in taken:
+        return [found]
+    # pandas writes its row numbers under a blank name, and reads that as `Unnamed: 0`.
+    names = {c: name for c, name in enumerate(table.columns) if c not in taken and name.strip()}
+    roles = {c: role_of(name) for c, name in names.items() if not name.startswith("Unnamed:")}
+    if not roles:
+        raise UsageError(f"{table.path} has no column of ids. Give --id-column. {table.listing()}")
+    is_numbered = any(role in NUMBERS for role in roles.values())
+    key = [c for c, role in roles.items() if role] if is_numbered else [next(iter(roles))]
+    listed = " and ".join(f"'{names[column]}'" for column in key)
+    log.info("%s: took %s for the ids. --id-column names others.", table.path, listed)
+    return key
+
+
+def read_size(image: ImageReference, height: str, width: str, where: str) -> None:
+    """Give an image the size in two cells, or the problem that they are not one."""
+    if found := _SIZE.fullmatch(f"{height}x{width}"):
+        image.state_size((int(found[1]), int(found[2])), where)
+    elif not (is_empty(height) and is_empty(width)):
+        image.problem = InputError("bad-size", f"{where}: give its size in whole pixels")
+
+
+def _images(
+    table: Table, key: Sequence[int], id_columns: Sequence[int], frame: int | None
+) -> list[ImageReference]:
+    """Return each row's image. Rows with the same ids and frame share it."""
+    frames = [""] * len(table) if frame is None else table.column(frame)
+    columns = [map(str.strip, cells) for cells in (frames, *map(table.column, id_columns))]
+    known: dict[tuple[str, ...], ImageReference] = {}
+    images = []
+    for row, cells in enumerate(zip(*columns, strict=True)):
+        if (image := known.get(cells)) is None:
+            image_id = "/".join(cells[1 : len(key) + 1])
+            image = known[cells] = ImageReference(image_id, cells[0], row)
+            if not cells[len(key)]:
+                image.problem = InputError(
+                    "no-id", f"line {table.lines[row]} has no id; fill it in"
+                )
+        images.append(image)
+    height, width = table.find(*_HEIGHT_NAMES), table.find(*_WIDTH_NAMES)
+    is_box = table.find("x", "x_min", "left") is not None and table.find("width") == width
+    if height is not None and width is not None and not is_box:
+        sizes = zip(images, table.column(height), table.column(width), table.lines, strict=True)
+        for image, rows, across, line in sizes:
+            read_size(image, rows, across, f"line {line}")
+    return images
 
 
 def _warn_of_lookalikes(path: Path, classes: list[str]) -> None:
@@ -172,20 +183,21 @@ def _hold_runs(cells: list[str]) -> bool:
     return sum(bool(_RUNS.fullmatch(cell[:200])) for cell in cells) * 2 >= len(cells)
 
 
-def _find_classes(table: Table, ids: int, rle: int) -> int | None:
-    """The column of classes, which is that of the ids where they are `id_class` keys."""
-    if (named := table.find(*_CLASS_NAMES)) not in (None, ids, rle):
+def _find_classes(table: Table, key: Sequence[int], rle: int) -> int | None:
+    """Return the column of classes, which is that of the ids where they are `id_class` keys."""
+    taken = (None, *key, rle, table.find(*FRAME_COLUMNS))
+    if (named := table.find(*_CLASS_NAMES)) not in taken:
         return named
-    keys = table.column(ids)
-    is_key = column_key(table.columns[ids]) in map(column_key, _KEY_NAMES)
-    if is_key or (keys and all(map(_EXTENSION_THEN_CLASS.fullmatch, map(str.strip, keys)))):
-        return ids
+    ids = table.column(key[-1])
+    is_key = column_key(table.columns[key[-1]]) in map(column_key, _KEY_NAMES)
+    if is_key or (ids and all(map(_EXTENSION_THEN_CLASS.fullmatch, map(str.strip, ids)))):
+        return key[-1]
     found = table.find(*_WEAK_CLASS_NAMES)
     if found is None and len(table.columns) == 3:
-        found = next(column for column in range(3) if column not in (ids, rle))
-    if found is None or found in (ids, rle, table.find("frame")):
+        found = next((column for column in range(3) if column not in taken), None)
+    if found is None or found in taken:
         return None
-    values = table.column(found)
+    keys, values = list(zip(*map(table.column, key), strict=True)), table.column(found)
     differs_in_an_image = len(set(zip(keys, values, strict=True))) > len(set(keys))
     if differs_in_an_image and len(set(values)) < len(values):
         name = table.columns[found].strip()
@@ -195,6 +207,7 @@ def _find_classes(table: Table, ids: int, rle: int) -> int | None:
 
 
 def _split_key(key: str) -> tuple[str, str]:
+    key = key.strip()
     if found := _EXTENSION_THEN_CLASS.fullmatch(key):
         return found[1], found[2]
     image_id, _, class_name = key.rpartition("_")

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from medprep.labels.readers.run_table import Annotated
+from medprep.labels.annotation import ImageReference
+from medprep.labels.readers.run_table import find_id_columns, read_size
+from medprep.privacy.pseudonyms import without_extension
 from medprep.tables import read_table
-from medprep.tables.ids import find_id_column
-from medprep.tables.matching import without_extension
 
 log = logging.getLogger(__name__)
 
@@ -17,9 +17,9 @@ _COLUMNS = ("height_pixels", "width_pixels")
 _HEADER_BYTES = 4096
 
 
-def read_sizes_beside(path: Path, images: list[Annotated]) -> None:
+def read_sizes_beside(path: Path, images: list[ImageReference]) -> None:
     """Give each image the size that such tables have for its id, whatever the extension."""
-    by_stem: dict[str, list[Annotated]] = {}
+    by_stem: dict[str, list[ImageReference]] = {}
     for image in images:
         by_stem.setdefault(without_extension(image.id), []).append(image)
     for other in _size_tables(path.parent):
@@ -27,11 +27,11 @@ def read_sizes_beside(path: Path, images: list[Annotated]) -> None:
         height, width = map(table.find, _COLUMNS)
         if height is None or width is None:
             continue
-        ids = find_id_column(table, (height, width))
+        ids = find_id_columns(table, (height, width))[-1]
         log.info("Looking for sizes in %s.", other)
         for line, row in zip(table.lines, table.rows, strict=True):
             for image in by_stem.get(without_extension(row[ids].strip()), ()):
-                image.read_size(row[height], row[width], f"{other.name}, line {line}")
+                read_size(image, row[height], row[width], f"{other.name}, line {line}")
 
 
 def _size_tables(folder: Path) -> Iterator[Path]:

@@ -1,24 +1,21 @@
 """Chooses a table's dialect from the flags, its columns and ids, and the runs themselves."""
 
-from __future__ import annotations
-
 import logging
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from medprep.errors import InputError, UsageError
-from medprep.labels.readers.run_table import RleTable
+from medprep.labels.annotation import ImageReference, Labels
+from medprep.labels.masks.targets import Target
 from medprep.labels.runs import evidence
 from medprep.labels.runs.codec import MOST_PIXELS, Runs, Size, pair_up, parse_numbers
 from medprep.labels.runs.dialects import DIALECTS, Dialect
+from medprep.labels.shapes.flat import RunText
 from medprep.tables import column_key
-
-if TYPE_CHECKING:
-    from medprep.labels.masks.targets import Target
 
 log = logging.getLogger(__name__)
 
@@ -47,11 +44,11 @@ class Choice:
         log.warning("%s", warning)
 
 
-def recognise_data_set(table: RleTable) -> Dialect | None:
+def recognise_data_set(table: Labels) -> Dialect | None:
     """The data set whose ids and columns the table has."""
     if table.is_coco:
         return DIALECTS["coco"]
-    ids = [image.id for image in _spread(table.images)]
+    ids = [image.id for image in _spread(table.references) if isinstance(image, ImageReference)]
     columns = set(map(column_key, table.columns))
     for dialect in DIALECTS.values():
         has_mark = not dialect.marks or columns & set(map(column_key, dialect.marks))
@@ -61,22 +58,26 @@ def recognise_data_set(table: RleTable) -> Dialect | None:
     return None
 
 
-def choose_dialect(table: RleTable, targets: list[Target], flags: Flags) -> Choice:
-    """Flags overrule the runs, the runs overrule the data set, and Kaggle's usual is the rest."""
+def choose_dialect(table: Labels, targets: list[Target], flags: Flags) -> Choice:
+    """Return the table's dialect, and give it to each of its cells.
+
+    Flags overrule the runs, the runs overrule the data set, and Kaggle's usual is the rest.
+    """
     known = flags.dialect or recognise_data_set(table)
     if table.is_coco and known and not known.is_coco:
-        raise UsageError(f"{table.path} is COCO JSON: leave out --dialect.")
+        raise UsageError("The labels are COCO JSON: leave out --dialect.")
     choice = Choice((known or DIALECTS["kaggle"]).but(flags.order, flags.base, flags.relative))
     if known:
         choice.reasons.append("as asked" if flags.dialect else "by its ids and columns")
     if given := [f"--{n}" for n in ("order", "base", "relative") if getattr(flags, n) is not None]:
         choice.reasons.append(f"{', '.join(given)} as given")
     cells = [
-        (cell.text, target.size)
+        (annotation.shape.text, target.size)
         for target in targets
         if target.size and not target.problem and 0 < target.size[0] * target.size[1] <= MOST_PIXELS
-        for cell in target.image.cells
-        if cell.text
+        for annotations in target.by_class.values()
+        for annotation in annotations
+        if isinstance(annotation.shape, RunText)
     ]
     if cells and not choice.dialect.is_coco:
         _Inquiry(choice, flags, known, cells, {t.size_from for t in targets}).settle()
@@ -84,15 +85,18 @@ def choose_dialect(table: RleTable, targets: list[Target], flags: Flags) -> Choi
     if origins:
         choice.reasons.append(f"size from {' and '.join(origins)}")
     dialect = choice.dialect
+    for annotation in table.annotations:
+        if isinstance(annotation.shape, RunText):
+            annotation.shape.dialect = dialect
     log.info("Dialect %s (%s): %s.", dialect.name, dialect.counting, "; ".join(choice.reasons))
     return choice
 
 
-def line_hint(table: RleTable) -> str:
+def line_hint(table: Labels) -> str:
     """A sentence on the one side of the images that runs reveal, if they do."""
     unbounded = (MOST_PIXELS, 1)
-    cells = [(c.text, unbounded) for image in _spread(table.images) for c in image.cells if c.text]
-    samples = list(_samples(cells))
+    cells = [(a.shape.text, unbounded) for a in table.annotations if isinstance(a.shape, RunText)]
+    samples = list(_samples(_spread(cells)))
     relative = bool(evidence.find_relative(samples))
     line = evidence.find_line([pair_up(s.numbers, 0, relative).merged() for s in samples])
     return f" The runs suggest that one side is {line} pixels." if line else ""

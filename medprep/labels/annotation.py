@@ -1,0 +1,100 @@
+"""What a label is, in whatever format it came: what it refers to, its class, and its shape."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+from unicodedata import normalize
+
+from medprep.errors import InputError
+from medprep.imaging.grid import Grid
+from medprep.labels.runs.codec import Size
+from medprep.labels.shapes.canvas import Shape
+
+if TYPE_CHECKING:
+    from medprep.tables import Table
+
+
+@dataclass(slots=True, eq=False)
+class ImageReference:
+    """One image, as a table or a label file names it."""
+
+    id: str
+    """Blank for a picture, which its own path names."""
+    frame: str = ""
+    """As it was typed; blank where none was."""
+    row: int = 0
+    """Its place in `Labels.ids`."""
+    size: Size | None = None
+    problem: InputError | None = None
+
+    def state_size(self, size: Size, where: str) -> None:
+        if self.size not in (None, size):
+            message = f"{where} gives the image a second size; keep one"
+            self.problem = InputError("bad-size", message)
+        self.size = size
+
+
+@dataclass(eq=False)
+class StackReference:
+    """All that a label file says of the stack it was drawn on. Any of it may be blank or wrong."""
+
+    instances: Counter[str] = field(default_factory=Counter)
+    """How often it cites each SOP Instance UID."""
+    series: set[str] = field(default_factory=set)
+    frames_of_reference: set[str] = field(default_factory=set)
+    study: str = ""
+    patient: str = ""
+    grid: Grid | None = None
+    """Of a label volume, or of one frame of a SEG."""
+    is_volume: bool = False
+    """Whether it has only its grid and its file's name, as NIfTI and NRRD do."""
+    is_placed: bool = True
+    """False if the grid only counts voxels, and says nothing of where they lie."""
+
+
+@dataclass(slots=True)
+class Annotation:
+    """One structure, or one object, on an image or a stack."""
+
+    refers_to: ImageReference | StackReference
+    class_name: str
+    """Its value as text, if it has no name."""
+    shape: Shape | None
+    """None if it is empty."""
+    value: int | None = None
+    """Its number in a label map or a SEG."""
+    other_name: str = ""
+    """What else `--class` knows it by."""
+    line: int = 0
+    """Its place in a table."""
+    problem: InputError | None = None
+
+
+@dataclass
+class Labels:
+    """All that one file holds."""
+
+    annotations: list[Annotation]
+    references: list[ImageReference | StackReference]
+    """In the file's order, with those that have no annotation."""
+    classes: list[str] = field(default_factory=list)
+    """In order: a table's, which are `[""]` if it has none, or a label map's names."""
+    is_numbered: bool = False
+    """Whether it is a label map without names, in which any value that is absent is background."""
+    columns: list[str] = field(default_factory=list)
+    """A table's header."""
+    ids: "Table | None" = None
+    """A table's columns that may say which image a row is about."""
+    is_coco: bool = False
+
+
+def clean_name(name: str) -> str:
+    """Return a class's name without outer spaces, and with accents in their composed form."""
+    name = name.strip()
+    return name if name.isascii() else normalize("NFC", name)
+
+
+def natural_order(name: str) -> list[str]:
+    """Return a key by which `2` sorts before `10`."""
+    return [re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name), name]

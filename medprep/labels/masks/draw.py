@@ -1,0 +1,150 @@
+"""From the shapes of one image to its mask, in any layout, and what it holds of each class."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from medprep.errors import InputError
+from medprep.file_formats import FORMATS
+from medprep.imaging.frame import Array
+from medprep.imaging.placement import Box
+from medprep.labels.runs.codec import Size, check_size
+from medprep.labels.shapes.canvas import NOTHING, Canvas, Region, Shape, unite
+
+
+class Failure(msgspec.Struct, array_like=True, gc=False):
+    reason: str
+    message: str
+    cell: tuple[int, int] | None = None
+    """The places of the class and of the shape at fault, which hold when lines are added above."""
+
+
+class Extent(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
+    """What one image's mask holds of one class. It is stored, so a new field goes last."""
+
+    pixels: int = 0
+    box: tuple[int, int, int, int] | None = None
+    notes: tuple[str, ...] = ()
+    covered: int = 0
+    """Pixels that a later class or instance covers."""
+    instances: int = 0
+    cropped: int = 0
+    """Source pixels that the converted image does not show."""
+    outside: dict[str, int] | None = None
+    """Contours and voxels that lie off the whole stack. Its first slice has this."""
+    failure: Failure | None = None
+
+
+class ShapeError(InputError):
+    """One shape cannot be drawn."""
+
+    def __init__(self, cause: InputError, cell: tuple[int, int]) -> None:
+        super().__init__(cause.reason, cause.message)
+        self.cell = cell
+
+
+@dataclass(frozen=True)
+class Style:
+    """The settings that all masks share."""
+
+    layout: str
+    format: str
+    skip_empty: bool
+    numbers: dict[str, int]
+    """Each class's value in `labels`, or its channel in `channels`."""
+
+    @property
+    def shares_files(self) -> bool:
+        """Whether an image's classes are all in one file."""
+        return self.layout in ("labels", "channels")
+
+    @property
+    def dtype(self) -> type[np.integer[Any]]:
+        is_deep = self.layout == "labels" and max(self.numbers.values(), default=0) > 255
+        return np.uint16 if is_deep or self.layout == "instances" else np.uint8
+
+    def shape(self, size: Size) -> tuple[int, ...]:
+        """Return the shape of an image's mask, or raise InputError if it is too large."""
+        channels = len(self.numbers) if self.layout == "channels" else 0
+        if FORMATS[self.format].picture_bits:
+            channels = 3 if channels > 1 else 0
+        return (*check_size(size, channels or 1), *[channels] * bool(channels))
+
+
+def draw_mask(
+    style: Style, canvas: Canvas, classes: Sequence[str], shapes: Sequence[Sequence[Shape | None]]
+) -> tuple[Array | None, list[Extent]]:
+    """Return one file's mask, or None if it is blank, and the extent of each of its classes."""
+    check_size(canvas.source_size)
+    shape = style.shape(canvas.size)
+    drawn = [_draw_class(canvas, own, place) for place, own in enumerate(shapes)]
+    extents = [extent for _, extent in drawn]
+    if not any(regions for regions, _ in drawn):
+        return None, extents
+    mask = np.zeros(shape, style.dtype)
+    painted = []
+    for name, (regions, extent) in zip(classes, drawn, strict=True):
+        if style.layout == "instances":
+            if len(regions) > np.iinfo(np.uint16).max:
+                raise InputError("too-large", "it has over 65,535 instances; use another --layout")
+            for number, region in enumerate(regions, 1):
+                np.copyto(mask[region.window], number, where=region.pixels)
+            extent.instances = len(regions)
+        whole = unite(regions)
+        if style.layout == "labels":
+            np.copyto(mask[whole.window], style.numbers[name], where=whole.pixels)
+        elif style.layout != "instances":
+            plane = mask[..., style.numbers[name]] if mask.ndim == 3 else mask
+            plane[whole.window] = whole.pixels
+        painted.append(whole)
+    for name, whole, (regions, extent) in zip(classes, painted, drawn, strict=True):
+        is_labels = style.layout == "labels"
+        kept = mask[whole.window] == style.numbers[name] if is_labels else whole.pixels
+        measure(Region(whole.top, whole.left, kept), extent)
+        if is_labels or style.layout == "instances":
+            parts = [whole] if is_labels else regions
+            extent.covered = sum(part.area for part in parts) - extent.pixels
+        if regions and not extent.pixels and (canvas.grid is None or whole.area or extent.cropped):
+            extent.notes += ("vanished",)
+    if FORMATS[style.format].picture_bits and style.layout in ("binary", "channels"):
+        mask *= 255
+    return mask, extents
+
+
+def measure(region: Region, extent: Extent) -> None:
+    """Give an extent the count and the inclusive box of a region's pixels."""
+    if len(rows := np.flatnonzero(region.pixels.any(axis=1))):
+        band = region.pixels[rows[0] : rows[-1] + 1]
+        columns = np.flatnonzero(band.any(axis=0))
+        top, left = region.top + int(rows[0]), region.left + int(columns[0])
+        extent.box = top, left, region.top + int(rows[-1]), region.left + int(columns[-1])
+        extent.pixels = int(np.count_nonzero(band))
+
+
+def _draw_class(
+    canvas: Canvas, shapes: Sequence[Shape | None], place: int
+) -> tuple[list[Region], Extent]:
+    """Return the regions of a class's instances, and its notes and cropped pixels."""
+    if not any(shapes):
+        return [], Extent()
+    shown = canvas.shown()
+    is_cut = shown != Box(0, 0, *canvas.source_size)
+    regions, sources = [], []
+    for number, shape in enumerate(shapes):
+        if shape is not None:
+            try:
+                region = source = shape.draw(canvas)
+                if is_cut or (canvas.placement and not region.area):
+                    source = shape.draw(canvas.source)
+            except InputError as error:
+                raise ShapeError(error, (place, number)) from None
+            # In a stack, an instance keeps its number on the slices that it does not reach.
+            regions += [region] if region.area or source.area or canvas.grid else []
+            sources.append(source)
+    whole = unite(sources) if is_cut else NOTHING
+    notes = tuple(dict.fromkeys(note for region in sources for note in region.notes))
+    is_any = any(region.area for region in (*regions, *sources))
+    return regions * is_any, Extent(notes=notes, cropped=whole.area - whole.within(shown).area)

@@ -1,0 +1,177 @@
+"""From a table to its images: the size that its runs were counted on, and where its masks land."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from medprep.errors import InputError, UsageError
+from medprep.labels.annotation import Annotation, ImageReference, Labels, StackReference
+from medprep.labels.masks.classes import Classes
+from medprep.labels.masks.dialect import Flags, choose_dialect, line_hint
+from medprep.labels.masks.names import file_names
+from medprep.labels.masks.sizes import measure_images
+from medprep.labels.masks.targets import Target, Targets
+from medprep.labels.readers.size_table import read_sizes_beside
+from medprep.labels.runs.codec import Size
+from medprep.labels.runs.dialects import Dialect
+from medprep.privacy.pseudonyms import Pseudonyms
+from medprep.runner.workers import Workers
+from medprep.store.destination import Location
+from medprep.tables import Manifest, Table, join
+
+_NO_SIZE = InputError("no-size", "no image was found for it; give --images or --source-size")
+
+
+class TableImages:
+    """The images of a table of runs or of COCO JSON, to be made into targets."""
+
+    def __init__(
+        self, labels: Labels, classes: Classes, source_size: Size | None, id_columns: Sequence[str]
+    ) -> None:
+        assert labels.ids is not None
+        self._ids: Table = labels.ids
+        self._labels, self._classes, self._given = labels, classes, source_size
+        self._on = ["id"] if labels.is_coco else id_columns
+        self._images = [image for image in labels.references if isinstance(image, ImageReference)]
+        self._annotations = defaultdict[ImageReference | StackReference, list[Annotation]](list)
+        for annotation in labels.annotations:
+            self._annotations[annotation.refers_to].append(annotation)
+
+    def on_manifest(self, manifest: Manifest, pseudonyms: Pseudonyms | None) -> list[Target]:
+        """Return targets on the converted images, under their names."""
+        joined = join(self._ids, manifest, self._on, pseudonyms=pseudonyms, files_only=True)
+        keeps_ids = self._labels.is_coco and not pseudonyms
+        ids = [image.id if keeps_ids else joined.public_id(image.row) for image in self._images]
+        names = set[str]()
+        targets = self._targets(ids)
+        for image, target in targets:
+            try:
+                if target.problem:
+                    continue
+                found = joined.image(image.row)
+                if found.name in names:
+                    message = "an earlier id names the same image; spell them alike"
+                    raise InputError("duplicate", message)
+                names.add(found.name)
+                target.land_on(found)
+                if len(joined.key) > 1:  # one cell has to name the image again, for `rle`
+                    target.id = found.source
+                _take_measure(target, found.source_size, found.source)
+            except InputError as error:
+                target.problem = error
+        return [target for _, target in targets]
+
+    def by_id(
+        self, images: Location | bool, known: Dialect | None, workers: Workers
+    ) -> list[Target]:
+        """Return targets named by their ids. `images` is a folder, or whether to look for one."""
+        path, given = self._ids.path, self._given
+        is_unsized = not given and not any(image.size for image in self._images)
+        if images is True and is_unsized:
+            read_sizes_beside(path, self._images)
+        pairs = self._targets([image.id for image in self._images])
+        targets = [target for _, target in pairs]
+        _name_by_id(targets)
+        usual = known.size if known else None
+        lacking = any(t.size is None and not t.problem for t in targets)
+        if not isinstance(images, bool):
+            self._measure(pairs, Path(images), workers, is_named=True, thorough=True)
+        elif images and (is_unsized or lacking or given):
+            self._measure(pairs, path.parent, workers, False, thorough=lacking and not usual)
+        if any(t.size_from == "the images" and t.size != usual for t in targets):
+            usual = None
+        for target in targets:
+            if target.size is None and usual:
+                target.size, target.size_from = usual, "the dialect"
+            elif target.size is None:
+                target.problem = target.problem or _NO_SIZE
+        if not any(target.size for target in targets):
+            first = next((t.problem for t in targets if t.problem is not _NO_SIZE), None)
+            raise UsageError(
+                f"{path} does not give the size of its masks, and no image gives it either"
+                f"{f' ({first})' if first else ''}. "
+                f"Give --source-size HEIGHTxWIDTH or --images FOLDER.{line_hint(self._labels)}"
+            )
+        return targets
+
+    def aim(self, targets: list[Target], flags: Flags, shares_files: bool) -> Targets:
+        """Return the targets with their dialect, and with an empty mask for each absent class."""
+        choice, labels = choose_dialect(self._labels, targets, flags), self._labels
+        names = self._classes.in_order() if self._classes.given else labels.classes
+        # Nearly all of COCO's pairs of image and class are empty, and get no file of their own.
+        for target in targets if shares_files or not labels.is_coco else ():
+            for name in names:
+                target.by_class.setdefault(name, [])
+        row_word = "annotation" if labels.is_coco else "line"
+        return Targets(targets, names, choice.notes, choice.dialect, row_word)
+
+    def _targets(self, ids: Sequence[str]) -> list[tuple[ImageReference, Target]]:
+        """Return a target for each id and frame, with the first image that has them."""
+        found: dict[tuple[str, str], tuple[ImageReference, Target]] = {}
+        for image, image_id in zip(self._images, ids, strict=True):
+            if (key := (image_id, image.frame)) not in found:
+                found[key] = image, Target(image_id, frame=image.frame)
+            first, target = found[key]
+            target.add(self._annotations[image], self._classes)
+            if image.size:
+                first.state_size(image.size, "another row")
+            target.problem = image.problem or first.problem
+            if self._given and first.size not in (None, self._given):
+                raise UsageError(
+                    f"--source-size {_show(self._given)}: {self._ids.path} gives {image_id} as "
+                    f"{_show(first.size)}. Leave the flag out, and resize with --size."
+                )
+            target.size = first.size or self._given
+            target.size_from = "the table" if first.size else "--source-size" if self._given else ""
+        return list(found.values())
+
+    def _measure(
+        self,
+        pairs: Sequence[tuple[ImageReference, Target]],
+        folder: Path,
+        workers: Workers,
+        is_named: bool,
+        thorough: bool,
+    ) -> None:
+        if not folder.is_dir():
+            raise UsageError(f"--images {folder}: there is no such folder or manifest.")
+        ids = self._ids.take([image.row for image, _ in pairs])
+        found = measure_images(folder, ids, self._on, workers, thorough=thorough, is_named=is_named)
+        if is_named and not any(found):
+            raise UsageError(
+                f"--images {folder}: no DICOM, PNG or TIFF file there is named by an id, such as "
+                f"'{pairs[0][1].id}'. Check --id-column, or give --source-size instead."
+            )
+        for (_, target), sizes in zip(pairs, found, strict=True):
+            if len(sizes) == 1:
+                [(size, source)] = sizes.items()
+                _take_measure(target, size, f"{folder}/{source}")
+            elif sizes and target.size not in sizes:
+                files = " and ".join(list(sizes.values())[:2])
+                message = f"the id fits {files}, of different sizes; give --images the right folder"
+                target.problem = InputError("ambiguous", message)
+
+
+def _name_by_id(targets: Sequence[Target]) -> None:
+    texts = [f"{t.id}.{t.frame.zfill(4)}" if t.frame else t.id for t in targets]
+    names, taken = file_names(texts), set[str]()
+    for target, text in zip(targets, texts, strict=True):
+        if text in taken:
+            target.problem = InputError("duplicate", "an earlier row spells its frame another way")
+        taken.add(text)
+        target.name = names[text]
+
+
+def _take_measure(target: Target, size: Size, source: str) -> None:
+    if target.size not in (None, size):
+        stater = target.size_from.capitalize()
+        raise UsageError(
+            f"{stater} gives {target.id} as {_show(target.size)} (height x width), but {source} is "
+            f"{_show(size)}. Correct the size, or resize with --size. If the runs were not counted "
+            "on that image, name the right ones with --images, or give --no-images."
+        )
+    target.size, target.size_from = size, "the images"
+
+
+def _show(size: Size | None) -> str:
+    return "x".join(map(str, size or ()))

@@ -1,0 +1,101 @@
+"""What a label file's path says: which image or stack it is for, and perhaps of which class."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from medprep.privacy.pseudonyms import Pseudonyms
+from medprep.tables import Join, Manifest, Table, join, join_names
+
+_EXTENSIONS = re.compile(r"(\.(seg|nii|gz|nrrd|dcm|png))+$", re.IGNORECASE)
+_LAST_WORD = re.compile(r"[_ -][^_ /-]*$")
+_FIRST_WORD = re.compile(r"^[^_ -]*[_ -]")
+_MASK_WORD = re.compile(r"[_ .-](masks?|seg|segmentation|labels?|gt)$", re.IGNORECASE)
+
+
+class Named(NamedTuple):
+    """The stacks that a path names, and the part of the file's name that did."""
+
+    stacks: frozenset[str] = frozenset()
+    by: str = ""
+
+
+def stem_of(path: str) -> str:
+    return _EXTENSIONS.sub("", path.rpartition("/")[2])
+
+
+def name_stacks(
+    paths: Sequence[str], manifest: Manifest, pseudonyms: Pseudonyms | None
+) -> list[Named]:
+    """Return what each path names: by a series, study, patient or folder in it.
+
+    The file's name may have a word before the id, or two after it. Its folders count too.
+    """
+    stems = list(map(stem_of, paths))
+    shorter = [_LAST_WORD.sub("", stem) for stem in stems]
+    spellings = stems, shorter, [_LAST_WORD.sub("", stem) for stem in shorter]
+    find = partial(_first_that_name, manifest=manifest, pseudonyms=pseudonyms)
+    by_stem = find([*spellings, [_FIRST_WORD.sub("", stem) for stem in stems]])
+    parts = [["", "", "", *path.split("/")] for path in paths]
+    by_folder = find([[part[-depth] for part in parts] for depth in (2, 3, 4)])
+    return [
+        Named(own.stacks & above.stacks, own.by)
+        if own.stacks & above.stacks
+        # A name as short as `1` fits by chance, while a folder may be one for all patients.
+        else Named(above.stacks)
+        if above.stacks and len(own.by) < 3
+        else own
+        for own, above in zip(by_stem, by_folder, strict=True)
+    ]
+
+
+def name_images(paths: Sequence[str], manifest: Manifest, pseudonyms: Pseudonyms | None) -> Join:
+    """Return the join of pictures' paths to images, in the spelling that names the most images."""
+    best, tried = None, []
+    for spell in _picture_spellings():
+        if (names := list(map(spell, paths))) in tried:
+            continue
+        tried.append(names)
+        joined = join_names(names, manifest, pseudonyms=pseudonyms, what="PNG", required=False)
+        if best is None or len(joined.subjects) > len(best.subjects):
+            best = joined
+        if (best.subject >= 0).all():
+            break
+    assert best
+    return best
+
+
+def _picture_spellings() -> Iterator[Callable[[str], str]]:
+    """Yield ways to leave out of a path what only masks have: a class's folder, or `_mask`."""
+
+    def spell(path: str, word: re.Pattern[str], folders: slice, glue: str) -> str:
+        *above, name = path.split("/")
+        return glue.join([*above[folders], word.sub("", name.rpartition(".")[0] or name)])
+
+    for word in (re.compile("$"), _MASK_WORD, _LAST_WORD):
+        for dropped in (0, 1, 2, 1000):
+            yield partial(spell, word=word, folders=slice(dropped, None), glue="/")
+        yield partial(spell, word=word, folders=slice(-2, -1), glue="_")  # `case/masks/1.png`
+
+
+def _first_that_name(
+    spellings: Sequence[Sequence[str]], manifest: Manifest, pseudonyms: Pseudonyms | None
+) -> list[Named]:
+    """Return, for each file, what the first of its spellings names that names anything."""
+    found, stacks = [Named()] * len(spellings[0]), manifest.column("stack")
+    tried = {""}
+    for names in spellings:
+        wanted = sorted({n for n, known in zip(names, found, strict=True) if not known.by} - tried)
+        if not wanted:
+            continue
+        tried.update(wanted)
+        table = Table.of("Label files' paths", {"case": wanted})
+        joined = join(table, manifest, "case", pseudonyms=pseudonyms, required=False)
+        fits = {
+            name: Named(frozenset(stacks[place] for place in places) - {""}, name)
+            for row, name in enumerate(wanted)
+            if (places := joined.places(row))
+        }
+        found = [old if old.by else fits.get(n, old) for n, old in zip(names, found, strict=True)]
+    return found

@@ -1,0 +1,221 @@
+"""`masks.csv` and the summary: a row for each image and class."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from medprep.imaging.placement import CROP_COLUMNS, MAPPING_COLUMNS, Placement
+from medprep.labels.mask_files import LAYOUTS
+from medprep.labels.mask_table import COLUMNS
+from medprep.labels.masks.draw import Extent, Failure, Style
+from medprep.labels.masks.plan import Unit
+from medprep.labels.masks.targets import Target, Targets
+from medprep.labels.masks.worker import Drawn
+from medprep.labels.runs.codec import Size
+from medprep.store.cells import path_cell, text_cell
+from medprep.store.tasks import Outcome
+from medprep.summary import Tally
+from medprep.tables import status_for
+
+_MOVED_COLUMNS = ("source_height", "source_width", *MAPPING_COLUMNS, *CROP_COLUMNS)
+_NO_BOX = (None,) * 4
+_LACKING = Failure("no-structure", "its label files have no such structure, so it has no mask")
+_MESSAGES = {
+    "unordered-runs": "its runs overlap or are out of order, and were joined",
+    "maybe-cut": "a cell is as long as Excel allows, so its end may be lost",
+    "vanished": "none of its pixels is left in the file",
+}
+
+
+class _Image(NamedTuple):
+    """The cells that an image's rows share."""
+
+    id: str
+    size: Size | None
+    source: str = ""
+    frame: str | int | None = None
+    stack: str = ""
+    slice: int | None = None
+    source_size: Size | None = None
+    placement: Placement | None = None
+
+
+class Rows:
+    """Makes the rows, and counts them and what they lost on the way."""
+
+    def __init__(
+        self, aimed: Targets, units: Sequence[Unit], style: Style, folder: str, has_sources: bool
+    ) -> None:
+        """`folder` is the masks', from the table's."""
+        self._aimed, self._units, self._style, self._folder = aimed, units, style, folder
+        self._dialect = aimed.dialect.code if aimed.dialect else ""
+        self._has_sources = has_sources
+        self._has_frames = has_sources or any(target.frame for target in aimed.targets)
+        self._is_moved = has_sources or any(target.placement for target in aimed.targets)
+        self._has_stacks = not aimed.dialect or any(unit.task.item.stack for unit in units)
+        self._lands_nowhere = not aimed.dialect and all(t.problem for t in aimed.targets)
+        self.tally, self.unchanged = Tally(), 0
+        self.losses, self.lacking = Counter[str](), Counter[str]()
+        self.columns = [
+            *COLUMNS,
+            *filter(None, [LAYOUTS[style.layout]]),
+            *["source"] * has_sources,
+            *["frame"] * self._has_frames,
+            *_MOVED_COLUMNS * self._is_moved,
+            *("stack", "slice", "label_file") * self._has_stacks,
+        ]
+
+    def of(self, outcomes: Mapping[str, Outcome[Drawn]]) -> Iterator[list[object]]:
+        reported: Target | None = None
+        for unit in self._units:
+            work, outcome = unit.task.item, outcomes[unit.task.key]
+            failure = outcome.result.failure if outcome.result else None
+            if outcome.failure:
+                failure = Failure(outcome.failure.reason, outcome.failure.message)
+            images, first = list(_images(unit)), unit.targets[0]
+            places = {name: place for place, name in enumerate(work.classes)}
+            # A class that is lacking has one row, which stands among the first image's.
+            lacking = self._lacking(unit) if first is not reported else []
+            reported = first
+            self.lacking.update(lacking)
+            for index, image in enumerate(images):
+                listed = [*work.classes, *lacking] if index == 0 and lacking else work.classes
+                for name in self._in_order(listed) if index == 0 and lacking else listed:
+                    if name not in places:
+                        whole = (
+                            _Image(first.stack, None, stack=first.stack) if work.stack else image
+                        )
+                        yield self._row(unit, whole, name, Extent(failure=_LACKING))
+                        continue
+                    extent = Extent(failure=failure)
+                    if outcome.result and not failure:
+                        extent = outcome.result.extents[index * len(places) + places[name]]
+                    path = work.file_name(self._style.format, places[name], index)
+                    self.unchanged += outcome.unchanged
+                    yield self._row(unit, image, name, extent, path, is_first=index == 0)
+
+    def _row(
+        self,
+        unit: Unit,
+        image: _Image,
+        name: str,
+        extent: Extent,
+        path: str = "",
+        is_first: bool = False,
+    ) -> list[object]:
+        example = f"{image.id} {name}".strip()
+        notes = self._notes(unit, name, extent, is_first)
+        for code, message in notes.items():
+            self.tally.note(example, code, message)
+        messages = [message for message in notes.values() if message]
+        if failure := extent.failure:
+            # A label file without images is usual, but not if no file at all has any.
+            status = "failed" if self._lands_nowhere else status_of(failure.reason)
+            reason, path = failure.reason, ""
+            messages.insert(0, self._line(unit, name, failure) + failure.message)
+            self.tally.count(example, status, reason, messages[0])
+        else:
+            status, reason, path = "ok", "", path_cell(f"{self._folder}/{path}")
+            self.tally.count(example, status)
+        pixels = extent.pixels if reason in ("", "empty") else None
+        row = [
+            *(text_cell(image.id), text_cell(name), status, reason, text_cell("; ".join(messages))),
+            *(";".join(notes), path, *(image.size or (None, None)), pixels),
+            *(*(extent.box or _NO_BOX), self._dialect),
+        ]
+        if self._style.shares_files:
+            row.append(self._style.numbers.get(name))
+        elif self._style.layout == "instances":
+            row.append(None if failure else extent.instances)
+        if self._has_sources:
+            row.append(path_cell(image.source))
+        if self._has_frames:
+            row.append(image.frame)
+        if image.placement and image.source_size:
+            row += (*image.source_size, *image.placement[2:6], *(image.placement.crop or _NO_BOX))
+        elif self._is_moved:
+            row += [None] * len(_MOVED_COLUMNS)
+        if self._has_stacks:
+            label_file = (unit.targets[0].label_files or {}).get(name, "")
+            row += (path_cell(image.stack), image.slice, path_cell(label_file))
+        return row
+
+    def _notes(self, unit: Unit, name: str, extent: Extent, is_first: bool) -> dict[str, str]:
+        """Return a row's messages by code. What holds for a whole stack is on its first slice."""
+        notes = dict.fromkeys(self._aimed.doubts, "") if extent.pixels else {}
+        if is_first and unit.targets[0].notes:
+            notes |= unit.targets[0].notes.get(name, {})
+        if is_first and (count := _unlisted(unit)):
+            notes["unlisted-slices"] = f"{count:,} slices have no label, and are blank in its file"
+        if extent.covered:
+            notes["overlap"] = f"{extent.covered:,} pixels were lost to overlap"
+            self.losses["pixels_lost_to_overlap"] += extent.covered
+        if extent.cropped:
+            notes["cropped"] = f"{extent.cropped:,} source pixels were lost to cropping"
+            self.losses["pixels_lost_to_cropping"] += extent.cropped
+        if extent.outside:
+            counts = " and ".join(
+                f"{count:,} of its {unit}s" for unit, count in extent.outside.items()
+            )
+            notes["off-images"] = f"{counts} lie off the images"
+            self.losses.update({f"{unit}s_off_images": n for unit, n in extent.outside.items()})
+        return notes | {code: _MESSAGES.get(code, "") for code in extent.notes if code not in notes}
+
+    def _lacking(self, unit: Unit) -> list[str]:
+        if self._aimed.dialect or unit.targets[0].problem:
+            return []
+        return [n for n in self._aimed.classes if all(n not in t.by_class for t in unit.targets)]
+
+    def _in_order(self, names: list[str]) -> list[str]:
+        return sorted(names, key=self._style.numbers.__getitem__)
+
+    def _line(self, unit: Unit, name: str, failure: Failure) -> str:
+        """Return the table's line that a failure is about, as the start of its message."""
+        work = unit.task.item
+        own = [a for t in unit.targets for n in work.classes for a in t.by_class.get(n, ())]
+        if failure.cell and not work.stack:
+            at_fault = work.classes[failure.cell[0]] if self._style.shares_files else name
+            own = unit.targets[0].by_class[at_fault][failure.cell[1] :]
+        own = [annotation for annotation in own if annotation.problem] or own * (not work.stack)
+        is_known = own and own[0].line and "line " not in failure.message
+        return f"{self._aimed.row_word} {own[0].line}: " if is_known else ""
+
+
+def status_of(reason: str) -> str:
+    """Return the status of a row with this reason, or with none."""
+    if reason in ("no-structure", "not-a-label"):
+        return "skipped"
+    return status_for(reason) if reason else "ok"
+
+
+def _images(unit: Unit) -> Iterator[_Image]:
+    target, work = unit.targets[0], unit.task.item
+    if not work.stack:
+        size = target.placement[:2] if target.placement else target.size
+        yield _Image(
+            target.id, size, target.source, target.frame, "", None, target.size, target.placement
+        )
+        return
+    geometry = work.geometry()
+    ids = {(t.source, int(t.frame or 0)): t.id for t in unit.targets}
+    for index, one in enumerate(geometry.slices):
+        image = _Image(geometry.stack, (one.rows, one.columns), stack=geometry.stack, slice=index)
+        if one.nearest is not None:
+            frame = geometry.frames[one.nearest]
+            image = image._replace(
+                id=ids.get((frame.source, frame.frame), frame.source),
+                source=frame.source,
+                frame=frame.frame,
+                source_size=(frame.rows, frame.columns),
+                placement=one.placement,
+            )
+        yield image
+
+
+def _unlisted(unit: Unit) -> int:
+    """Return how many slices of a volume come from images that no row or picture is for."""
+    work = unit.task.item
+    if not work.by_frame or len(work.by_frame) < len(unit.targets):
+        return 0
+    geometry = work.geometry()
+    return sum(one.nearest not in work.by_frame for one in geometry.unturned or geometry.slices)

@@ -1,0 +1,111 @@
+"""What the readers of RTSTRUCT and SEG share."""
+
+import re
+import zlib
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from medprep.errors import InputError
+from medprep.labels.annotation import StackReference
+from medprep.labels.readers.file import LabelFile
+from medprep.labels.shapes.canvas import Floats
+
+if TYPE_CHECKING:
+    from pydicom import Dataset
+
+MOST_BYTES = 1 << 30
+"""Of an RTSTRUCT, and of any deflated label file once it is inflated."""
+_UNDEFINED_LENGTH = 0xFFFFFFFF
+_DEFLATED = re.compile(rb"\x02\0\x10\0UI\x16\x001\.2\.840\.10008\.1\.2\.1\.99")
+# The SOP class of the file meta or the data set, or the modality, after a tag and four more bytes.
+_KIND = re.compile(rb"(?:\x02\0\x02\0|\x08\0\x16\0|\x08\0\x60\0)....([0-9.]+|[A-Z]+)", re.DOTALL)
+
+
+def is_of_kind(file: LabelFile, *kinds: bytes) -> bool:
+    """Return whether the file's first bytes give one of these SOP classes or modalities."""
+    is_dicom = file.head[128:132] == b"DICM" or file.head[:2] in (b"\x02\0", b"\x08\0")
+    return is_dicom and any(kind in kinds for kind in _KIND.findall(file.head))
+
+
+def read_in_parts(file: LabelFile, keyword: str) -> tuple["Dataset", Iterator["Dataset"]]:
+    """Return the attributes before a long sequence, and that sequence's items one at a time.
+
+    All at once, pydicom's objects would take twenty times the memory of the file.
+    """
+    from pydicom.filereader import read_partial
+    from pydicom.tag import Tag
+
+    _refuse_bomb(file)
+    wanted, lengths, stream = Tag(keyword), [], file.stream()
+
+    def is_reached(tag: Any, vr: str | None, length: int) -> bool:
+        lengths[:] = [(length, vr)] if tag == wanted else []
+        return bool(tag >= wanted)
+
+    dataset = read_partial(stream, is_reached, force=True)  # type: ignore[arg-type]
+    if not lengths:
+        return dataset, iter(())
+    return dataset, _items(dataset.buffer or stream, dataset, *lengths[0])
+
+
+def text(dataset: "Dataset", keyword: str) -> str:
+    """Return an attribute as it was typed, with any backslash, at which pydicom splits it."""
+    from pydicom.multival import MultiValue
+
+    value = dataset.get(keyword)
+    return "\\".join(map(str, value)) if isinstance(value, MultiValue) else str(value or "")
+
+
+def numbers(dataset: "Dataset", keyword: str) -> Floats:
+    """Return a decimal string's numbers from its bytes, which is fifty times pydicom's speed."""
+    element = dataset.get_item(keyword) if keyword in dataset else None
+    raw = element.value if element else None
+    if isinstance(raw, bytes):
+        raw = raw.strip(b" \0").split(b"\\") if raw.strip(b" \0") else None
+    found = np.array([] if raw in (None, "") else raw, float, ndmin=1)
+    if not (np.abs(found) < 1e6).all():
+        raise InputError("damaged", f"its {keyword} is not a place in a patient; export it again")
+    return found
+
+
+def cited_images(dataset: "Dataset", keyword: str) -> list[str]:
+    """Return the SOP Instance UIDs that a sequence of references holds."""
+    uids = (text(item, "ReferencedSOPInstanceUID") for item in dataset.get(keyword) or ())
+    return [uid for uid in uids if uid]
+
+
+def reference_of(dataset: "Dataset") -> StackReference:
+    """Return a reference with the file's own patient, study and frame of reference."""
+    return StackReference(
+        frames_of_reference={text(dataset, "FrameOfReferenceUID")} - {""},
+        study=text(dataset, "StudyInstanceUID"),
+        patient=text(dataset, "PatientID"),
+    )
+
+
+def _items(stream: Any, dataset: "Dataset", length: int, vr: str | None) -> Iterator["Dataset"]:
+    from pydicom.filereader import read_sequence_item
+
+    start = stream.tell() + (8 if vr is None else 12)
+    size = stream.seek(0, 2)
+    end = size if length == _UNDEFINED_LENGTH else start + length
+    stream.seek(start)
+    is_little, encoding = bool(dataset.original_encoding[1]), dataset.original_character_set
+    while end <= size and stream.tell() < end:
+        if (item := read_sequence_item(stream, vr in (None, "UN"), is_little, encoding)) is None:
+            return
+        yield item
+    if length == _UNDEFINED_LENGTH or stream.tell() != end:  # pydicom would pass over this
+        raise InputError("damaged", "the file is cut short; export it again")
+
+
+def _refuse_bomb(file: LabelFile) -> None:
+    if _DEFLATED.search(file.head):
+        stream, inflater, size = file.stream(), zlib.decompressobj(-zlib.MAX_WBITS), 0
+        stream.seek(144 + int.from_bytes(file.head[140:144], "little"))
+        while not inflater.eof and (block := stream.read(1 << 14)):
+            if (size := size + len(inflater.decompress(block))) > MOST_BYTES:
+                message = "it inflates to over 1 GiB; export it without compression"
+                raise InputError("too-large", message)

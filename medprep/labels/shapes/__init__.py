@@ -1,0 +1,1 @@
+"""The shapes that labels have. Each can draw itself on a `Canvas`."""
