@@ -10,6 +10,7 @@ from timing import JOBS, MEDPREP, print_heading, print_rows, race
 
 HERE = Path(__file__).resolve().parent
 FLAGS = "convert -f nifti -w none --spacing 1,1,1 --orient RAS --no-headers"
+SCANS = {"head CT": (0.8, 0.45), "body CT": (1.25, 0.75)}  # millimetres: slice gap, pixel
 
 
 def simpleitk_series(folder: Path, out: Path) -> None:
@@ -42,7 +43,7 @@ def simpleitk(src: Path, out: Path) -> None:
     Parallel(JOBS)(delayed(simpleitk_series)(folder, out) for folder in sorted(src.iterdir()))
 
 
-def make_tree(src: Path, slices: int, gap: float) -> None:
+def make_tree(src: Path, slices: int, gap: float, pixel: float) -> None:
     import pydicom
 
     tree = [src, "uncompressed", str(slices), "150"]
@@ -50,31 +51,32 @@ def make_tree(src: Path, slices: int, gap: float) -> None:
     for path in src.rglob("*.dcm"):
         dataset = pydicom.dcmread(path)
         dataset.ImagePositionPatient[2] = round(dataset.InstanceNumber * gap, 3)
+        dataset.PixelSpacing = [pixel, pixel]
         dataset.save_as(path)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tree", type=Path, help="axial CT alone, a folder a series")
-    parser.add_argument("--slices", type=int, default=3000, help="of a generated tree")
-    parser.add_argument("--gap", type=float, default=0.8, help="millimetres between its slices")
+    parser.add_argument("--slices", type=int, default=1800, help="of a generated tree")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--rival", nargs=2, type=Path, help=argparse.SUPPRESS)
     given = parser.parse_args()
     if given.rival:
         simpleitk(*given.rival)
         return
-    with tempfile.TemporaryDirectory() as scratch:
-        src, out = given.tree or Path(scratch, "src"), Path(scratch, "out")
-        if not given.tree:
-            make_tree(src, given.slices, given.gap)
-        commands = {
-            "medprep": [*MEDPREP, *FLAGS.split(), src, "--out", out, "--jobs", JOBS],
-            "SimpleITK": [sys.executable, __file__, "--rival", src, out],
-        }
-        files = sum(path.is_file() for path in src.rglob("*"))
-        print_heading()
-        print_rows(f"1 mm RAS NIfTI, {files:,} files", race(commands, out, given.rounds))
+    print_heading()
+    for name in ["as given"] if given.tree else SCANS:
+        with tempfile.TemporaryDirectory() as scratch:
+            src, out = given.tree or Path(scratch, "src"), Path(scratch, "out")
+            if not given.tree:
+                make_tree(src, given.slices, *SCANS[name])
+            commands = {
+                "medprep": [*MEDPREP, *FLAGS.split(), src, "--out", out, "--jobs", JOBS],
+                "SimpleITK": [sys.executable, __file__, "--rival", src, out],
+            }
+            files = sum(path.is_file() for path in src.rglob("*"))
+            print_rows(f"1 mm RAS, {name}, {files:,} files", race(commands, out, given.rounds))
 
 
 if __name__ == "__main__":
