@@ -58,7 +58,7 @@ def make_tree(src: Path, slices: int, gap: float, pixel: float) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tree", type=Path, help="axial CT alone, a folder a series")
-    parser.add_argument("--slices", type=int, default=1800, help="of a generated tree")
+    parser.add_argument("--slices", type=int, default=3000, help="of a generated tree")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--rival", nargs=2, type=Path, help=argparse.SUPPRESS)
     given = parser.parse_args()
