@@ -34,8 +34,6 @@ from medprep.settings import (
 )
 from medprep.windows import PRESETS, Percentiles, Window, parse_window
 
-__all__ = ["FRAME_FORMATS", "PIXEL_FORMATS", "SETTINGS", "STACK_FORMATS", "Recipe", "parse_size"]
-
 _OUTPUT, _INTENSITY, _GEOMETRY, _STACKS = "Output", "Intensity", "Geometry", "Stacks"
 _PRIVACY, _SELECTION = "Headers and privacy", "Selection"
 
@@ -88,10 +86,18 @@ def _bits(value: Any, flag: str) -> int:
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """The settings of a conversion. Each takes what its flag takes.
+    """The settings of a conversion. It checks them, and keeps each in one canonical form.
 
-    >>> Recipe(window=["brain", "bone"], size=256, format="png").window
-    ('40:80', '500:1800')
+    Each argument is a flag of `medprep convert`, with `_` for `-`, and takes what that flag takes,
+    or a number or list in its place. `medprep convert --help` describes them all. The one argument
+    without a flag is `when`: a list of dicts, each with a `where` and the intensity settings for
+    the files that meet it.
+
+    Example:
+        >>> Recipe(window=["brain", "bone"], size=256, format="png").window
+        ('40:80', '500:1800')
+        >>> Recipe(when=[{"where": "Modality=CT", "window": "lung"}]).variants[1].window
+        ('-600:1500',)
     """
 
     # fmt: off
@@ -216,7 +222,7 @@ class Recipe:
             _ = self.variants  # each table must agree with the other settings too
 
     def replace(self, **settings: Any) -> "Recipe":
-        """A copy with other values for some settings."""
+        """Return a copy with other values for some settings."""
         for name in settings:
             if name not in SETTINGS:
                 raise UsageError(f"There is no setting '{name}'. {suggest(name, SETTINGS)}")
@@ -262,6 +268,7 @@ class Recipe:
 
     @property
     def keeps_values(self) -> bool:
+        """Whether modality values are written as they are, without a window."""
         return self.window == ("none",)
 
     @property
@@ -292,10 +299,11 @@ class Recipe:
 
     @property
     def needs_stacks(self) -> bool:
+        """Whether work is handed out a stack at a time, and not a file at a time."""
         return self.links_slices or bool(self.stack_formats)
 
     def changed_settings(self, output: str | None = None) -> dict[str, Any]:
-        """Those that differ from their defaults; with `output`, only those that can change it."""
+        """Return the settings that are not at their defaults and can change `output`, if given."""
         return {
             name: value
             for name, declared in SETTINGS.items()
@@ -304,14 +312,14 @@ class Recipe:
         }
 
     def fingerprint(self, output: str | None = None) -> str:
-        """Equal for recipes that give the same `output`. A setting added later does not move it."""
+        """Return a digest of the changed settings, so that a setting added later leaves it be."""
         settings = self.changed_settings(output)
         if self.box_table and "crop" in settings:
             settings["crop"] = "boxes"  # each image depends on its own box, wherever the table is
         return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]
 
     def check_formats(self) -> None:
-        """Before writing: whether the formats can hold what the other settings make."""
+        """Raise `UsageError` if a format cannot hold what the other settings make."""
         for variant, format in product(self.variants, self.format):
             if (most_bits := FORMATS[format].picture_bits) is None:
                 continue
@@ -333,6 +341,7 @@ class Recipe:
                 raise UsageError(f"{cause} makes new slices: use -f h5 or -f nifti alone.")
 
     def check_key(self, has_key: bool) -> None:
+        """Raise `UsageError` unless a key file and pseudonymisation come together."""
         if self.privacy == "pseudonymise" and not has_key:
             raise UsageError(
                 "--privacy pseudonymise needs --key-file, a secret outside the output."
@@ -341,6 +350,7 @@ class Recipe:
             raise UsageError("--key-file does nothing alone: add --privacy pseudonymise.")
 
     def _conflict(self) -> str | None:
+        """Return the message for settings that contradict each other, if any do."""
         if not (self.format and self.window and self.neighbours):
             return "--format, --window and --neighbours each need at least one value."
         if len(self.window) > 1 and {"auto", "none"} & set(self.window):

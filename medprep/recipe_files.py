@@ -25,7 +25,7 @@ def builtin_names() -> list[str]:
 
 
 def resolve_recipe(recipe: RecipeSource, settings: Mapping[str, Any]) -> Recipe:
-    """A recipe, given as itself or by name or file, with `settings` on top."""
+    """Return a recipe, given as itself or by name or file, with `settings` on top."""
     if isinstance(recipe, Recipe):
         return _overridden(recipe, settings) if settings else recipe
     if recipe is None:
@@ -55,6 +55,7 @@ def _overridden(recipe: Recipe, settings: Mapping[str, Any]) -> Recipe:
 
 
 def find_recipe(name: str) -> Path:
+    """Return the file of a built-in recipe, or else `name` as a path."""
     if name in builtin_names():
         return BUILTIN / f"{name}.toml"
     if not os.path.exists(name) and not name.endswith(".toml"):
@@ -63,7 +64,7 @@ def find_recipe(name: str) -> Path:
 
 
 def parse_recipe(data: bytes, name: str) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The settings in a recipe file, and its record of a run's own choices."""
+    """Return the settings in a recipe file, and its record of a run's own choices."""
     try:
         table = tomllib.loads(data.decode("utf-8-sig"))
     except (ValueError, RecursionError) as error:
@@ -89,7 +90,7 @@ def recipe_toml(settings: Mapping[str, Any], run: Mapping[str, Any] | None = Non
 
 
 def all_settings(recipe: Recipe) -> dict[str, Any]:
-    """Every setting that a recipe file carries. A box table belongs to a run, and is left out."""
+    """Return every setting that a recipe file carries. A box table belongs to a run instead."""
     settings = {name: getattr(recipe, name) for name in SETTINGS}
     return settings | {"crop": None if recipe.box_table else recipe.crop}
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from medprep.conversion.catalogue import Catalogue, Lookup, Series
+from medprep.conversion.catalogue import Catalogue, Series
 from medprep.conversion.request import DATASET, PART, Request
 from medprep.errors import InputError
 from medprep.imaging.grid import have_one_orientation
@@ -40,15 +40,18 @@ class _StackCells(NamedTuple):
 
 
 class ManifestRows:
+    """The manifest of a run. `stacks` has the names of those with at least one usable file."""
+
     def __init__(
         self,
         request: Request,
         sources: list[tuple[str, str]],
-        lookup: Lookup,
-        journal: Journal,
-        catalogue: Catalogue | None = None,
+        *earlier: Any,
+        **given: Any,
     ) -> None:
-        self._request, self._journal = request, journal
+        journal, catalogue = earlier[1:] if earlier else (given["journal"], given["catalogue"])
+        self._request = request
+        self._journal: Journal = journal
         self._names = sorted(name for name, _ in sources)
         self._outputs = request.recipe.outputs
         self.columns = (
@@ -59,10 +62,7 @@ class ManifestRows:
         self.stacks: set[str] = set()
         self._places: dict[tuple[str, int], tuple[_StackCells, int | None]] = {}
         self._geometry = SpooledTemporaryFile(_GEOMETRY_IN_MEMORY)  # noqa: SIM115
-        recipe = request.recipe
-        self._catalogue = catalogue or Catalogue(
-            sources, lookup, recipe.stack_by, recipe.needs_stacks
-        )
+        self._catalogue: Catalogue = catalogue
         for series in self._catalogue:
             placements = _placements(series)
             for stack in series.stacks:
@@ -173,9 +173,6 @@ class ManifestRows:
             stack and stack.name,
         )
         return (*row, *[None] * (len(self.columns) - len(row)))
-
-
-Manifest = ManifestRows
 
 
 def identity_cells(image: Image) -> Row:

@@ -11,7 +11,9 @@ from medprep.windows import PRESETS
 
 
 @dataclass(frozen=True)
-class Catalogue:
+class RecipeList:
+    """What `recipes` returns."""
+
     recipes: dict[str, str]  # name and description
     windows: dict[str, tuple[int, int]]  # name, level and width
     text: str = ""  # the file of the one recipe that was asked for
@@ -19,21 +21,28 @@ class Catalogue:
 
 def recipes(
     name: str | None = None, *, dry_run: bool = False, jobs: int | None = None
-) -> Catalogue:
-    """All recipes and window presets; with `name`, also that recipe's file.
+) -> RecipeList:
+    """Return the built-in recipes and the window presets.
 
-    >>> recipes().windows["brain"]
-    (40, 80)
+    Args:
+        name: A recipe whose file is returned too, as `text`.
+        dry_run: Has no effect, as nothing is written. Every command takes it.
+        jobs: Has no effect. Every command takes it.
+
+    Example:
+        >>> recipes().windows["brain"]
+        (40, 80)
     """
     described = {
         builtin: tomllib.loads(find_recipe(builtin).read_text("utf-8"))["description"]
         for builtin in builtin_names()
     }
-    return Catalogue(described, dict(PRESETS), find_recipe(name).read_text("utf-8") if name else "")
+    text = find_recipe(name).read_text("utf-8") if name else ""
+    return RecipeList(described, dict(PRESETS), text)
 
 
 def saved_recipe(destination: Destination) -> Recipe:
-    """The recipe that an output was made with."""
+    """Return the recipe that an output was made with."""
     where = destination.locate("recipe.toml")
     try:
         with destination.disk.open(destination.path("recipe.toml")) as file:

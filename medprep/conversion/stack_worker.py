@@ -192,7 +192,7 @@ class _Conversion:
             dtype=self._renderer.volume_type(first),
             sop_uids=[frame.sop_uid for frame in frames],
             frames=[frame.frame for frame in frames],
-            distinction=getattr(self._work, "distinction", {}),
+            distinction=self._work.distinction,
             attributes={
                 "recipe": recipe_toml({"format": ["h5"], **settings}),
                 "incomplete": self._is_incomplete,

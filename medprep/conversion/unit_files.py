@@ -37,6 +37,7 @@ class UnitFile:
         self.slices: list[Slice] = []
 
     def decode(self, frame: int) -> Frame:
+        """Return one of its frames, or raise `InputError`."""
         with self._opened() as frames:
             decoded = frames.decode(frame)
             if self.writer.needs_header and len(self.image.planes) == 1:
@@ -52,6 +53,7 @@ class UnitFile:
             self.failure = error
 
     def in_file_type(self, array: Array) -> Array:
+        """Return `array` in the type that the `npy` files of all its frames share."""
         if len(self.image.planes) == 1 or "npy" not in self._request.recipe.format:
             return array
         with self._opened() as frames:
@@ -90,6 +92,7 @@ class UnitFile:
             raise as_failure(error) from None
 
     def open(self) -> Frames:
+        """Open it, and make sure that it is still the file whose header was read."""
         request = self._request
         file = open_image(request.tree.open(self.source), request.recipe, self.source.path)
         try:
@@ -110,6 +113,7 @@ class OpenFiles:
         self._lock = threading.Lock()
 
     def get(self, file: UnitFile) -> Frames:
+        """Return the file opened, and close the one that was used longest ago if need be."""
         with self._lock:
             self._open[file] = self._open.pop(file) if file in self._open else file.open()
             if len(self._open) > _MOST_OPEN:

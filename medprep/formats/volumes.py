@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from medprep.formats import read_volume as read_volume
 from medprep.imaging.frame import Array
 from medprep.imaging.grid import Grid, have_one_orientation, have_one_spacing, slice_gap
 from medprep.records import Plane

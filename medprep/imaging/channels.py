@@ -9,6 +9,7 @@ from medprep.recipe import Recipe
 
 
 def join_channels(arrays: list[Array]) -> Array:
+    """Return the arrays' channels side by side on a last axis, or the only array as it is."""
     if len(arrays) == 1:
         return arrays[0]
     if all(array.ndim == 2 and array.dtype == arrays[0].dtype for array in arrays):
@@ -17,7 +18,7 @@ def join_channels(arrays: list[Array]) -> Array:
 
 
 def to_picture(array: Array, recipe: Recipe, is_colour: bool = False) -> Array:
-    """Grey or RGB. A colour image keeps its true colours under either channel order."""
+    """Return grey or RGB. A colour image keeps its true colours under either channel order."""
     if array.ndim == 2:
         return array
     if array.shape[2] > 3:
@@ -33,7 +34,7 @@ def to_picture(array: Array, recipe: Recipe, is_colour: bool = False) -> Array:
 
 
 def from_picture(picture: Array, recipe: Recipe, is_colour: bool = False) -> Array:
-    """The reverse of `to_picture`."""
+    """Return the array of which `to_picture` made this picture."""
     if picture.ndim == 2 or is_colour:
         return picture
     if recipe.channel_order == "bgr":

@@ -14,6 +14,7 @@ class Box(NamedTuple):
 
 
 def union(boxes: Iterable[Box | None]) -> Box | None:
+    """Return the box around all the boxes, or None if there are none."""
     sides = list(zip(*filter(None, boxes), strict=True))
     return Box(min(sides[0]), min(sides[1]), max(sides[2]), max(sides[3])) if sides else None
 
@@ -35,7 +36,7 @@ class Placement(NamedTuple):
 
     @classmethod
     def from_row(cls, row: Mapping[str, str]) -> "Placement":
-        """From a row of a manifest, or of a table with the same columns."""
+        """Return the placement in a row of a manifest, or of a table with the same columns."""
         scale_y, scale_x, offset_y, offset_x = (float(row[name]) for name in MAPPING_COLUMNS)
         crop = Box(*(int(row[name]) for name in CROP_COLUMNS)) if row.get("crop_top") else None
         size = int(row["height"]), int(row["width"])
@@ -88,7 +89,7 @@ def place(
     size: tuple[int, int] | None = None,
     fit: str = "pad",
 ) -> Placement:
-    """Crop, resample to `spacing`, then fit to `size`, as one mapping.
+    """Return the one mapping that crops, resamples to `spacing`, and then fits to `size`.
 
     `pixel` is the height and width of a source pixel: in millimetres if `spacing` is given, else in
     any unit. With both `spacing` and `size`, the spacing holds: `pad` and `crop` then only add or

@@ -72,11 +72,6 @@ def plan_stack(planes: Sequence[Plane], recipe: Recipe) -> StackPlan:
     return StackPlan(samples[::-1] if turn.reverse[0] else samples, shifts, turn.reverse)
 
 
-def plan_samples(planes: Sequence[Plane], recipe: Recipe) -> list[Sample]:
-    """Return the slices that `--depth` and `--neighbours` make of a stack, were it regular."""
-    return _samples(planes, recipe, straighten=False)
-
-
 def _is_crooked(planes: Sequence[Plane], recipe: Recipe) -> bool:
     """Whether the slices are parallel, but tilted or uneven, or would be as `--depth` picks."""
     if len(planes) < 2 or not are_parallel(planes):

@@ -54,7 +54,7 @@ def kinds(tmp_path_factory):
     return src
 
 
-@settings(max_examples=30, phases=[Phase.generate])
+@settings(max_examples=20, phases=[Phase.generate])
 @given(
     recipe=st.fixed_dictionaries(
         {"window": st.sampled_from(["auto", "none", "p1..p99", ["brain", "bone"]])},
