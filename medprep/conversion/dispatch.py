@@ -181,7 +181,7 @@ class Dispatcher:
             for work, entry in zip(unit.files, answer.records, strict=True):
                 self._accept(work, Answer(entry))
             for stack, entry in zip(unit.stacks, answer.stacks, strict=True):
-                self.planner.journal.put(STACK + stack.name, entry)
+                self.planner.put_stack(stack.name, entry, stack.distinction)
                 self.wrote = self.wrote or _differ(decode_stack, stack.previous, entry)
 
     def note_redo(self, name: str, reason: Redo | None) -> None:

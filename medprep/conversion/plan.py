@@ -57,7 +57,7 @@ class Planner:
             self._mark_due(record.outputs)
         return record
 
-    def checked_stack(self, name: str) -> StackRecord | None:
+    def checked_stack(self, name: str, distinction: dict[str, str]) -> StackRecord | None:
         """Return a stack's record, as `checked_record` does a source's."""
         if STACK + name in self.journal.unfinished:
             self._salvage_stack(name)
@@ -65,6 +65,9 @@ class Planner:
             return None
         record = decode_stack(entry)
         self._mark_due(record.outputs, self._joined.get(name))
+        if record.distinction not in (None, distinction):  # its series has gained or lost a stack
+            record.made = _DUE
+            record.outputs = [replace(o, key=o.key and _DUE) for o in record.outputs]
         return record
 
     def knows_header(self, source: Source, record: Record | None) -> bool:
@@ -128,6 +131,10 @@ class Planner:
                 names = {output.name for output in record.outputs}
                 self._remove([output for output in old.outputs if output.name not in names])
         self.journal.put(name, entry)
+
+    def put_stack(self, name: str, entry: bytes, distinction: dict[str, str]) -> None:
+        """Store a stack's new record."""
+        self.journal.put(STACK + name, encode(replace(decode_stack(entry), distinction=distinction)))
 
     def prepare(self, source: Source) -> None:
         """Make a source's record fit for this run. Call it before asking anything about it."""

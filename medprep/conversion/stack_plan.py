@@ -114,7 +114,7 @@ def _unit_if_due(
         crop = union(boxes[m.source][m.frame] for m in stack.members if m.source in boxes)
         inputs = [(names[place], frame, files[place].source.stamp) for place, frame in members]
         made = digest(f"{request.asked}{inputs}{crop}{series.incomplete}".encode())
-        before = planner.checked_stack(stack.name)
+        before = planner.checked_stack(stack.name, stack.distinction)
         if "nifti" in request.formats and (correction := _nifti_correction(stack)):
             if before and before.made == made:
                 dispatcher.count_redo(names[0], correction)

@@ -83,7 +83,8 @@ class StackRecord(Struct, array_like=True, gc=False):
     made: str  # digest of the request and of all its sources
     sources: list[str]
     outputs: list[Output]
-    notes: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()  # no longer used
+    distinction: dict[str, str] | None = None  # as its volumes state it; None for release 0.1
 
 
 class RunRecord(Struct, array_like=True, gc=False):
