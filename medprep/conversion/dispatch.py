@@ -234,8 +234,8 @@ class Dispatcher:
     def _note_correction(self, old: Record, new: Record) -> None:
         if new.correction != old.correction:
             self.count_redo(new.source, new.correction)
-        elif new.image and not old.image:
-            self.count_redo(new.source, "an older medprep could not read it")
+        elif new.status == "ok" and not old.is_placed:
+            self.count_redo(new.source, "an older medprep skipped it")
 
     def _begin_pass(self, total: int = 0) -> None:
         self._done, self._total = 0, total

@@ -77,11 +77,8 @@ def refuse_another_tree(
     """Return `sources`, unless SRC is elsewhere than before and has other images by those names."""
     request, planner = dispatcher.request, dispatcher.planner
     origin = read_origin(request.destination)
-    if (
-        origin == "/".join(map(request.disguise or str, origin_of(src).split("/")))
-        or planner.ledger.force
-        or not planner.had_records
-    ):
+    here = request.pseudonyms.path(origin_of(src)) if request.pseudonyms else origin_of(src)
+    if origin == here or planner.ledger.force or not planner.had_records:
         return sources
     sources = list(sources)
     done = [source for source in sources if (old := planner.record(source.name)) and old.slices]

@@ -134,7 +134,9 @@ class Planner:
 
     def put_stack(self, name: str, entry: bytes, distinction: dict[str, str]) -> None:
         """Store a stack's new record."""
-        self.journal.put(STACK + name, encode(replace(decode_stack(entry), distinction=distinction)))
+        self.journal.put(
+            STACK + name, encode(replace(decode_stack(entry), distinction=distinction))
+        )
 
     def prepare(self, source: Source) -> None:
         """Make a source's record fit for this run. Call it before asking anything about it."""

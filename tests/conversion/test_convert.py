@@ -1,13 +1,17 @@
 """`convert`: its outputs, its manifest, and what it does with bad input."""
 
+import builtins
+import errno
 import json
 import os
+import subprocess
+import sys
 
 import cv2
 import numpy as np
 import pytest
 from dicoms import anatomy, dataset, save, save_series, slice_at, to_bytes, windowed
-from support import as_ordinary_user, contents, read_rows, run
+from support import as_ordinary_user, contents, modified_times, read_rows, run
 
 import medprep
 from medprep.errors import UsageError
@@ -224,3 +228,69 @@ def test_wrong_usage_exits_2_with_advice(tmp_path, flags, advice):
     assert (done.returncode, done.stdout) == (2, "")
     assert advice in done.stderr
     assert "Traceback" not in done.stderr
+
+
+def test_an_ascii_locale_gives_the_same_files(tmp_path):
+    save_series(tmp_path / "données/Müller", (0,))
+    (tmp_path / "r.csv").write_text("path,EncodedPixels\nMüller/0.dcm,18 4\n", "utf-8")
+    medprep.convert(tmp_path / "données", jobs=1)
+    before = modified_times(tmp_path)
+    program = """if True:
+        import sys, joblib, medprep
+        src, manifest = sys.argv[1], sys.argv[1] + "_manifest.csv"
+        with joblib.parallel_config("sequential"):
+            print(sys.getfilesystemencoding(), medprep.convert(src).unchanged)
+            print(medprep.masks("r.csv", images=manifest, dialect="kaggle").ok)
+            print(medprep.verify(manifest).failed, medprep.verify(src + "_masks.csv").failed)
+    """
+    ascii_only = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    command, environment = [sys.executable, "-c", program, "données"], os.environ | ascii_only
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert done.stdout.split() == ["ascii", "1", "1", "0", "0"], done.stderr
+    assert modified_times(tmp_path).items() >= before.items()
+    assert (tmp_path / "données_masks/Müller/0.dcm.png").exists()
+
+
+@pytest.mark.parametrize("format", ["jpg", "h5"])
+def test_a_name_that_the_file_system_refuses_costs_only_its_row(project, monkeypatch, format):
+    def like_windows(call):
+        def refusing(path, *arguments, **options):
+            if "*" in str(path) and str(project.out) in str(path):
+                raise OSError(errno.EINVAL, "Invalid argument")
+            return call(path, *arguments, **options)
+
+        return refusing
+
+    save(project.src / "T2*/0.dcm", slice_at(0, 0, series=3))
+    for name in ("open", "mkdir", "unlink"):
+        monkeypatch.setattr(os, name, like_windows(getattr(os, name)))
+    project.convert(format=format)
+    found = outcomes(project.out / "manifest.csv")
+    assert (found.pop("T2*/0.dcm"), set(found.values())) == ("bad-name", {"ok"})
+
+
+def test_no_output_is_opened_in_a_first_run_or_in_one_with_nothing_to_do(project, monkeypatch):
+    opened, real_open = [], builtins.open
+    monkeypatch.setattr(
+        "builtins.open", lambda p, *a, **k: opened.append(p) or real_open(p, *a, **k)
+    )
+    for shard in ("0/2", "1/2", None):
+        project.convert(shard=shard)
+    assert len([path for path in opened if str(path).endswith(".dcm")]) >= 8
+    assert [path for path in opened if str(path).endswith((".jpg", ".json"))] == []
+
+
+@pytest.mark.parametrize(("step", "converted"), [({}, 8), ({"SLURM_STEP_ID": "0"}, 2)])
+def test_a_batch_script_without_srun_does_all_the_work(
+    project, monkeypatch, caplog, step, converted
+):
+    for name, value in {
+        "SLURM_JOB_ID": "7",
+        "SLURM_PROCID": "0",
+        "SLURM_NTASKS": "4",
+        **step,
+    }.items():
+        monkeypatch.setenv(name, value)
+    project.convert(shard="auto")
+    assert project.summary.ok == converted
+    assert ("Put `srun` before" in caplog.text) == (not step)

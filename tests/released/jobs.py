@@ -1,6 +1,6 @@
 """The jobs whose outputs are kept from each release. Run this file to keep the installed one's.
 
-python tests/released/jobs.py COMMIT
+PYTHONPATH=tests python tests/released/jobs.py COMMIT
 """
 
 import os
@@ -9,6 +9,9 @@ import sys
 import tarfile
 import tempfile
 from pathlib import Path
+
+from dicoms import save, save_series, slice_at
+from pydicom.uid import CTImageStorage
 
 JOBS = {
     "plain": "convert src --out plain",
@@ -20,27 +23,49 @@ JOBS = {
     "scan": "scan src --out index",
     "half": "convert src --out half --shard 0/2",
 }
+MISREAD_JOBS = {
+    "frames": "convert src -f png --no-headers -o frames",
+    "volumes": "convert src -w brain -f nifti --no-headers -o volumes",
+    "selected": "convert src --where Modality=CT --no-headers -o selected",
+}
 SOURCE_TIME = 1_700_000_000  # whole seconds, which survive in any archive and on any file system
 
 
-def keep_release(commit):
-    sys.path.insert(0, str(Path(__file__).parent.parent))
-    from dicoms import save_series
+def make_inputs(folder):
+    for series in (1, 2):
+        save_series(folder / f"src/p{series}", heights=(0, 2, 4), series=series)
+    (folder / "runs.csv").write_text("path,EncodedPixels\np1/1.dcm,365 8 397 8\np2/0.dcm,\n")
+    (folder / "labels.csv").write_text("PatientID,ill\nP1,1\nP2,0\n")
 
+
+def make_misread_inputs(folder):
+    """A sound series, and one of each kind that release 0.1 got wrong."""
+    save_series(folder / "src/sound", heights=(0, 2), series=1)
+    for name in ("copied", "copied-again"):
+        save_series(folder / "src" / name, heights=(0, 2), series=2)
+    stripped = slice_at(0, 0, series=3, Modality=None, SOPClassUID=None)
+    stripped.file_meta.MediaStorageSOPClassUID = CTImageStorage
+    save(folder / "src/stripped/0.dcm", stripped)
+    for number, (x, z) in enumerate([(0, 0), (0.002, 2)]):
+        rounded = slice_at(z, number, series=4, ImagePositionPatient=[x, 0, z])
+        save(folder / f"src/rounded/{number}.dcm", rounded)
+
+
+def keep(archive_path, make, jobs):
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        for series in (1, 2):
-            save_series(folder / f"src/p{series}", heights=(0, 2, 4), series=series)
+        make(folder)
         for path in folder.glob("src/*/*"):
             os.utime(path, (SOURCE_TIME, SOURCE_TIME))
-        (folder / "runs.csv").write_text("path,EncodedPixels\np1/1.dcm,365 8 397 8\np2/0.dcm,\n")
-        (folder / "labels.csv").write_text("PatientID,ill\nP1,1\nP2,0\n")
-        for job in JOBS.values():
+        for job in jobs.values():
             subprocess.run([sys.executable, "-m", "medprep", *job.split()], cwd=folder, check=True)
-        with tarfile.open(Path(__file__).with_name(f"{commit}.tar.gz"), "w:gz") as archive:
+        archive_path.parent.mkdir(exist_ok=True)
+        with tarfile.open(archive_path, "w:gz") as archive:
             for path in sorted(folder.iterdir()):
                 archive.add(path, path.name)
 
 
 if __name__ == "__main__":
-    keep_release(sys.argv[1])
+    here, name = Path(__file__).parent, f"{sys.argv[1]}.tar.gz"
+    keep(here / name, make_inputs, JOBS)
+    keep(here / "misread" / name, make_misread_inputs, MISREAD_JOBS)
