@@ -68,7 +68,7 @@ def _conclude(
 
     ledger, request = planner.ledger, planner.request
     catalogue = catalogue_of(planner, sources, partial)
-    manifest = ManifestRows(request, sources, planner.record, planner.journal, catalogue)
+    manifest = ManifestRows(request, sources, journal=planner.journal, catalogue=catalogue)
     is_tidy = not planner.had_records or clear_leftovers(
         request, ledger, {name for name, _ in sources}, manifest.stacks, catalogue.copies, prune
     )
