@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 _DICOMDIR = "1.2.840.10008.1.3.10"
 _INFERRED = {"Modality": modality_of, "SOPClassUID": sop_class_of}
 _SAMPLE_BYTES = 4096
+_PRIVATE_COMPRESSION = "its pixels are in a vendor's own compression; export it uncompressed"
 
 
 class DicomFile:
@@ -108,10 +109,7 @@ class DicomFile:
         if top.text("MediaStorageSOPClassUID") == _DICOMDIR:
             raise InputError("no-pixels", "it is an index (DICOMDIR)")
         if _has_private_pixels(top, self._parsed.syntax):
-            raise InputError(
-                "unsupported",
-                "its pixels are in a vendor's own compression; export it uncompressed",
-            )
+            raise InputError("unsupported", _PRIVATE_COMPRESSION)
         modality = modality_of(top)
         kind = f" (modality {modality})" if modality.isupper() and len(modality) <= 8 else ""
         raise InputError("no-pixels", f"it has no pixel data{kind}")
@@ -120,12 +118,20 @@ class DicomFile:
     def _picture(self) -> Image:
         """The image as it is stored, with a mosaic still packed."""
         image = describe(self.groups, self.layout, self._parsed.syntax)
-        image.when = self.when
-        length = min(self._pixel_data.length, _SAMPLE_BYTES)
-        start = self._parsed.pixel_bytes(0, length)
-        if len(start) == length or self._pixel_data.length == UNDEFINED:
-            image.pixel_sample = xxhash.xxh32_intdigest(start)
+        image.when, image.pixel_sample = self.when, self._pixel_sample()
         return image
+
+    def _pixel_sample(self) -> int:
+        """Return a digest of a few of its pixels, which tells a copy from another image."""
+        length = self._pixel_data.length
+        wanted = min(length, _SAMPLE_BYTES)
+        sample = self._parsed.pixel_bytes(0, wanted)  # this has been read with the header
+        if length != UNDEFINED:
+            if sample.endswith(sample[:-2]):  # only background
+                sample = self._parsed.pixel_bytes((length - wanted) // 2, wanted)
+            if len(sample) < wanted:
+                return 0
+        return xxhash.xxh32_intdigest(sample, seed=length)
 
     @cached_property
     def _tiles(self) -> Tiles:
@@ -139,13 +145,18 @@ class DicomFile:
     def _pixels(self) -> "Pixels":
         from medprep.dicom.pixels import Pixels  # reading headers alone needs no codec
 
-        return Pixels(
-            self._parsed, self._pixel_data, self.layout, self.groups, self.as_suv, self.for_display
-        )
+        parsed, element, layout = self._parsed, self._pixel_data, self.layout
+        try:
+            return Pixels(parsed, element, layout, self.groups, self.as_suv, self.for_display)
+        except InputError:
+            is_short = 8 * element.length < layout.frames * layout.frame_bits
+            if is_short and _has_private_pixels(self.attributes, parsed.syntax):
+                raise InputError("unsupported", _PRIVATE_COMPRESSION) from None
+            raise
 
 
 def _has_private_pixels(top: Attributes, syntax: str) -> bool:
-    """Whether a file without Pixel Data has its image elsewhere."""
+    """Whether a file shows signs of a vendor's own compression."""
     if top.private_tag(private.ELSCINT_PIXELS) or top.private_tag(private.ELSCINT_COMPRESSION):
         return True
     is_private_syntax = not syntax.startswith(("1.2.840.10008.", GE_PRIVATE))

@@ -70,9 +70,9 @@ def apply_windows(
     tables = _tables(stored.dtype.str, reach, calibration._replace(voi=None), curves, depth)
     words = stored.view(f"u{stored.itemsize}")
     if tables[0].dtype == np.int32:
-        packed = cv2.LUT(words, tables[0]).view(np.uint8).reshape(*stored.shape, 4)
+        packed = _look_up(words, tables[0]).view(np.uint8).reshape(*stored.shape, 4)
         return cv2.cvtColor(packed, cv2.COLOR_RGBA2RGB)
-    return _merge([cv2.LUT(words, table) for table in tables])
+    return _merge([_look_up(words, table) for table in tables])
 
 
 def greys_of_value(value: float, frame: Frame, recipe: Recipe) -> list[int]:
@@ -191,6 +191,12 @@ def _unit_grey(x: Array, curve: Curve) -> Array:
         case Stretched(inner, reached):
             greys = _unit_grey(_unit_grey(x, inner), reached)
     return greys.clip(0, 1)
+
+
+def _look_up(words: Array, table: Array) -> Array:
+    """Return `table[words]`. OpenCV is quicker, but takes 16-bit words only from version 4.13."""
+    is_able = words.itemsize == 1 or (cv2.getVersionMajor(), cv2.getVersionMinor()) >= (4, 13)
+    return cv2.LUT(words, table) if is_able else table.take(words)
 
 
 def _merge(channels: list[Array]) -> Array:

@@ -147,7 +147,10 @@ def _separates(levels: list[Shots], key: Callable[[Shot], Hashable]) -> bool:
 
 
 def _join_runs(groups: list[Shots], levels: list[Shots]) -> list[Shots]:
-    """Join each group to the one before it, if it carries on where that one ended."""
+    """Join each group to the one before it, if it carries on where that one ended.
+
+    Returns nothing if that leaves only scraps, as it does when the groups are in no real order.
+    """
     level_of = {shot.place: n for n, level in enumerate(levels) for shot in level}
     one_grid = _fills_grid([level[0] for level in levels])
     runs: list[_Run] = []
@@ -157,7 +160,8 @@ def _join_runs(groups: list[Shots], levels: list[Shots]) -> list[Shots]:
         if not (is_new_ground and runs[-1].leads_to(group, one_grid)):
             runs.append(_Run())
         runs[-1].add(group, own_levels)
-    return [run.shots for run in runs]
+    is_shredded = len(runs) > max(2 * max(map(len, levels)), len(level_of) / 4)
+    return [] if is_shredded else [run.shots for run in runs]
 
 
 class _Run:

@@ -282,12 +282,12 @@ def _distinguish(stacks: list[Stack]) -> None:
     earliest = min(starts)
     for own, start in zip(described, starts, strict=True):
         own["Seconds"] = _text(start - earliest)
+    if len({frozenset(own.items()) for own in described}) < len(stacks):  # some are still alike
+        for stack, own in zip(stacks, described, strict=True):
+            own["InstanceNumber"] = str(min(member.image.number or 0 for member in stack.members))
     shared = set(described[0].items()).intersection(*(own.items() for own in described))
     for stack, own in zip(stacks, described, strict=True):
         stack.distinction = dict(pair for pair in own.items() if pair not in shared)
-        numbers = [m.image.number for m in stack.members if m.image.number is not None]
-        if numbers and not stack.distinction:
-            stack.distinction = {"InstanceNumber": str(min(numbers))}
 
 
 def _attributes_of(stack: Stack) -> dict[str, str]:

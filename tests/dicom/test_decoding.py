@@ -482,6 +482,14 @@ def test_private_compression_fails_and_a_header_alone_is_skipped(group, creator)
     assert reason(ds) == "unsupported"
 
 
+def test_short_pixel_data_under_a_private_syntax_is_no_damage():
+    ds = dataset()
+    ds.PixelData = bytes(range(60))
+    assert reason(ds) == "damaged"
+    private = to_bytes(ds).replace(b"1.2.840.10008.1.2.1\0", b"1.2.752.24.3.7.6\0\0\0\0")
+    assert reason(private) == "unsupported"
+
+
 @pytest.mark.parametrize("header", ["YBR_FULL", "YBR_FULL_422"])
 def test_lossless_rgb_that_is_called_ybr_keeps_its_colours(header):
     rgb = RGB.copy()

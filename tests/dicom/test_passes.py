@@ -209,6 +209,11 @@ def test_other_pixels_under_the_same_uid_are_no_copy(scan):
     assert stacks == each_alone([range(2)] * 2)
 
 
+def test_images_that_begin_with_the_same_background_are_no_copies(scan):
+    images = (np.pad(np.full((8, 64), n, np.int16), ((60, 60), (0, 0))) for n in (1, 2))
+    assert len(scan({n: slice_at(0, 1, pixels=one) for n, one in enumerate(images)})[0]) == 2
+
+
 @pytest.mark.parametrize(
     ("stack_by", "stacks"),
     [

@@ -227,3 +227,11 @@ def test_padding_blackens_only_what_a_pixel_can_hold(dtype, padding, limit, blac
     ds.add_new("PixelPaddingValue", vr, padding)
     ds.add_new("PixelPaddingRangeLimit", vr, limit)
     assert stored[load(ds, window="-5000..5000") == 0].tolist() == black
+
+
+@pytest.mark.parametrize("window", ["auto", "bone"])
+def test_an_opencv_without_16_bit_tables_gives_the_same_greys(monkeypatch, window):
+    expected = load(dataset(), window=window)
+    monkeypatch.setattr(cv2, "getVersionMajor", lambda: 4)
+    monkeypatch.setattr(cv2, "getVersionMinor", lambda: 10)
+    assert np.array_equal(load(dataset(), window=window), expected)
