@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -107,8 +107,8 @@ def folds(
     data = LabelTable.of(_without_folds(table), long, manifest, on, pseudonyms)
     unmatched = _count_unmatched(data)
     groups, labels = choose_groups(data, _listed(group)), choose_labels(data, _listed(label))
-    indicators = read_indicators(data, labels)
     shown = _as_written(data, files, groups, labels, pseudonyms, originals)
+    indicators = read_indicators(replace(data, table=shown), labels)  # their names are printed
     if extend and pseudonyms:  # the old table knows its groups by their pseudonyms alone
         if any("~" in name and not data.has(name) for name in groups):
             raise UsageError(
@@ -180,14 +180,17 @@ def _as_written(
     if long and not (data.join and data.join.labels):  # the label's name stays readable
         table = table.with_columns({long.column: long.images})
         hide.add(long.column)
+    keep = [place for name in labels if (place := table.find(name)) is not None]
     shown = public_table(
         *(table, data.join, files.destination, files.name, pseudonyms),
-        keep=[place for name in labels if (place := table.find(name)) is not None],
+        keep=keep,
         hide=[place for place in hide if place is not None],
         originals=originals,
     )
-    if not pseudonyms or long is None or table is data.table:
-        return shown if pseudonyms else data.table
+    if pseudonyms is None:
+        return data.table
+    if long is None or table is data.table:
+        return shown
     cells = zip(shown.column(long.column), long.labels, strict=True)
     return shown.with_columns({long.column: map("_".join, cells)})
 

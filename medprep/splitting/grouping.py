@@ -13,7 +13,7 @@ from medprep.privacy.identifiers import PATIENT_COLUMNS, is_id_name
 from medprep.splitting.bounds import Integers
 from medprep.splitting.groups import Link, unlinked
 from medprep.splitting.label_table import LabelTable, map_distinct, some_rows
-from medprep.tables import Join, Table, column_key, is_blank
+from medprep.tables import Table, column_key, is_blank
 
 log = logging.getLogger(__name__)
 
@@ -43,15 +43,6 @@ def evident_patient(data: LabelTable) -> str | None:
     return "PatientID" if data.join and any(data.join.manifest.column("PatientID")) else None
 
 
-def patient_keys(table: Table, join: Join | None = None) -> list[str] | None:
-    """Return each row's patient, blank where unknown, or None if no column shows patients."""
-    data = LabelTable(table, None, join)
-    if (patient := evident_patient(data)) is None:
-        return None
-    keys = _keys(_typed_keys(data, patient))
-    return keys[~keys.index.duplicated()].reindex(range(len(table)), fill_value="").tolist()
-
-
 def choose_groups(data: LabelTable, given: Sequence[str]) -> list[str]:
     """Return the `--group` values that were given, or else the evident patient."""
     if given:
@@ -66,9 +57,10 @@ def link_rows(data: LabelTable, groups: Sequence[str]) -> dict[str, Link]:
     links = {_link_name(g): _keys(_typed_keys(data, g)) for g in sorted(groups, key=column_key)}
     if len(loose := unlinked(links.values(), len(data))):
         links |= _lesser_links(data, loose)
-    for name, ids in (("--long", data.long and data.long.images), ("--join", _join_ids(data))):
-        if ids:
-            links[name] = _keys(pd.Series(ids, dtype=object))
+    if data.long:
+        links["--long"] = _keys(pd.Series(data.long.images, dtype=object))
+    if data.join:
+        links["--join"] = _keys(pd.Series(data.join.ids, dtype=object))
     return links | {"": _own_keys(data.table, unlinked(links.values(), len(data)))}
 
 
@@ -114,10 +106,6 @@ def warn_of_split_patients(data: LabelTable, groups: Sequence[str], fold: Intege
 
 def _link_name(group: str) -> str:
     return f"--group {column_key(group)}"
-
-
-def _join_ids(data: LabelTable) -> list[str] | None:
-    return data.join.ids if data.join else None
 
 
 def _typed_keys(data: LabelTable, group: str) -> Link:

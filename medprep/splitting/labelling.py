@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from medprep.errors import UsageError
-from medprep.privacy.identifiers import is_id_name
+from medprep.privacy.identifiers import is_id_name, is_identifying
 from medprep.splitting.bounds import Integers
 from medprep.splitting.label_table import LabelTable, some_rows
 from medprep.splitting.labels import Indicator, Kind, Label, as_number, parse_label
@@ -42,7 +42,9 @@ def label_columns(table: Table, patterns: Sequence[str], flag: str = "--label") 
         if table.find(pattern) is not None or not set(pattern) & set("*?["):
             places.append(table.require(pattern, flag))
             continue
-        names = {p: name.strip() for p, name in enumerate(table.columns) if not is_id_name(name)}
+        names = {
+            p: name.strip() for p, name in enumerate(table.columns) if not is_identifying(name)
+        }
         found = [
             p for p, name in names.items() if name and fnmatchcase(name.lower(), pattern.lower())
         ]

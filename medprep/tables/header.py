@@ -17,7 +17,7 @@ _VALUE = re.compile(
 
 
 def find_header(rows: list[list[str]]) -> tuple[int, bool]:
-    """How many of a table's first rows are a title, and whether the next one is a header."""
+    """Return how many of a table's first rows are a title, and whether the next one is a header."""
     width = max(map(len, rows))
     cut = [[cell.strip()[:100] for cell in row] + [""] * (width - len(row)) for row in rows]
     filled = [sum(map(bool, row)) for row in cut]

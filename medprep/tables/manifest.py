@@ -221,9 +221,3 @@ class ManifestRow(Mapping[str, str]):
             f"{self.manifest.location}: the row of {self.source} lacks {lacking}. "
             "Run `medprep convert` again to rewrite the manifest."
         )
-
-
-def read_manifest(manifest: Location) -> Iterator[dict[str, str]]:
-    cells = Manifest.read(manifest).cells
-    names = cells.columns.tolist()
-    return (dict(zip(names, row, strict=True)) for row in cells.to_numpy().tolist())

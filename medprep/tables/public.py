@@ -10,6 +10,7 @@ from medprep.privacy.pseudonyms import Pseudonyms, without_extension
 from medprep.store.destination import Destination
 from medprep.tables.join_result import Join
 from medprep.tables.manifest import IDENTITY_COLUMNS, Manifest
+from medprep.tables.roles import Role, role_of
 from medprep.tables.table import Table, column_key, is_blank
 
 log = logging.getLogger(__name__)
@@ -40,16 +41,14 @@ def public_table(
         hide: Places of further columns that do identify.
         originals: Takes each pseudonym with what it stands for.
     """
-    if join is None and not hide and not any(map(is_identifying, table.columns)):
-        hide = [0]  # where ids usually are
     known = _pseudonyms_in(join.manifest) if join and pseudonyms else set()
-    keyed = join.key if join else ()
-    plain = {*keep, *([join.frame_column] if join else [])} - {*keyed, *hide}
+    certain = _certain_ids(table, join, hide)
+    plain = {*keep, join.frame_column if join else None} - certain
     others = [place for place in range(len(table.columns)) if place not in plain]
     hidden = (
         place
         for place in others
-        if place in (*keyed, *hide)
+        if place in certain
         or is_identifying(table.columns[place])
         or holds_ids(table.column(place), pseudonyms, known)
     )
@@ -60,7 +59,7 @@ def public_table(
             for place in hidden
             if place not in numbers
             for cell in table.column(place)
-            if not is_blank(cell) and (place in (*keyed, *hide) or not SHORT_NUMBER.fullmatch(cell))
+            if not is_blank(cell) and (place in certain or not SHORT_NUMBER.fullmatch(cell))
         )
         guard_output(destination, None, ids, name, f"the original ids of {table.path}")
         return table
@@ -68,7 +67,7 @@ def public_table(
     replaced = {}
     for place in hidden:
         column, old = table.columns[place], table.column(place)
-        if join and place in keyed:
+        if join and place in join.key:
             new = join.public_cells(place)
         else:
             disguise = disguiser(column, pseudonyms)
@@ -84,6 +83,15 @@ def public_table(
     if copied := [table.columns[place] for place in others if place not in replaced]:
         log.warning("Copied as typed, so look for names and dates in: %s.", ", ".join(copied))
     return table.with_columns(replaced)
+
+
+def _certain_ids(table: Table, join: Join | None, hide: Collection[int]) -> set[int]:
+    """Return the columns that identify whatever they hold, and whatever they are used for."""
+    patients = (place for place, name in enumerate(table.columns) if role_of(name) is Role.PATIENT)
+    certain = {*hide, *patients, *(join.key if join else ())}
+    if not certain and not any(map(is_identifying, table.columns)):
+        return {0}  # where ids usually are
+    return certain
 
 
 def _pseudonyms_in(manifest: Manifest) -> set[str]:

@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 
 def read_records(path: Path) -> Iterator[Record] | None:
-    """The records of a workbook or a Parquet file, known by content. None for any other file."""
+    """Return the records of a workbook or Parquet file, known by content; None for any other."""
     with path.open("rb") as file:
         magic = file.read(5)
     if magic == b"PAR1\x15":

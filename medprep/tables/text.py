@@ -34,7 +34,7 @@ _MOST_EXPANSION = 200
 
 @contextmanager
 def open_bytes(path: Path) -> Iterator[IO[bytes]]:
-    """The file, or the one inside a gzip or zip file, whatever its name."""
+    """Open the file, or the one inside a gzip or zip file, whatever its name."""
     with ExitStack() as stack:
         file = stack.enter_context(path.open("rb"))
         magic = file.peek(4)[:4]
@@ -76,17 +76,8 @@ def read_text(path: Path) -> str:
     return str(match)
 
 
-def find_encoding(path: Path) -> str:
-    return ""
-
-
-@contextmanager
-def open_lines(path: Path, encoding: str) -> Iterator[Iterator[str]]:
-    yield iter([read_text(path)])
-
-
 def split_records(path: Path, text: str) -> Iterator[Record]:
-    """Split at the separator that the first lines declare, or fit best."""
+    """Return the records, split at the separator that the first lines declare, or fit best."""
     csv.field_size_limit(2**31 - 1)  # one mask's runs can take megabytes
     lines = _lines(text)
     sample = list(islice(lines, _SAMPLE_LINES))
@@ -103,7 +94,7 @@ def split_records(path: Path, text: str) -> Iterator[Record]:
 
 
 def _score(sample: list[str], separator: str) -> tuple[int, int]:
-    """How many rows a separator splits, and how many of them into equally many cells."""
+    """Return how many rows a separator splits, and how many of them into equally many cells."""
     widths: Counter[int] = Counter()
     with suppress(csv.Error):
         for cells in csv.reader(sample, delimiter=separator, strict=True):

@@ -24,6 +24,8 @@ COMMANDS = {
     "patches": "patches ../boxes.csv --images out/manifest.csv --size 4",
     "masks": "masks ../runs.csv --images out/manifest.csv --dialect kaggle --out out",
     "folds": "folds ../labels.csv -k 2 -l y --join out/manifest.csv --out out/folds.csv",
+    "by patient": "folds ../labels.csv -k 2 -g image_id -l patient_id --join out/manifest.csv "
+    "--out out/folds.csv",
     "preview": "preview out/manifest.csv --boxes ../boxes.csv --tile 64",
     "report": "report out/manifest.csv --folds ../folds.csv",
     "export": "export webdataset out/manifest.csv --folds ../folds.csv --label y --out out/shards",

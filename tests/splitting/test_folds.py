@@ -3,11 +3,12 @@
 import json
 import logging
 import random
+import re
 import tracemalloc
 from collections import Counter, defaultdict
 
 import pytest
-from support import CORPUS, needs_corpus, read_rows, run
+from support import CORPUS, SAMPLE_DATA, needs_corpus, read_rows, run
 
 import medprep
 from medprep.errors import UsageError
@@ -149,6 +150,22 @@ def test_many_classes_take_little_memory(tmp_path):
     tracemalloc.stop()
     assert (len(balance.labels), balance.worst_deviation) == (1000, 0)
     assert peak < 2000 * 1000 * 4  # half of a whole number for every row and class
+
+
+def test_a_long_table_joins_a_pseudonymised_manifest_and_extends(tmp_path):
+    medprep.convert(
+        SAMPLE_DATA / "train_images", privacy="pseudonymise", key_file="k", out="o", size=8, jobs=1
+    )
+    patients = sorted({row["PatientID"] for row in read_rows(SAMPLE_DATA / "train.csv")})
+    rows = [[f"{p}_{name}", n % 2] for n, p in enumerate(patients) for name in ("any", "left_l1")]
+    flags = {"join": "o/manifest.csv", "key_file": "k", "out": "o/folds.csv"}
+    result = medprep.folds(save(tmp_path, rows[:12], ["row_id", "y"]), folds=2, **flags)
+    assert (result.grouped_by, result.unmatched_rows) == (["PatientID"], 0)
+    assert [label.name for label in result.balance.labels] == ["any", "left_l1"]
+    before = fold_by("row_id", "o/folds.csv")
+    assert all(re.fullmatch(r"p\w{19}_(any|left_l1)", row_id) for row_id in before)
+    medprep.folds(save(tmp_path, rows, ["row_id", "y"]), extend="o/folds.csv", **flags)
+    assert before.items() < fold_by("row_id", "o/folds.csv").items()
 
 
 def test_hints_and_warnings(tmp_path, caplog):
