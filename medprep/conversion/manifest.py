@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from medprep.conversion.catalogue import Catalogue, Series
 from medprep.conversion.request import DATASET, PART, Request
@@ -46,12 +46,10 @@ class ManifestRows:
         self,
         request: Request,
         sources: list[tuple[str, str]],
-        *earlier: Any,
-        **given: Any,
+        journal: Journal,
+        catalogue: Catalogue,
     ) -> None:
-        journal, catalogue = earlier[1:] if earlier else (given["journal"], given["catalogue"])
-        self._request = request
-        self._journal: Journal = journal
+        self._request, self._journal, self._catalogue = request, journal, catalogue
         self._names = sorted(name for name, _ in sources)
         self._outputs = request.recipe.outputs
         self.columns = (
@@ -62,8 +60,7 @@ class ManifestRows:
         self.stacks: set[str] = set()
         self._places: dict[tuple[str, int], tuple[_StackCells, int | None]] = {}
         self._geometry = SpooledTemporaryFile(_GEOMETRY_IN_MEMORY)  # noqa: SIM115
-        self._catalogue: Catalogue = catalogue
-        for series in self._catalogue:
+        for series in catalogue:
             placements = _placements(series)
             for stack in series.stacks:
                 self._add_stack(stack, series, placements)

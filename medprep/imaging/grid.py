@@ -16,6 +16,9 @@ _REVERSED_AXES = [2, 1, 0, 3]  # NIfTI counts columns first, and an array counts
 _SIDES = ("LR", "PA", "SI")  # where each of the patient's axes points, forwards and backwards
 _SAME_COSINE = 0.005
 _SAME_SPACING = 0.003  # relative
+_ROUNDED_POSITION = 0.18  # millimetres: the error between two positions with one decimal
+_ROUNDED_COSINE = 0.001
+_ROUNDED_RIGHT_ANGLE = 0.02  # the cosine between two axes with two decimals
 
 
 class Turn(NamedTuple):
@@ -44,7 +47,7 @@ class Turn(NamedTuple):
     def apply(self, volume: Array) -> Array:
         """Return a turned view of `volume`. Channels stay last."""
         exchanged = volume.transpose(*self.order, *range(3, volume.ndim))
-        return np.flip(exchanged, [axis for axis in range(3) if self.reverse[axis]])
+        return np.flip(exchanged, tuple(axis for axis in range(3) if self.reverse[axis]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,12 +82,12 @@ class Grid:
                 return None
             span = positions[-1] - positions[0]
             stray = positions - positions[0] - np.outer(range(len(planes)), span / gaps)
-            if np.linalg.norm(stray, axis=1).max() > max(0.1 * gap, 0.25 * pixel_y):
+            rounding = min(_ROUNDED_POSITION, pixel_y)
+            if np.linalg.norm(stray, axis=1).max() > max(0.1 * gap, 0.25 * pixel_y, rounding):
                 return None
             rise = normal * (span @ normal)
-            # Positions may have one decimal, and cosines three.
-            rounding = max(0.18, 0.1 * pixel_y) + 0.001 * gap * gaps
-            step = (rise if np.linalg.norm(span - rise) <= rounding else span) / gaps
+            slack = max(rounding, 0.1 * pixel_y) + _ROUNDED_COSINE * gap * gaps
+            step = (rise if np.linalg.norm(span - rise) <= slack else span) / gaps
         affine = np.eye(4)
         affine[:3] = np.array([step, down * pixel_y, across * pixel_x, positions[0]]).T
         return cls((len(planes), *size), affine, frame_of_reference)
@@ -170,10 +173,12 @@ def are_parallel(planes: Sequence[Plane]) -> bool:
 
 
 def have_one_orientation(planes: Sequence[Plane]) -> bool:
+    """Return whether the planes' orientations are the same but for rounding, or all unknown."""
     return _alike({plane.orientation for plane in planes}, _SAME_COSINE)
 
 
 def have_one_spacing(planes: Sequence[Plane]) -> bool:
+    """Return whether the planes' pixel spacings are the same but for rounding, or all unknown."""
     return _alike(
         {plane.spacing for plane in planes}, _SAME_SPACING * max(planes[0].spacing or [0])
     )
@@ -189,7 +194,7 @@ def axes_of(plane: Plane) -> Array:
     """Return unit vectors along a plane's normal, down its image, and across it."""
     across, down = np.reshape(np.array(plane.orientation, float), (2, 3))
     across /= np.linalg.norm(across)
-    if abs(down @ across) < _SAME_COSINE:  # square, but for rounding
+    if abs(down @ across) < _ROUNDED_RIGHT_ANGLE:
         down -= across * (down @ across)
     axes = np.array([np.cross(across, down), down, across])
     return np.asarray(axes / np.linalg.norm(axes, axis=1, keepdims=True))

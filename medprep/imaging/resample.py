@@ -53,7 +53,7 @@ def move_image(image: Array, placement: Placement, fill: float = 0) -> Array:
     flips = placement.scale_y < 0, placement.scale_x < 0
     if any(flips):
         upright = move_image(image, placement.mirrored(*flips), fill)
-        return np.ascontiguousarray(np.flip(upright, np.flatnonzero(flips).tolist()))
+        return np.ascontiguousarray(upright[:: -1 if flips[0] else 1, :: -1 if flips[1] else 1])
     top, left, bottom, right = placement.crop or Box(0, 0, *image.shape[:2])
     image = image[top:bottom, left:right]
     y, x = placement.point(top, left)

@@ -115,7 +115,7 @@ def _slice_axis(
     planes: Sequence[Plane], recipe: Recipe, straighten: bool
 ) -> tuple[int, Callable[[float], Blend]]:
     """Return how many slices there are before `--depth`, and what lies at each index."""
-    if len(planes) > 1 and (recipe.slice_spacing or (straighten and not slice_gap(planes))):
+    if len(planes) > 1 and (recipe.slice_spacing or (straighten and not _is_even(planes))):
         along = _distinct_heights(planes)
         spacing = recipe.slice_spacing or _even_spacing(along)
     else:
@@ -137,6 +137,13 @@ def _slice_axis(
     return count, blend_at
 
 
+def _is_even(planes: Sequence[Plane]) -> bool:
+    """Whether every slice is so near its even place that interpolating would only blur it."""
+    along = np.array(heights(planes))
+    stray = abs(along - np.linspace(along[0], along[-1], len(along))).max()
+    return bool(stray < 0.08 * (slice_gap(planes) or 0))
+
+
 def _distinct_heights(planes: Sequence[Plane]) -> Sequence[float]:
     if (along := heights(planes)) is None:
         raise InputError("no-spacing", "its stack has no positions to resample by; use --depth")
@@ -152,5 +159,5 @@ def _distinct_heights(planes: Sequence[Plane]) -> Sequence[float]:
 def _even_spacing(along: Sequence[float]) -> float:
     """Return a spacing near the finer of the usual gaps, on which both end slices lie."""
     length = along[-1] - along[0]
-    gap = np.percentile(np.diff(along), 25, method="higher")
+    gap = float(np.percentile(np.diff(along), 25, method="higher"))
     return length / math.ceil(length / gap - 0.5)

@@ -237,3 +237,12 @@ def test_a_whole_volume_takes_under_three_times_its_size_up_to_a_limit(monkeypat
     monkeypatch.setattr(stack_render, "MAX_VOLUME_BYTES", volume.nbytes - 1)
     with pytest.raises(InputError, match="--spacing, --size or --depth"):
         medprep.load_stack(files, window="none", orient="ASR")
+
+
+def test_what_sets_a_stack_apart_is_in_its_volumes(tmp_path):
+    save_all(tmp_path, [slice_at(n // 2, n, Modality="MR", EchoTime=n % 2 + 4) for n in range(4)])
+    for row, echo in zip(convert(tmp_path, format=["h5", "nifti"]), "45", strict=False):
+        with h5py.File(tmp_path / "out" / row["h5"]) as file:
+            assert float(file.attrs["EchoTime"]) == float(echo)
+        description = nibabel.load(tmp_path / "out" / row["nifti"]).header["descrip"].item()
+        assert f"EchoTime={echo}" in description.decode()
