@@ -18,7 +18,7 @@ import psutil
 from pycocotools import mask as coco
 
 from medprep import decode_rle, encode_rle
-from medprep.formats.images import encode_png
+from medprep.formats import encode
 
 CLASSES = ("large_bowel", "small_bowel", "stomach")
 SIDE, SLICES, SHAPES = 266, 144, 64
@@ -68,7 +68,7 @@ def time_decoding(size):
 
 def make_data_set(folder, rows):
     """A table with its PNG slices beside it. Gives each mask's name and shape, -1 for none."""
-    rng, image = np.random.default_rng(0), encode_png(np.zeros((SIDE, SIDE), np.uint16))
+    rng, image = np.random.default_rng(0), encode(np.zeros((SIDE, SIDE), np.uint16), "png")
     cells = [encode_rle(blobs((SIDE, SIDE), seed), "uwmgi") for seed in range(SHAPES)] + [""]
     masks = []
     with (folder / "train.csv").open("w") as table:
@@ -89,7 +89,7 @@ def write_only(folder, masks):
     arrays = [blobs((SIDE, SIDE), seed) * 255 for seed in range(SHAPES)]
     arrays.append(np.zeros((SIDE, SIDE), np.uint8))
     for name, shape in masks:
-        (folder / name).write_bytes(encode_png(arrays[shape]))
+        (folder / name).write_bytes(encode(arrays[shape], "png"))
 
 
 def time_writing(folder, masks, jobs):

@@ -5,7 +5,9 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+import cv2
 import imagecodecs
+import label_files
 import numpy as np
 import phantom
 from numpy.typing import NDArray
@@ -70,6 +72,38 @@ def generate(folder: Path) -> None:
     _write_table(
         folder / "rle.csv", ["SOPInstanceUID", "class", "height", "width", "EncodedPixels"], runs
     )
+    generate_export(folder / "pacs_export")
+
+
+def generate_export(folder: Path) -> None:
+    """Two more patients as a PACS exports them: one with an RTSTRUCT, and one with a SEG."""
+    for patient, lesions in ((21, (BLEED, SUBDURAL)), (22, (BLEED,))):
+        head, home = Head(patient, lesions), folder / f"PH{patient:03}"
+        home.mkdir(parents=True, exist_ok=True)
+        slices = (phantom.ct_slice(head, z, SHAPE, noise=0) for z in LEVELS)
+        images = [
+            ct_dataset(patient, number, z, hounsfield, uid.JPEGLSLossless)
+            for number, (z, hounsfield) in enumerate(zip(LEVELS, slices, strict=True), 1)
+        ]
+        for image in images:
+            image.save_as(home / f"CT{image.InstanceNumber}.dcm", enforce_file_format=True)
+        drawn = [phantom.lesion_masks(head, z, SHAPE) for z in LEVELS]
+        bleed, subdural = (np.array([masks[name] for masks in drawn]) for name in LESIONS)
+        if SUBDURAL in lesions:
+            structures = {"Haematoma": _outlines(bleed), "Subdural": _outlines(subdural)}
+            name, labels = "RS.dcm", label_files.structure_set(images, structures)
+        else:
+            name, labels = "SEG.dcm", label_files.segmentation(images, {"hematoma": bleed})
+        labels.save_as(home / name, enforce_file_format=True)
+
+
+def _outlines(volume: NDArray[np.bool_]) -> list[tuple[int, NDArray]]:
+    """Outlines through the centres of each slice's edge pixels, as rows and columns."""
+    return [
+        (place, outline[:, 0, ::-1])
+        for place, mask in enumerate(volume.astype(np.uint8))
+        for outline in cv2.findContours(mask, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0]
+    ]
 
 
 def ct_dataset(patient: int, number: int, z: float, hounsfield: NDArray, syntax: str) -> Dataset:

@@ -86,16 +86,16 @@ def _first_that_name(
     found, stacks = [Named()] * len(spellings[0]), manifest.column("stack")
     tried = {""}
     for names in spellings:
-        wanted = sorted({n for n, known in zip(names, found, strict=True) if not known.by} - tried)
-        if not wanted:
-            continue
-        tried.update(wanted)
-        table = Table.of("Label files' paths", {"case": wanted})
-        joined = join(table, manifest, "case", pseudonyms=pseudonyms, required=False)
-        fits = {
-            name: Named(frozenset(stacks[place] for place in places) - {""}, name)
-            for row, name in enumerate(wanted)
-            if (places := joined.places(row))
-        }
+        wanted = {name for name, known in zip(names, found, strict=True) if not known.by} - tried
+        tried |= wanted
+        fits: dict[str, Named] = {}
+        while rest := sorted(wanted - fits.keys()):  # one join reads all names in one way
+            table = Table.of("Label files' paths", {"case": rest})
+            joined = join(table, manifest, "case", pseudonyms=pseudonyms, required=False)
+            if not joined.subjects:
+                break
+            for row, name in enumerate(rest):
+                if places := joined.places(row):
+                    fits[name] = Named(frozenset(stacks[place] for place in places) - {""}, name)
         found = [old if old.by else fits.get(n, old) for n, old in zip(names, found, strict=True)]
     return found

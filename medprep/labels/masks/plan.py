@@ -145,7 +145,7 @@ def _slice_names(geometry: StackGeometry, image_names: dict[tuple[str, int], str
 
 
 def _in_order(targets: Sequence[Target], order: list[str]) -> list[str]:
-    """Return the targets' classes. A row with runs and no class makes a last one, without a name."""
+    """Return the targets' classes. Runs without a class make a last one, without a name."""
     own = {name for target in targets for name in target.by_class}
     if len(own) == len(order) and own.issuperset(order):
         return order

@@ -1,0 +1,291 @@
+"""Each format of label file gives its voxels, on every geometry that `convert` has."""
+
+import gzip
+import os
+import random
+import sys
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+import cv2
+import nibabel
+import nrrd
+import numpy as np
+import pytest
+from label_support import (
+    BLOCK,
+    DOT,
+    SHAPE,
+    codes,
+    convert,
+    make_masks,
+    outlines,
+    ras_affine,
+    rectangle,
+    save,
+    save_nifti,
+    segmentation,
+    series,
+    structure_set,
+)
+from pydicom import uid
+from support import CORPUS, needs_corpus
+
+import medprep
+from medprep.labels import MaskTable
+from medprep.tables import Manifest
+
+pytestmark = pytest.mark.usefixtures("in_process")
+OBLIQUE = [0.8, 0.6, 0, -0.36, 0.48, 0.8]
+CONTOURS = {"block": outlines(BLOCK)}
+
+
+@pytest.fixture(scope="module")
+def scan(tmp_path_factory):
+    """An oblique series, its manifest, and the folder with BLOCK in every format."""
+    folder = tmp_path_factory.mktemp("scan")
+    images, labels = series(folder / "src", cosines=OBLIQUE), folder / "labels"
+    affine = ras_affine(images)
+    save(structure_set(images, CONTOURS), labels / "rtstruct")
+    for kind in ("BINARY", "LABELMAP"):
+        save(segmentation(images, {"block": BLOCK}, kind), labels / kind)
+    save(segmentation(images, {"block": BLOCK * 0.6 + DOT * 0.4}, "FRACTIONAL"), labels / "degrees")
+    save_nifti(labels / "plain.nii", BLOCK, affine)
+    save_nifti(labels / "soft.nii.gz", BLOCK * 0.6 + DOT * 0.4, affine)
+    turned = nibabel.load(labels / "plain.nii").as_reoriented([[2, -1], [0, 1], [1, -1]])
+    nibabel.save(turned.slicer[1:, :, :-1], labels / "turned.nii.gz")
+    space = {"space": "RAS", "space directions": affine[:3, :3].T, "space origin": affine[:3, 3]}
+    nrrd.write(str(labels / "ras.nrrd"), BLOCK.T.astype(np.int16), space)
+    return images, convert(folder / "src", folder / "out"), labels
+
+
+FILES = [
+    "rtstruct",
+    "BINARY",
+    "LABELMAP",
+    "degrees",
+    "plain.nii",
+    "soft.nii.gz",
+    "turned.nii.gz",
+    "ras.nrrd",
+]
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_every_format_gives_the_same_voxels(scan, tmp_path, name):
+    summary, rows, volumes = make_masks(scan[2] / name, scan[1], tmp_path)
+    [volume] = volumes.values()
+    assert np.array_equal(volume, BLOCK)
+    assert [(row["source"], row["frame"]) for row in rows] == [(f"{n}.dcm", "0") for n in range(5)]
+    assert codes(summary) <= {"matched-by-place"}
+
+
+@pytest.mark.parametrize("name", ["degrees", "soft.nii.gz"])
+def test_threshold(scan, tmp_path, name):
+    [volume] = make_masks(scan[2] / name, scan[1], tmp_path, threshold=0.3)[2].values()
+    assert np.array_equal(volume, BLOCK | DOT)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"size": "40x48", "fit": "stretch"},
+        {"spacing": "0.5,0.25,0.25", "size": 64},
+        {"depth": 3},
+        {"orient": "RAI"},
+        {"orient": "SAR", "size": "60x48", "fit": "stretch"},
+    ],
+    ids=str,
+)
+def test_labels_lie_on_the_converted_volume(scan, tmp_path, settings):
+    manifest = convert(scan[2].with_name("src"), tmp_path, format="nifti", **settings)
+    image = nibabel.load(next((tmp_path / "nifti").rglob("*.gz")))
+    values = image.get_fdata()
+    for name in ("rtstruct", "BINARY", "turned.nii.gz"):
+        for format in ("nifti", "png"):
+            out = tmp_path / f"{name}-{format}"
+            make_masks(scan[2] / name, manifest, out, format=format, layout="labels")
+            listed = Manifest.read(manifest)
+            places = [
+                row.index for row in sorted(listed, key=lambda r: r.slice or 0) if row.is_converted
+            ]
+            mask = MaskTable(out / "masks.csv").on(listed).volume(places).T
+            assert mask[values > 990].all()
+            assert not mask[values < 10].any()
+        volume = nibabel.load(next((tmp_path / f"{name}-nifti").rglob("*.gz")))
+        assert volume.shape == image.shape
+        assert np.array_equal(volume.affine, image.affine)
+
+
+def test_a_tilted_and_uneven_stack_is_labelled_once_straightened(tmp_path):
+    images = series(tmp_path / "src", heights=(0, 2, 4, 8, 12))
+    for image in images:
+        image.ImagePositionPatient[1] += round(0.25 * (image.ImagePositionPatient[2] - 30.3), 3)
+        save(image, tmp_path / "src" / f"{image.SOPInstanceUID[-1]}.dcm")
+    manifest = convert(tmp_path / "src", tmp_path, format="nifti", straighten=True)
+    values = nibabel.load(next((tmp_path / "nifti").rglob("*.gz"))).get_fdata().T
+    path = save(structure_set(images, CONTOURS), tmp_path / "rs")
+    [mask] = make_masks(path, manifest, tmp_path)[2].values()
+    assert mask[values > 990].all()
+    assert not mask[values < 10].any()
+
+
+def test_an_enlarged_mask_is_drawn_from_the_contour_itself(scan, tmp_path):
+    manifest = convert(scan[2].with_name("src"), tmp_path, size="80x64", fit="stretch")
+    triangle = np.array([(1.5, 1.5), (9.6, 1.5), (1.5, 9.6)])
+    path = save(structure_set(scan[0], {"t": [(2, triangle)]}), tmp_path / "rs")
+    [volume] = make_masks(path, manifest, tmp_path)[2].values()
+    y, x = (np.indices((80, 64)) + 0.5) / 4 - 0.5
+    assert np.array_equal(volume[2], (y > 1.5) & (x > 1.5) & (x + y < 11.1))
+
+
+def test_holes_outlines_points_and_empty_structures(scan, tmp_path):
+    ring = [(1, rectangle(2, 2, 10, 10)), (1, rectangle(4, 4, 8, 8))]
+    rs = structure_set(scan[0], {"ring": ring, "marker": [(1, np.ones((1, 2)))], "never": []})
+    rs.ROIContourSequence[1].ContourSequence[0].ContourGeometricType = "POINT"
+    rs.file_meta.TransferSyntaxUID = uid.DeflatedExplicitVRLittleEndian
+    summary, _, volumes = make_masks(save(rs, tmp_path / "rs"), scan[1], tmp_path)
+    wanted = np.zeros(SHAPE, bool)
+    wanted[1, 2:11, 2:11], wanted[1, 5:8, 5:8] = True, False
+    assert np.array_equal(volumes["1.2.1.1", "ring"], wanted)
+    assert (volumes["1.2.1.1", "marker"].sum(), codes(summary)) == (0, {"not-drawn"})
+
+
+def test_contours_cross_the_slices_of_another_series(tmp_path):
+    drawn_on = series(tmp_path / "axial")
+    sagittal = {"cosines": [0, 1, 0, 0, 0, 1], "heights": (0.75, 2.25, 5.25)}
+    series(tmp_path / "src", number=2, PixelSpacing=[2, 0.5], **sagittal)
+    path = save(structure_set(drawn_on, CONTOURS), tmp_path / "rs")
+    summary, _, volumes = make_masks(path, convert(tmp_path / "src", tmp_path), tmp_path)
+    assert np.array_equal(
+        volumes["1.2.1.2", "block"][:, :5], BLOCK.transpose(2, 0, 1)[[1, 3, 7], :, :16]
+    )
+    assert "other-series" in codes(summary)
+
+
+def test_what_is_lost_is_counted(tmp_path):
+    images = series(tmp_path / "src")
+    (tmp_path / "src/1.dcm").unlink()
+    (tmp_path / "src/0.dcm").unlink()
+    (tmp_path / "crop.csv").write_text("PatientID,x,y,width,height\nPAT1,0,5,16,15\n")
+    manifest = convert(tmp_path / "src", tmp_path, crop=tmp_path / "crop.csv")
+    save(structure_set(images, CONTOURS), tmp_path / "labels/rs")
+    save(segmentation(images, {"over": BLOCK}), tmp_path / "labels/seg")
+    details = make_masks(tmp_path / "labels", manifest, tmp_path, layout="labels")[0].details
+    assert (details["contours_off_images"], details["voxels_off_images"]) == (6, 30)
+    assert details["pixels_lost_to_cropping"] == 2 * BLOCK[2:, :5].sum()
+    assert details["pixels_lost_to_overlap"] == BLOCK[2:, 5:].sum()
+
+
+def test_slicers_names_and_layers(scan, tmp_path):
+    affine = ras_affine(scan[0])
+    header = {"space": "RAS", "space directions": [[np.nan] * 3, *affine[:3, :3].T]}
+    header |= {"space origin": affine[:3, 3], "kinds": ["list", *["domain"] * 3]}
+    for number, (name, layer, value) in enumerate([("a", 0, 1), ("XX", 0, 2), ("c", 1, 1)]):
+        fields = {"Name": name, "Layer": str(layer), "LabelValue": str(value)}
+        header |= {f"Segment{number}_{key}": text for key, text in fields.items()}
+    path = tmp_path / "x.seg.nrrd"
+    nrrd.write(str(path), np.uint8([(BLOCK + 2 * DOT).T, (BLOCK | DOT).T]), header)
+    path.write_bytes(path.read_bytes().replace(b":=XX", ":=lésion".encode()))
+    volumes = make_masks(path, scan[1], tmp_path / "o")[2]
+    for name, wanted in (("a", BLOCK), ("lésion", DOT), ("c", BLOCK | DOT)):
+        assert np.array_equal(volumes["1.2.1.1", name], wanted)
+
+
+def test_png_masks_by_value_and_by_folder(scan, tmp_path):
+    for name, mask in {
+        "one/1_mask": BLOCK[1] + 2 * DOT[3],
+        "one/3_mask": BLOCK[0],
+        "one/2_mask": BLOCK[2, :9],
+        "two/liver/1": BLOCK[1],
+        "two/spleen/1": DOT[3],
+    }.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        cv2.imwrite(str(tmp_path / f"{name}.png"), np.uint8(mask))
+    rows = make_masks(tmp_path / "one", scan[1], tmp_path / "a", layout="labels")[1]
+    found = [(row["source"], row["class"], row["pixels"] or row["reason"]) for row in rows]
+    assert found[:3] == [("1.dcm", "1", "30"), ("1.dcm", "2", "9"), ("2.dcm", "1", "wrong-size")]
+    assert found[4:] == [("3.dcm", "1", "0"), ("3.dcm", "2", "0")]
+    rows = make_masks(tmp_path / "two", scan[1], tmp_path / "b")[1]
+    assert [(row["class"], row["pixels"]) for row in rows] == [("liver", "30"), ("spleen", "9")]
+
+
+def test_a_seg_of_a_radiograph_lies_on_the_image_that_it_cites(tmp_path):
+    unplaced = dict.fromkeys(
+        ("FrameOfReferenceUID", "ImagePositionPatient", "ImageOrientationPatient")
+    )
+    kind = {"SOPClassUID": uid.ComputedRadiographyImageStorage, "Modality": "CR"}
+    images = series(tmp_path / "src", heights=(0, 1), **unplaced, **kind)
+    path = save(segmentation(images[1:], {"nodule": DOT[3:4]}), tmp_path / "seg")
+    [row] = make_masks(path, convert(tmp_path / "src", tmp_path), tmp_path)[1]
+    assert row["source"] == "1.dcm"
+    assert np.array_equal(np.load(tmp_path / row["mask"]), DOT[3])
+
+
+def test_runs_become_a_volume(scan, tmp_path):
+    (tmp_path / "t.csv").write_text(f"id,rle\n2,{medprep.encode_rle(BLOCK[2])}\n")
+    summary = make_masks(tmp_path / "t.csv", scan[1], tmp_path, format="nii", dialect="kaggle")[0]
+    volume = nibabel.load(tmp_path / "masks/1.2.1/1.2.1.1.nii.gz").get_fdata().T
+    assert (np.array_equal(volume[2], BLOCK[2]), volume.sum()) == (True, BLOCK[2].sum())
+    assert codes(summary) == {"unlisted-slices"}
+
+
+def test_a_claim_beyond_the_limits_is_refused_unread(scan, tmp_path):
+    header = nibabel.Nifti1Header()
+    header.set_data_shape((30_000, 30_000, 100))
+    (tmp_path / "x.nii.gz").write_bytes(gzip.compress(header.binaryblock + bytes(99)))
+    [row] = make_masks(tmp_path / "x.nii.gz", scan[1], tmp_path / "o")[1]
+    assert (row["status"], row["reason"]) == ("failed", "too-large")
+
+
+def test_a_missing_extra_names_its_install_command(scan, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "nrrd", None)
+    with pytest.raises(medprep.MedprepError, match=r"pip install .*\[labels\]"):
+        make_masks(scan[2] / "ras.nrrd", scan[1], tmp_path)
+
+
+def test_mutated_label_files_are_drawn_or_refused_and_cut_ones_refused(scan, tmp_path):
+    rng, originals = random.Random(3), [(scan[2] / name).read_bytes() for name in FILES]
+    for number in range(int(os.environ.get("MEDPREP_FUZZ_ROUNDS", 64))):
+        data = bytearray(originals[number % len(FILES)])
+        for _ in range(rng.randint(1, 3)):
+            data[rng.randrange(len(data))] = rng.choice([0, 255, 57, rng.randrange(256)])
+        (tmp_path / f"{number}{Path(FILES[number % len(FILES)]).suffix}").write_bytes(data)
+    outcomes = Counter()
+    for path in sorted(tmp_path.iterdir()):
+        with suppress(medprep.MedprepError):  # it is no longer known as a label file
+            summary = medprep.masks(path, images=scan[1], out=tmp_path / "o", dry_run=True)
+            outcomes[bool(summary.ok)] += 1
+    assert outcomes[True] > outcomes.total() / 3
+    for name, data in zip(FILES, originals, strict=True):
+        (tmp_path / name).write_bytes(data[: len(data) * 9 // 10])
+        [row] = make_masks(tmp_path / name, scan[1], tmp_path / "o")[1]
+        assert (name, row["reason"]) == (name, "damaged")
+
+
+@needs_corpus
+@pytest.mark.parametrize(
+    "case",
+    [
+        "rt-mim-keyhole",
+        "seg-odd-bits",
+        "seg-labelmap",
+        "seg-multiframe-image",
+        "seg-highdicom-uneven",
+    ],
+)
+def test_real_files_voxel_for_voxel(tmp_path, case):
+    folder = CORPUS / "segmentations" / case
+    truth, manifest = np.load(folder / "truth.npz"), convert(folder / "images", tmp_path)
+    slices = list(zip(truth["image_file"].tolist(), truth["frame"].tolist(), strict=True))
+    masks, ties = (np.unpackbits(truth[k], -1, truth["shape"][1]) for k in ("mask", "tie"))
+    for path in (folder / "labels").iterdir():
+        for row in make_masks(path, manifest, tmp_path / path.name)[1]:
+            [k] = np.flatnonzero(
+                (truth["label_file"] == path.name) & (truth["name"] == row["class"])
+            )
+            n = slices.index((row["source"], int(row["frame"])))
+            assert not (
+                (np.load(tmp_path / path.name / row["mask"]) ^ masks[k, n]) > ties[k, n]
+            ).any()
