@@ -8,6 +8,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -41,8 +42,11 @@ def execute(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "sh", "python")], ids=str)
 def test_the_examples_of_each_page_run_in_order(execute, page):
-    names = {}
+    names, lacks_torch = {"__name__": "__main__"}, False
     for language, code in blocks(page, "sh", "python"):
+        if "import torch" in code and not find_spec("torch"):
+            lacks_torch = True
+            continue
         if language == "python":
             exec(code, names)
             continue
@@ -53,6 +57,8 @@ def test_the_examples_of_each_page_run_in_order(execute, page):
             else:
                 done = execute("sh", "-ec", part)
             assert done.returncode == 0, f"{part}: {done.stderr}"
+    if lacks_torch:
+        pytest.skip("all of the page ran but its PyTorch example, as torch is not installed")
 
 
 def test_the_makefile_rebuilds_only_what_it_must(execute, tmp_path):
