@@ -71,6 +71,22 @@ def refuse_originals(destination: Destination) -> None:
         )
 
 
+def refuse_another_key(planner: Planner, sources: Iterable[Source]) -> Iterable[Source]:
+    """Return `sources`, unless a manifest whose state is lost shows pseudonyms of another key."""
+    ledger, destination = planner.ledger, planner.request.destination
+    if not planner.request.pseudonyms or runs_in(ledger.journal) or not ledger.has(ledger.table):
+        return sources
+    sources = list(sources)
+    with destination.disk.open(destination.path(ledger.table)) as file:
+        listed = {line.partition(b",")[0] for line in file}
+    if not any(source.name.encode() in listed for source in sources):
+        raise UsageError(
+            f"{destination.locate(ledger.table)} was made with another key, or from another tree, "
+            "and the two must not mix. Give its --key-file, or choose another --out."
+        )
+    return sources
+
+
 def refuse_another_tree(
     dispatcher: Dispatcher, sources: Iterable[Source], src: Location
 ) -> Iterable[Source]:

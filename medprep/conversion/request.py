@@ -49,9 +49,13 @@ class Request:
 
     def writer(self, recorded: Iterable[Output], vacant: bool = False) -> Writer:
         """Return a writer that may replace the `recorded` files. `vacant`: its names are free."""
-        own_since = self.started if self.after_loss else None
-        guarded = self.after_loss or (self.guarded and not vacant)
-        return Writer(self.destination, recorded, guarded, own_since=own_since)
+        return Writer(
+            self.destination,
+            recorded,
+            guarded=self.after_loss or (self.guarded and not vacant),
+            own_since=self.started if self.after_loss else None,
+            looks_behind=not self.recipe.needs_stacks,
+        )
 
     @cached_property
     def policy(self) -> HeaderPolicy:

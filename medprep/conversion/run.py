@@ -18,7 +18,11 @@ from medprep.conversion.dispatch import Boxes, Dispatcher
 from medprep.conversion.exclusions import Exclusions
 from medprep.conversion.finish import finish
 from medprep.conversion.inputs import refuse_no_images, walk
-from medprep.conversion.mixing import outputs_under_another_key, refuse_another_tree
+from medprep.conversion.mixing import (
+    outputs_under_another_key,
+    refuse_another_key,
+    refuse_another_tree,
+)
 from medprep.conversion.plan import Planner
 from medprep.conversion.prune import sweep
 from medprep.conversion.request import GEOMETRY, Request, output_names, top_names
@@ -156,6 +160,8 @@ class Run:
         A shard gives `all_names` of the tree, so that an id means what it does without shards.
         """
         options, dispatcher, recipe = self._options, self.dispatcher, self.request.recipe
+        if self._under_other_key is None:
+            found = refuse_another_key(self.planner, found)
         listed = list(found) if recipe.needs_stacks else []
         sources: Iterable[Source] = dispatcher.admit(listed or found, options.exclusions)
         sources = refuse_another_tree(dispatcher, sources, options.src)

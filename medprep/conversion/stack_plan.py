@@ -6,7 +6,7 @@ from medprep.conversion.catalogue import Catalogue, Series
 from medprep.conversion.dispatch import Boxes, Dispatcher
 from medprep.conversion.jobs import StackWork, Unit, fail
 from medprep.conversion.plan import Planner
-from medprep.conversion.request import corrected
+from medprep.conversion.request import Work, corrected
 from medprep.conversion.state import out_of_reach, stacks_in
 from medprep.errors import InputError, UsageError
 from medprep.imaging.placement import union
@@ -99,38 +99,38 @@ def _unit_if_due(
     boxes: Boxes,
 ) -> Unit | None:
     request, planner = dispatcher.request, dispatcher.planner
-    names = list(dict.fromkeys(member.source for stack in stacks for member in stack.members))
-    places = {name: place for place, name in enumerate(names)}
-    files, file_reasons = [], []
-    for name in names:
+    files: dict[str, Work] = {}
+    reasons = []
+    for name in dict.fromkeys(member.source for stack in stacks for member in stack.members):
         record, own_boxes = planner.checked_record(name), boxes.get(name, ())
         assert record is not None
-        file_reasons.append(planner.redo_reason(sources[name], record, request.made(own_boxes)))
-        files.append(planner.work(corrected(sources[name], record), record, own_boxes))
-    works, stack_reasons = [], []
+        reasons.append(planner.redo_reason(sources[name], record, request.made(own_boxes)))
+        dispatcher.note_redo(name, reasons[-1])
+        files[name] = planner.work(corrected(sources[name], record), record, own_boxes)
+    places, works = {name: place for place, name in enumerate(files)}, []
     for stack in stacks:
-        members = [(places[member.source], member.frame) for member in stack.members]
         # Slices that share a file or each other's channels must share their geometry too.
         crop = union(boxes[m.source][m.frame] for m in stack.members if m.source in boxes)
-        inputs = [(names[place], frame, files[place].source.stamp) for place, frame in members]
+        inputs = [(m.source, m.frame, files[m.source].source.stamp) for m in stack.members]
         made = digest(f"{request.asked}{inputs}{crop}{series.incomplete}".encode())
-        before = planner.checked_stack(stack.name, stack.distinction)
-        if "nifti" in request.formats and (correction := _nifti_correction(stack)):
-            if before and before.made == made:
-                dispatcher.count_redo(names[0], correction)
-            made += correction
-        stack_reasons.append(_redo_reason(planner, before, made))
-        previous = encode(before) if before else None
-        works.append(
-            StackWork(
-                stack.name, members, crop, series.incomplete, made, previous, stack.distinction
-            )
+        correction = _nifti_correction(stack) if "nifti" in request.formats else ""
+        before, first = planner.checked_stack(stack.name, stack.distinction), inputs[0][0]
+        reasons.append(_redo_reason(planner, before, made + correction))
+        if correction and before and before.made == made:
+            dispatcher.count_redo(first, correction)
+        elif not any(dispatcher.is_worked_on(member.source) for member in stack.members):
+            dispatcher.note_redo(first, reasons[-1])
+        work = StackWork(
+            name=stack.name,
+            members=[(places[member.source], member.frame) for member in stack.members],
+            crop=crop,
+            incomplete=series.incomplete,
+            made=made + correction,
+            previous=encode(before) if before else None,
+            distinction=stack.distinction,
         )
-    for name, reason in zip(names, file_reasons, strict=True):
-        dispatcher.note_redo(name, reason)
-    if not any(map(dispatcher.is_worked_on, names)):
-        dispatcher.note_redo(names[0], next(filter(None, stack_reasons), None))
-    return Unit(files, works) if any(file_reasons + stack_reasons) else None
+        works.append(work)
+    return Unit(list(files.values()), works) if any(reasons) else None
 
 
 def _nifti_correction(stack: Stack) -> str:

@@ -93,7 +93,7 @@ class Ledger:
 
     def remove(self, outputs: Iterable[Output]) -> list[Output]:
         """Remove recorded files, and return those that stay because they were changed since."""
-        writer = Writer(self.destination, outputs, not self.force, self.dry_run)
+        writer = Writer(self.destination, outputs, guarded=not self.force, dry_run=self.dry_run)
         names = list(writer.outputs)
         for name, is_gone in zip(names, overlapped(writer.remove, names), strict=True):
             (self.removed if is_gone else self.kept).append(name)

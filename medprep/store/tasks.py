@@ -185,7 +185,9 @@ class Plan(Generic[Item]):
     def indexing(self) -> Iterator[Writer]:
         """After `run`, give a writer for the `indexes`. One that is not written is removed."""
         ledger, before = self._ledger, self._recorded(_INDEXES)
-        writer = Writer(ledger.destination, before, not ledger.force, ledger.dry_run)
+        writer = Writer(
+            ledger.destination, before, guarded=not ledger.force, dry_run=ledger.dry_run
+        )
         ledger.begin([_INDEXES], self._names[_INDEXES])
         try:
             yield writer
@@ -359,7 +361,13 @@ class _MakeJob(Job[_Order, _Answer]):
         self.imports = maker.imports
 
     def run(self, item: _Order) -> _Answer:
-        writer = Writer(self._destination, item.recorded, item.guarded, self._dry_run)
+        writer = Writer(
+            self._destination,
+            item.recorded,
+            guarded=item.guarded,
+            dry_run=self._dry_run,
+            looks_behind=True,
+        )
         result = failure = None
         try:
             result = self._maker.make(item.item, writer)

@@ -4,10 +4,12 @@ import os
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from medprep.errors import InputError
+from medprep.runner.overlap import write_behind
 from medprep.store.destination import Destination, digest, digest_stream
 from medprep.store.disk import Disk
 from medprep.store.records import Output
@@ -51,22 +53,29 @@ class Writer:
 
     Each way to write raises `InputError("in-the-way")` if the name is taken by a file that medprep
     did not write, or that was changed since. A file that has the new bytes already is taken over.
+
+    Args:
+        destination: Where the files go.
+        recorded: The files that medprep wrote for this work before.
+        guarded: False skips all looking at what is there: for `--force`, and names known as free.
+        dry_run: Store and remove nothing.
+        own_since: The start of the run, if a worker has died on this work and left files.
+        looks_behind: Let `write` look at what is there in the background, where that waits. A
+            refusal then runs the work again, so no file of it may depend on another's success.
     """
 
     def __init__(
         self,
         destination: Destination,
         recorded: Iterable[Output] = (),
+        *,
         guarded: bool = True,
         dry_run: bool = False,
         own_since: float | None = None,
+        looks_behind: bool = False,
     ) -> None:
-        """Without `guarded`, nothing is looked at first: for `--force`, and names known as free.
-
-        `own_since` is the start of the run, if a worker has died on this very work.
-        """
-        self._own_since = own_since
         self._destination, self._guarded, self._dry_run = destination, guarded, dry_run
+        self._own_since, self._looks_behind = own_since, looks_behind
         self.outputs = {output.name: output for output in recorded}
         """By name: the files recorded before, as written or removed since."""
         self.written: set[str] = set()
@@ -83,8 +92,14 @@ class Writer:
     ) -> None:
         """Store `data`, at the latest when its batch ends. The rest goes in its record."""
         output = Output(name, format, frame, key, len(data), digest(data), notes)
-        if self._needs_writing(output) and not self._dry_run:
-            self._destination.disk.write_soon(self._destination.path(name), data)
+        disk, path = self._destination.disk, self._destination.path(name)
+        is_due = partial(self._is_due, output, self.outputs.get(name), name in self.written)
+        if self._dry_run:
+            is_due()
+        elif self._guarded and self._looks_behind:
+            write_behind(lambda: disk.write(path, data) if is_due() else None, len(data))
+        elif is_due():
+            disk.write_soon(path, data)
         self._note(output)
 
     @contextmanager
@@ -94,7 +109,7 @@ class Writer:
             yield scratch
             with scratch.open("rb") as file:
                 output = Output(name, format, 0, key, *digest_stream(file))
-            if not self._needs_writing(output):
+            if not self._is_due(output, self.outputs.get(name), name in self.written):
                 scratch.unlink()
         self._note(output)
 
@@ -116,8 +131,11 @@ class Writer:
     def remove(self, name: str) -> bool:
         """Remove a recorded file. Return False, and keep it on record, if it was changed since."""
         destination = self._destination
-        if self._guarded and name not in self.written and not self._is_as_written(name):
-            return False
+        if self._guarded and not (self._dry_run and name in self.written):
+            destination.disk.flush()
+            is_as_written = digest_of(destination, name) in (None, self.outputs[name].digest)
+            if not (is_as_written or self._left_by_dead_worker(name)):
+                return False
         if not self._dry_run:
             destination.disk.remove(destination.path(name))
         del self.outputs[name]
@@ -126,27 +144,22 @@ class Writer:
 
     def adopt(self, name: str) -> bool:
         """Put a file on record if a dead worker left it there, and return whether one did."""
+        if output := self._left_by_dead_worker(name):
+            self.outputs[name] = output
+        return output is not None
+
+    def _left_by_dead_worker(self, name: str) -> Output | None:
         since = self._own_since
-        if since is None or not (output := left_behind(self._destination, name, since)):
-            return False
-        self.outputs[name] = output
-        return True
+        return None if since is None else left_behind(self._destination, name, since)
 
-    def _is_as_written(self, name: str) -> bool:
-        present = digest_of(self._destination, name)
-        return present in (None, self.outputs[name].digest) or self.adopt(name)
-
-    def _needs_writing(self, output: Output) -> bool:
-        if not self._guarded or output.name in self.written:
+    def _is_due(self, output: Output, recorded: Output | None, is_rewrite: bool) -> bool:
+        """Return whether a file has yet to be written, or raise if it may not be."""
+        if not self._guarded or is_rewrite:
             return True
-        present, recorded = digest_of(self._destination, output.name), self.outputs.get(output.name)
-        if present == output.digest:
-            return False
-        if (
-            present is None
-            or (recorded and recorded.may_replace(present))
-            or self.adopt(output.name)
-        ):
+        present = digest_of(self._destination, output.name)
+        if present is None or present == output.digest:
+            return present is None
+        if (recorded and recorded.may_replace(present)) or self._left_by_dead_worker(output.name):
             return True
         self.was_refused = True
         fault = "was changed since medprep wrote it" if recorded else "is not medprep's"

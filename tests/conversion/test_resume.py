@@ -217,6 +217,8 @@ def test_no_original_joins_a_pseudonymised_output_unnoticed(project, caplog):
     shutil.rmtree(project.out / ".medprep")
     with pytest.raises(UsageError, match="are pseudonymised"):
         project.convert(format="png")
+    with pytest.raises(UsageError, match="another key"):
+        project.convert(privacy="pseudonymise", key_file=project.folder / "other-key")
 
 
 def test_a_change_to_pseudonyms_leaves_no_empty_folder_and_is_foreseen_by_a_dry_run(project):
