@@ -58,6 +58,8 @@ def read_samples(
             "Give the manifest.csv that `medprep convert` wrote."
         )
     samples = _of_images(images, format, by_stack)
+    if masks is not None:  # first, since reading them takes the most memory
+        _add_masks(samples, masks, images, unmasked)
     negatives = unlabelled == "negative"
     tables = [Targets.of_patches(images)] if images.are_patches else []
     if table is not None:
@@ -70,8 +72,6 @@ def read_samples(
         _add_labels(samples, tables, _several(labels), classes or {}, negatives, flags[1])
     for name in _several(columns):
         samples.columns[name] = _column(samples, name, tables, images)
-    if masks is not None:
-        _add_masks(samples, masks, images, unmasked)
     if boxes is not None:
         _add_boxes(samples, boxes, images, pseudonyms)
     return samples
@@ -132,7 +132,7 @@ def _add_folds(samples: Samples, tables: list[Targets], images: Images, negative
         folds = spread_folds(folds, images, samples.fold_count)
     known = np.where(folds == UNLISTED, np.nan, folds)
     lowest, highest = (samples.places.reduce(end, known) for end in (np.fmin, np.fmax))
-    for index in np.flatnonzero(lowest < highest):
+    for index in np.flatnonzero(lowest < highest).tolist():
         raise UsageError(
             f"The slices of the stack {samples.sources[index]} are in several folds. "
             "Make the folds with --join MANIFEST, which keeps each patient in one."

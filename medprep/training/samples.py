@@ -117,7 +117,10 @@ class Samples:
 
     def omission(self, index: int) -> Omission | None:
         """Return the first reason for which a sample cannot be trained on, if there is one."""
-        return next((why for why, omitted in self.omitted.items() if omitted.flags[index]), None)
+        return next((why for why in Omission if self.is_omitted(index, why)), None)
+
+    def is_omitted(self, index: int, why: Omission) -> bool:
+        return why in self.omitted and bool(self.omitted[why].flags[index])
 
     def stored(self, index: int) -> list[StoredFrame]:
         """Return where a sample's frames are stored."""
@@ -149,8 +152,8 @@ class Samples:
     def label(self, index: int) -> NDArray[np.float32]:
         """Return a number for each label, or such a row for each slice if `labels_by_slice`."""
         assert self.labels
-        values = self.labels.values[self.labels.subject[self.places[index]]]
-        return values if self.labels_by_slice else values[0]
+        subjects = self.labels.subject[self.places[index]]
+        return np.array(self.labels.values[subjects if self.labels_by_slice else subjects[0]])
 
     def mask(self, index: int) -> Array:
         """Return `([slices,] rows, columns[, classes])`; for the layout `labels`, a label map."""

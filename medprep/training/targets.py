@@ -74,11 +74,12 @@ class Targets:
         doubtful = (table.lines[row] for row, why in problems if why and why.reason != "no-image")
         are_lost = False
         for stack in images.resliced:
-            named = subject[stack.frames]
-            subject[stack.slices] = named.max()
-            are_lost |= named.min() < named.max()
-        line = next(doubtful, None)
-        return cls(table, folds, row_subject, subject, joined.labels, line, are_lost)
+            subjects = set(subject[stack.frames].tolist())
+            subject[stack.slices] = max(subjects)
+            are_lost |= len(subjects) > 1
+        return cls(
+            table, folds, row_subject, subject, joined.labels, next(doubtful, None), are_lost
+        )
 
     @classmethod
     def of_patches(cls, patches: Manifest) -> "Targets":

@@ -89,6 +89,27 @@ def test_boxes_by_frame_and_by_stack(study, manifest):
     assert (stack["boxes"].tolist(), stack["box_slices"].tolist()) == ([[4, 8, 14, 16]] * 2, [0, 1])
 
 
+@pytest.mark.parametrize("format", ["h5", "nifti"])
+def test_sagittal_slices_of_an_axial_series_with_their_masks(study, tmp_path, format):
+    manifest, masks = tmp_path / "manifest.csv", tmp_path / "masks.csv"
+    medprep.convert(study / "src", out=tmp_path, window="none", format=format, orient="PIL")
+    medprep.masks(study / "runs.csv", images=manifest, dialect="kaggle")
+    arguments = {"labels": "ill", "masks": masks, "columns": "slice"}
+    slices = Dataset(manifest, study / "labels.csv", **arguments)
+    stack = Dataset(manifest, study / "labels.csv", unit="stack", **arguments)[1]
+    axial = Dataset(study / "raw/manifest.csv", unit="stack")[1]["image"]
+    np.testing.assert_array_equal(stack["image"], axial.transpose(2, 0, 1)[:, ::-1])
+    np.testing.assert_array_equal(stack["mask"][..., 1], stack["image"] > 500)
+    assert len(slices) == 8 * 12
+    for number in range(12):
+        item = slices[12 + number]
+        assert (item["source"], item["slice"], item["label"]) == (stack["source"], str(number), 1)
+        np.testing.assert_array_equal(item["image"], stack["image"][number])
+        np.testing.assert_array_equal(item["mask"], stack["mask"][number])
+    with pytest.raises(MedprepError, match="--orient has cut across"):
+        Dataset(manifest, study / "boxes.csv", labels="class")
+
+
 def test_patches_have_their_rows_labels_and_their_patients_folds(study, manifest, tmp_path):
     lines = [f"a b.{p}/0.dcm,{x},6,{level}" for p in range(8) for x, level in ((4, "a"), (10, "b"))]
     medprep.patches(table(tmp_path, "source,x,y,level", *lines), manifest, size=3, out=tmp_path)

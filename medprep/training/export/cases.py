@@ -14,7 +14,6 @@ from medprep.errors import InputError, UsageError
 from medprep.imaging.grid import Grid
 from medprep.imaging.values import AIR
 from medprep.labels import case_name
-from medprep.store.records import Failure
 from medprep.tables.geometry import Geometries
 from medprep.training.export.channels import fitting_channels, parse_channels
 from medprep.training.export.exporter import TEST, Entry, Exporter
@@ -33,8 +32,8 @@ class Channel(NamedTuple):
 
     shape: tuple[int, int, int]
     affine: list[list[float]]
-    count: int
-    """Its own channels, such as windows, each of which is a file for nnU-Net."""
+    windows: int
+    """Its own channels, each of which is a file for nnU-Net."""
     fill: int
     """Its value where it does not reach."""
 
@@ -68,12 +67,12 @@ class CasePlanner:
         usable = [entry for entry in entries if not entry.failure]
         if not usable:
             return entries, []
-        counts = [tuple(channel.count for channel in e.details.channels) for e in usable]
+        counts = [tuple(channel.windows for channel in e.details.channels) for e in usable]
         usual = Counter(counts).most_common(1)[0][0]
         for entry, own in zip(usable, counts, strict=True):
             if own != usual:
                 cause = f"it has {sum(own)} channels, and most cases {sum(usual)}; use -w none"
-                entry.failure = Failure("other-channels", cause)
+                entry.fail(InputError("other-channels", cause))
         names = self._channel_names([entry for entry in usable if not entry.failure])
         return entries, [name for name, n in zip(names, usual, strict=True) for _ in range(n)]
 
@@ -121,12 +120,12 @@ class CasePlanner:
             if len(parts) > 1:
                 raise InputError("ambiguous", "its stacks are in several folds; fold by patient")
             if not parts:
-                self._refuse(Omission.NO_ROW, chosen[0])
+                raise self._exporter.explain(Omission.NO_ROW)
             labelled = self._find_labels(entry)
             entry.details = Case([self._channel(entry, index) for index in chosen], labelled)
             self._check_overlap(entry)
         except InputError as error:
-            entry.failure = Failure(error.reason, error.message)
+            entry.fail(error)
         return entry
 
     def _check_candidates(self, candidates: dict[str, list[int]]) -> None:
@@ -153,20 +152,16 @@ class CasePlanner:
             used = self._rows[index].stack
             entry.notes["unused-labels"] = f"several channels have labels; {used} gave them"
         for omission in _MASK_OMISSIONS:
-            if omission in samples.omitted and samples.omitted[omission].flags[index]:
-                return None if entry.part == TEST else self._refuse(omission, index)
+            if samples.is_omitted(index, omission):
+                if entry.part == TEST:
+                    return None
+                raise self._exporter.explain(omission)
         return channel
-
-    def _refuse(self, omission: Omission, index: int) -> None:
-        is_known = omission in self._samples.omitted
-        failure = self._exporter.failure_of(omission if is_known else None, index)
-        assert failure
-        raise InputError(failure.reason, failure.message)
 
     def _channel(self, entry: Entry, index: int) -> Channel:
         row = self._rows[index]
         geometry = self._geometries[row.stack]
-        grid, first = geometry.grid, self._geometries[self._rows[entry.samples[0]].stack]
+        grid = geometry.grid
         if len(self._samples.places[index]) != len(geometry.slices):
             raise InputError("incomplete", f"{row.stack} lacks slices; see the manifest's failures")
         if "incomplete" in row.notes:
@@ -182,6 +177,7 @@ class CasePlanner:
             grid = Grid(geometry.shape, np.diag([1.0, *spacing, 1])[[2, 1, 0, 3]])
         if index == entry.samples[0] and not grid.is_square:
             raise InputError("sheared", "nnU-Net refuses a tilted stack; convert with --straighten")
+        first = self._geometries[self._rows[entry.samples[0]].stack]
         if geometry.frame_of_reference != first.frame_of_reference:
             entry.notes["other-frame-of-reference"] = (
                 f"{row.stack} has another Frame of Reference than the first channel, and nothing "

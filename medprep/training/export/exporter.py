@@ -59,6 +59,9 @@ class Entry:
     annotations: str = ""
     """What a worker found for the exporter's index files, in the exporter's own form."""
 
+    def fail(self, error: InputError) -> None:
+        self.failure = Failure(error.reason, error.message)
+
 
 class Report(Struct, array_like=True, gc=False):
     """What a worker found out about an entry. See `Entry`."""
@@ -103,8 +106,9 @@ class Exporter(Maker[list[Entry], list[Report]]):
                 source = frame.path
             elif counts[source] > 1 or source == frame.stack:
                 source = f"{frame.stack}/{frame.slice:04}"
-            failure = self.failure_of(samples.omission(index), index)
-            entries.append(Entry(case_name(source), [index], self.part(index), failure=failure))
+            entries.append(entry := Entry(case_name(source), [index], self.part(index)))
+            if omission := samples.omission(index) if entry.part else Omission.NO_ROW:
+                entry.fail(self.explain(omission))
         return entries
 
     def groups(self, entries: list[Entry]) -> Iterable[list[Entry]]:
@@ -154,13 +158,11 @@ class Exporter(Maker[list[Entry], list[Report]]):
             splits |= {f"{fold}_train": set(self.folds) - {fold}, f"{fold}_val": {fold}}
         return splits
 
-    def failure_of(self, omission: Omission | None, index: int) -> Failure | None:
+    def explain(self, omission: Omission) -> InputError:
         """Return an omission as a row's reason and message."""
-        if omission is None:
-            return None if self.part(index) else Failure(Omission.NO_ROW.value, "it has no fold")
-        _, cause, remedy = self.samples.omitted[omission]
+        _, cause, remedy = self.samples.omitted.get(omission, (None, "no fold", ""))
         advice = f"; --unmasked {remedy} takes that for background" if remedy else ""
-        return Failure(omission.value, f"it has {cause}{advice}")
+        return InputError(omission.value, f"it has {cause}{advice}")
 
     @property
     def picture_format(self) -> str:

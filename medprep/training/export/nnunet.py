@@ -36,7 +36,7 @@ class NnUNet(Exporter):
     takes = ("masks", "channel")
 
     def entries(self, images: Images) -> list[Entry]:
-        import_extra("nibabel", "nifti", "export nnunet")
+        import_extra("nibabel", "nifti", "export nnunet")  # before anything is written
         entries, self._channel_names = CasePlanner(self, images).plan()
         return entries
 
@@ -63,7 +63,7 @@ class NnUNet(Exporter):
             if index != entry.samples[0]:
                 volume = volume.astype(np.result_type(volume, np.min_scalar_type(channel.fill)))
                 volume = resample(volume, channel.grid, target, fill=channel.fill)
-            for one in np.moveaxis(volume.reshape(*target.shape, channel.count), 3, 0):
+            for one in np.moveaxis(volume.reshape(*target.shape, channel.windows), 3, 0):
                 _write_volume(writer, next(names), one, target)
         if case.labelled is not None:
             labels = self.label_map(entry.samples[case.labelled], report.notes)
