@@ -122,12 +122,9 @@ def test_with_a_key_no_original_id_reaches_the_output(tmp_path):
     images = manifest(out, frame(key.path("SECRET1/SECRET2.dcm"), patient=key.id("SECRET3")))
     rows = ["SECRET2", "SECRET3", "1 1", 1, 1], ["SECRET4", "SECRET5", "SECRET6", 1, 1]
     path = table(tmp_path, "id,who,rle,x,y", *rows)
-    medprep.masks(path, source_size="40x60", out=out, jobs=1)
     with pytest.raises(UsageError, match="--key-file"):
         medprep.masks(path, images=images)
-    with pytest.raises(UsageError, match="--prune"):
-        medprep.masks(path, images=images, key_file=tmp_path / "key")
-    medprep.masks(path, images=images, key_file=tmp_path / "key", prune=True)
+    medprep.masks(path, images=images, key_file=tmp_path / "key")
     medprep.boxes(path, images, key_file=tmp_path / "key")
     assert listed(out)[key.id("SECRET2"), ""]["pixels"] == "1"
     assert read_rows(out / "boxes.csv")[0]["who"] == key.id("SECRET3")

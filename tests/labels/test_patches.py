@@ -12,6 +12,8 @@ import medprep
 from medprep import formats
 from medprep.errors import UsageError
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 SLICES, ROWS, COLUMNS = np.indices((5, 30, 20))
 VOLUME = (1000 * SLICES + 30 * ROWS + COLUMNS).astype(np.int16)
 

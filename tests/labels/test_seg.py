@@ -15,6 +15,8 @@ import medprep
 from medprep.errors import UsageError
 from medprep.labels.cases import case_name
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 SHAPE = (5, 21, 15)  # a frame of one-bit pixels ends inside a byte
 TRUTH = np.zeros(SHAPE, np.uint8)
 TRUTH[1:4, 4:12, 3:8], TRUTH[3:, 14:18, 9:13] = 1, 2

@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from medprep.errors import InputError, UsageError
+from medprep.labels.annotation import natural_order
 from medprep.labels.boxes.moving import BoxMover, MovedBox
-from medprep.labels.readers.run_table import natural_order
 from medprep.labels.slices import is_resliced
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.store.destination import Location
-from medprep.tables import Manifest
+from medprep.tables import Manifest, status_for
 from medprep.tables.box_table import read_boxes
-from medprep.tables.joining import status_for
 
 log = logging.getLogger(__name__)
 

@@ -9,9 +9,8 @@ from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.store.cells import path_cell, text_cell
 from medprep.store.destination import Destination
 from medprep.summary import Summary, Tally
-from medprep.tables import Table, public_table
+from medprep.tables import Table, public_table, status_for
 from medprep.tables.box_table import SPACE_COLUMN
-from medprep.tables.joining import status_for
 
 _OF_BOXES = ("source", "status", "reason", "message", "notes", SPACE_COLUMN, "slice")
 

@@ -140,7 +140,10 @@ class BoxMover:
         index, whole = project(corners, source[1], geometry.frames, geometry.slices)
         seen = clip(whole, Corners(0, 0, geometry.shape[2], geometry.shape[1]))
         notes = ("resliced",) if geometry.is_resliced else found.notes
-        return MovedBox(found.images, index, seen, notes + ("clipped",) * differ(whole, seen))
+        image = found.images[0] if geometry.is_resliced else self.slices.image(source[0], index)
+        return MovedBox(
+            [image or found.images[0]], index, seen, notes + ("clipped",) * differ(whole, seen)
+        )
 
     def _project_back(self, row: int, image: ManifestRow, corners: Corners) -> MovedBox:
         geometry, index = self.slices.geometry(image.stack), self._typed_slice(row, image)

@@ -7,9 +7,9 @@ from urllib.parse import unquote
 
 from medprep.errors import InputError, UsageError
 from medprep.file_formats import format_of
+from medprep.labels.annotation import natural_order
 from medprep.labels.mask_files import MASK_FORMATS, VOLUME_FORMAT, MaskRow
 from medprep.labels.predictions.reading import Prediction
-from medprep.labels.readers.run_table import natural_order
 from medprep.labels.slices import is_resliced
 from medprep.store.destination import Location
 from medprep.tables import Join, Manifest, ManifestRow, join_names

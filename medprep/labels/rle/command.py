@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from medprep.errors import InputError, UsageError, suggest
+from medprep.labels.annotation import natural_order
 from medprep.labels.codes import MASK_NOTES
 from medprep.labels.mask_files import LAYOUTS, Size
 from medprep.labels.mask_table import MaskTable
 from medprep.labels.predictions import listing
 from medprep.labels.predictions.reading import Prediction, PredictionReader
-from medprep.labels.readers.run_table import natural_order
 from medprep.labels.rle.encoding import Encoded, Encoder
 from medprep.labels.rle.submission import Masks, write_submission
 from medprep.labels.runs.codec import MOST_PIXELS

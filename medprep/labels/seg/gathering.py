@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from medprep.errors import InputError, UsageError
 from medprep.file_formats import format_of
+from medprep.labels.annotation import natural_order
 from medprep.labels.cases import case_name
 from medprep.labels.mask_files import MASK_FORMATS, VOLUME_FORMAT
 from medprep.labels.mask_table import MaskTable, label_values
 from medprep.labels.predictions import listing
 from medprep.labels.predictions.reading import PredictionReader
-from medprep.labels.readers.run_table import natural_order
 from medprep.labels.seg.making import StackPredictions
 from medprep.labels.slices import Slices
 from medprep.store.destination import Location
