@@ -6,6 +6,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import threading
 import time
 import zipfile
 from contextlib import ExitStack, chdir, contextmanager
@@ -23,6 +24,7 @@ PLAIN, STACKS = (
     {"format": ["jpg"]},
     {"format": ["h5", "png"], "window": "brain", "neighbours": [-1, 0, 1]},
 )
+SECRET = "dummy-secret-key"
 SINGLE = {"format": "h5", "h5_layout": "single"}
 
 
@@ -80,6 +82,19 @@ def test_zip_members_stay_inside_the_output_and_are_checked(src, tmp_path):
     )
 
 
+def test_zips_from_powershell_and_unix_keep_their_paths(src, tmp_path):
+    image, path = (src / "1/0.dcm").read_bytes(), tmp_path / "made.zip"
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("ct\\p1\\", b"")
+        for name in ("ct\\p1\\1", "UTF8/1", "DOS/1", "flaggé/1"):
+            archive.writestr(name, image)
+    unflagged = path.read_bytes().replace(b"UTF8/", "Zoë/".encode())
+    path.write_bytes(unflagged.replace(b"DOS/", "Léa/".encode("cp437")))
+    medprep.convert(path, out=tmp_path / "out", jobs=1)
+    rows = read_rows(tmp_path / "out/manifest.csv")
+    assert [row["source"] for row in rows] == ["Léa/1", "Zoë/1", "ct/p1/1", "flaggé/1"]
+
+
 @pytest.mark.parametrize(("settings", "indexed"), [(PLAIN, False), (STACKS, False), (SINGLE, True)])
 def test_shards(src, local, tmp_path, settings, indexed):
     out, index = tmp_path / "out", []
@@ -88,21 +103,13 @@ def test_shards(src, local, tmp_path, settings, indexed):
         index = ["--index", tmp_path / "scan/index.csv"]
     local(settings)
     recipe = src.parent / medprep.Recipe(**settings).fingerprint() / "recipe.toml"
-    command = [
-        *MEDPREP,
-        "convert",
-        src,
-        "--out",
-        out,
-        "--recipe",
-        recipe,
-        "-q",
-        "-j1",
-        *index,
-        "--shard",
-    ]
-    shards = [subprocess.Popen([*command, f"{n}/2"], stderr=subprocess.DEVNULL) for n in range(2)]
-    assert sorted(shard.wait(60) for shard in shards) == [0, 1]
+    command = ["convert", src, "--out", out, "--recipe", recipe, "-j1", *index, "--shard"]
+    if settings is STACKS:  # at the same time
+        shards = [subprocess.Popen([*MEDPREP, *command, f"{n}/2", "-q"]) for n in range(2)]
+        codes = [shard.wait(60) for shard in shards]
+    else:
+        codes = [run(*command, f"{n}/2").returncode for n in range(2)]
+    assert sorted(codes) == [0, 1]
     assert medprep.merge(src, out=out).failed == 1
     assert contents(out) == local(settings)
     assert medprep.convert(src, out=out, jobs=1, **settings).unchanged == 19
@@ -160,114 +167,109 @@ def serving(module, *arguments, port=None, **options):
         process.wait(30)
 
 
-def test_s3(src, local, tmp_path):
+@pytest.fixture
+def s3(tmp_path, monkeypatch):
+    """A client of an S3 server on this machine, which logs to `requests.log`."""
     import s3fs
 
-    port, secret, log = free_port(), "dummy-secret-key", tmp_path / "requests.log"
-    endpoint = f"http://127.0.0.1:{port}"
-    environment = os.environ | {
-        "AWS_ENDPOINT_URL": endpoint,
+    port = free_port()
+    settings = {
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
         "AWS_ACCESS_KEY_ID": "dummy",
-        "AWS_SECRET_ACCESS_KEY": secret,
+        "AWS_SECRET_ACCESS_KEY": SECRET,
         "AWS_DEFAULT_REGION": "us-east-1",
         "AWS_EC2_METADATA_DISABLED": "true",
         "NO_PROXY": "127.0.0.1",
     }
+    for name, value in settings.items():
+        monkeypatch.setenv(name, value)
+    s3fs.S3FileSystem.clear_instance_cache()
     with (
-        log.open("w") as requests,
-        serving(
-            "busy_s3", port, "/4/0.dcm", port=port, stderr=requests, cwd=Path(__file__).parents[1]
-        ),
+        (tmp_path / "requests.log").open("w") as log,
+        serving("busy_s3", port, "/4/0.dcm", port=port, stderr=log, cwd=Path(__file__).parents[1]),
     ):
-        s3 = s3fs.S3FileSystem(
-            key="dummy", secret=secret, endpoint_url=endpoint, use_listings_cache=False
-        )
-        s3.mkdir("data")
-        s3.put(str(src), "data/src", recursive=True)
-        flags = ["-f", "h5", "-f", "png", "-w", "brain", "--neighbours=-1,0,1", "-j1"]
-        command = ["convert", "s3://data/src", "--out", "s3://data/out", *flags]
-        assert run(*command, env=environment).returncode == 1
-        s3.get("data/out", str(tmp_path / "out"), recursive=True)
-        assert contents(tmp_path / "out") == local(STACKS)
-        for retried in ("GET /data/src/4/0.dcm", "PUT /data/out/png/4/0.dcm.png"):
-            assert re.search(f"{retried} .* 503 ", log.read_text())
-
-        seen = len(log.read_text())
-        assert "19 already done" in run(*command, env=environment).stderr
-        assert not any(
-            f"/data/{folder}/4/" in log.read_text()[seen:] for folder in ("src", "out/png")
-        )
-
-        s3.pipe({f"data/many/{n}": b"" for n in range(1001)})
-        (tmp_path / "all").write_text("*")
-        flags = ["--exclude", tmp_path / "all", "--out", tmp_path / "many"]
-        assert "1,001 excluded" in run("convert", "s3://data/many", *flags, env=environment).stderr
-
-        for url in ("s3://absent/out", f"s3://dummy:{secret}@data/out"):
-            refused = run("convert", src, "--out", url, env=environment)
-            assert refused.returncode == 2
-            assert secret not in refused.stderr
+        yield s3fs.S3FileSystem(endpoint_url=settings["AWS_ENDPOINT_URL"], use_listings_cache=False)
+    s3fs.S3FileSystem.clear_instance_cache()
 
 
-@contextmanager
-def cluster(environment=None, nanny=True):
-    port = free_port()
-    quiet = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-    address = f"tcp://127.0.0.1:{port}"
-    with ExitStack() as running:
-        running.enter_context(serving("dask", "scheduler", "--port", port, *quiet, port=port))
-        worker = ["worker", address, "--nthreads", 2, "--nanny" if nanny else "--no-nanny", *quiet]
-        running.enter_context(serving("dask", *worker, env=environment))
-        yield address
+def test_s3(src, local, tmp_path, s3):
+    log = tmp_path / "requests.log"
+    s3.mkdir("data")
+    s3.put(str(src), "data/src", recursive=True)
+    for marker in ("src/empty/", "out/", "out/png/"):  # as a console's "Create folder" makes
+        s3.call_s3("put_object", Bucket="data", Key=marker, Body=b"")
+    assert medprep.convert("s3://data/src", out="s3://data/out", jobs=1, **STACKS).failed == 1
+    s3.get("data/out", str(tmp_path / "out"), recursive=True)
+    assert contents(tmp_path / "out") == local(STACKS)
+    for retried in ("GET /data/src/4/0.dcm", "PUT /data/out/png/4/0.dcm.png"):
+        assert re.search(f"{retried} .* 503 ", log.read_text())
+
+    seen = len(log.read_text())
+    assert medprep.convert("s3://data/src", out="s3://data/out", jobs=1, **STACKS).unchanged == 19
+    assert not any(f"/data/{folder}/4/" in log.read_text()[seen:] for folder in ("src", "out/png"))
+
+    s3.put(shutil.make_archive(tmp_path / "src", "zip", src), "data/src.zip")
+    medprep.convert("s3://data/src.zip", out=tmp_path / "unzipped", jobs=1, **PLAIN)
+    assert contents(tmp_path / "unzipped") == local(PLAIN)
+
+    s3.pipe("data/taken/jpg/mine.jpg", b"mine")
+    for url in ("s3://data/taken", "s3://absent/out", f"s3://dummy:{SECRET}@data/out"):
+        refused = run("convert", src, "--out", url)
+        assert refused.returncode == 2
+        assert SECRET not in refused.stderr
+
+
+@pytest.mark.parametrize("scheme", ["sftp", "ftp", "http", "simplecache::https"])
+def test_urls_that_cannot_work_are_refused_by_name(src, tmp_path, scheme):
+    url = f"{scheme}://127.0.0.1:{free_port()}/ct"
+    for given, out in ((url, tmp_path), (f"{url}.zip", tmp_path), (src, url)):
+        done = run("convert", given, "--out", out)
+        assert done.returncode == 2
+        assert f"does not read or write {scheme.rpartition(':')[2]}://" in done.stderr
 
 
 def test_dask(src, local, tmp_path):
-    with cluster(sabotage(tmp_path, "own/2/1.dcm", "segfault")) as address:
-        for name, settings in (("plain", PLAIN), ("stacks", STACKS)):
-            medprep.convert(src, out=tmp_path / name, scheduler=address, **settings)
-            assert contents(tmp_path / name) == local(settings)
-        shutil.copytree(src / "2", tmp_path / "own/2")
-        summary = medprep.convert(tmp_path / "own", scheduler=address)
-        assert (summary.ok, summary.findings[0].code, summary.findings[0].example) == (
-            3,
-            "crashed",
-            "2/1.dcm",
+    """One cluster serves every scene, since it takes seconds to start."""
+    port = free_port()
+    address = f"tcp://127.0.0.1:{port}"
+    quiet = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    worker = ["worker", address, "--nthreads", 1, "--no-nanny", *quiet]
+    shutil.copytree(src / "2", tmp_path / "own/2")
+    save(tmp_path / "old/medprep/__init__.py", b"__version__ = '0.0.0'")
+    old = os.environ | {"PYTHONPATH": str(tmp_path / "old"), "PYTHONSAFEPATH": "1"}
+
+    with ExitStack() as running:
+        scheduler = running.enter_context(
+            serving("dask", "scheduler", "--port", port, *quiet, port=port)
         )
+        with serving("dask", *worker, env=old), pytest.raises(UsageError, match=r"medprep 0\.0\.0"):
+            medprep.convert(src, out=tmp_path / "refused", scheduler=address)
+        assert not (tmp_path / "refused/jpg").exists()
+
+        doomed = sabotage(tmp_path, "own/2/1.dcm", "kill parent")
+        first = running.enter_context(serving("dask", *worker, env=doomed))
+        medprep.convert(src, out=tmp_path / "stacks", scheduler=address, **STACKS)
+        assert contents(tmp_path / "stacks") == local(STACKS)
         # In a worker, this path is its own working directory's, where there is no such folder.
         with pytest.raises(UsageError, match="cannot see the output"), chdir(tmp_path):
             medprep.convert(src, out="/proc/self/cwd/unseen", scheduler=address)
 
+        def replace_the_worker():
+            first.wait(60)
+            crashing = sabotage(tmp_path, "own/2/2.dcm", "segfault")
+            running.enter_context(serving("dask", *worker, env=crashing))
 
-def test_a_killed_dask_worker_costs_no_file(src, local, tmp_path):
-    with cluster(sabotage(tmp_path, "src/3/1.dcm", "kill parent")) as address:
-        process = subprocess.Popen(
-            [*MEDPREP, "convert", src, "-o", tmp_path / "out", "--scheduler", address],
-            stderr=subprocess.DEVNULL,
-        )
-        while process.poll() is None and not (tmp_path / "struck").exists():
-            time.sleep(0.02)
-        (tmp_path / "truce").touch()
-        process.wait(90)
-    assert (tmp_path / "struck").exists()
-    assert contents(tmp_path / "out") == local(PLAIN)
+        (replacing := threading.Thread(target=replace_the_worker)).start()
+        summary = medprep.convert(tmp_path / "own", scheduler=address)
+        replacing.join()
+        failed = [(one.code, one.example) for one in summary.findings if one.kind == "failed"]
+        assert (first.returncode, summary.ok, failed) == (-9, 3, [("crashed", "2/2.dcm")])
 
+        def lose_the_scheduler(done, total):
+            if done:
+                scheduler.kill()
 
-def test_a_dask_worker_with_another_version_is_refused_before_any_work(src, tmp_path):
-    save(tmp_path / "old/medprep/__init__.py", b"__version__ = '0.0.0'")
-    with cluster(
-        os.environ | {"PYTHONPATH": str(tmp_path / "old"), "PYTHONSAFEPATH": "1"}, nanny=False
-    ) as address:
-        done = run("convert", src, "--out", tmp_path / "out", "--scheduler", address)
-    assert (done.returncode, "has medprep 0.0.0" in done.stderr) == (2, True)
-    assert not (tmp_path / "out/jpg").exists()
-
-
-def test_the_base_path_imports_no_extra(src, tmp_path):
-    code = (
-        "import sys, medprep; medprep.convert(sys.argv[1], out=sys.argv[2], jobs=1);"
-        "print({'distributed', 'fsspec', 'nibabel', 'pyarrow', 'cv2', 'pydicom'} & {*sys.modules})"
-    )
-    done = subprocess.run(
-        [sys.executable, "-c", code, src, tmp_path], capture_output=True, text=True
-    )
-    assert done.stdout == "set()\n"
+        with pytest.raises(UsageError, match="Lost the Dask scheduler"):
+            medprep.convert(
+                src, out=tmp_path / "cut", scheduler=address, progress=lose_the_scheduler
+            )

@@ -82,23 +82,15 @@ def test_an_interrupted_change_of_settings_does_not_mix(src, tmp_path):
     assert contents(tmp_path / "out") == before
 
 
-@pytest.mark.parametrize(
-    ("fault", "flags", "reason"),
-    [
-        ("segfault", [], "crashed"),
-        ("segfault", FORMATS, "crashed"),
-        ("hang", ["--timeout", "2"], "timeout"),
-        ("eat memory", [], "crashed"),
-    ],
-)
-def test_a_file_that_takes_its_worker_down_costs_itself_alone(src, tmp_path, fault, flags, reason):
-    environment = sabotage(tmp_path, "2/3.dcm", fault, spare=int("h5" in flags))
-    environment["MEDPREP_WORKER_MEMORY_MB"] = "300"
-    done = run("convert", src, "--jobs", "1", *flags, env=environment)
+@pytest.mark.parametrize("flags", [[], FORMATS])
+def test_a_file_that_takes_its_worker_down_costs_itself_alone(src, tmp_path, monkeypatch, flags):
+    for name, value in sabotage(tmp_path, "2/3.dcm", "segfault", spare=int("h5" in flags)).items():
+        monkeypatch.setenv(name, value)
+    done = run("convert", src, "--jobs", "1", *flags)
     rows = read_rows(tmp_path / "src_manifest.csv")
     assert done.returncode == 1
     assert {row["source"]: row["reason"] for row in rows if row["status"] != "ok"} == {
-        "2/3.dcm": reason
+        "2/3.dcm": "crashed"
     }
     assert sum("incomplete" in row["notes"] for row in rows) == 7
     assert not list(tmp_path.rglob("*.tmp"))

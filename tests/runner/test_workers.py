@@ -112,7 +112,9 @@ def test_the_callers_own_parallel_is_not_disturbed_by_an_error_or_a_crash():
             return super().submit(*arguments, **options)
 
     environment = dict(os.environ)
-    theirs = joblib.Parallel(2, return_as="generator")(joblib.delayed(os.getpid)() for _ in "ab" * 9)
+    theirs = joblib.Parallel(2, return_as="generator")(
+        joblib.delayed(os.getpid)() for _ in "ab" * 9
+    )
     with pytest.raises(OutputError, match="the disk is full"):
         results_of(["raise"], jobs=1)
     assert all(map(psutil.pid_exists, theirs := set(theirs)))

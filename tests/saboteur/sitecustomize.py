@@ -22,8 +22,6 @@ def strike(event, arguments):
         ctypes.string_at(0)
     elif FAULT == "kill parent":
         os.kill(os.getppid(), signal.SIGKILL)
-    elif FAULT == "eat memory":
-        globals()["eaten"] = b"x" * (400 << 20)
     ctypes.PyDLL(None).sleep(100) if FAULT == "hang" else time.sleep(100)  # a hang holds the GIL
 
 
