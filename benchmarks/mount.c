@@ -1,7 +1,8 @@
 /* Makes a local folder behave like a network mount, for programs started with this in LD_PRELOAD.
  *
- * Every call that names a path under MOUNT_FOLDER sleeps for MOUNT_MICROSECONDS first, as it would
- * wait for a server. Calls on an open file are not slowed, and bandwidth is not limited.
+ * Every call that names a path under MOUNT_INPUT or MOUNT_OUTPUT first sleeps for
+ * MOUNT_MICROSECONDS, as it would wait for a server. Calls on an open file are not slowed, and
+ * bandwidth is not limited.
  * It needs Linux, and glibc 2.33 or later. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -9,14 +10,19 @@
 #include <string.h>
 #include <time.h>
 
-static const char *folder;
+static const char *input, *output;
 static struct timespec round_trip;
 
 __attribute__((constructor)) static void read_settings(void) {
     const char *delay = getenv("MOUNT_MICROSECONDS");
     long microseconds = delay ? atol(delay) : 0;
     round_trip = (struct timespec){microseconds / 1000000, microseconds % 1000000 * 1000};
-    folder = getenv("MOUNT_FOLDER");
+    input = getenv("MOUNT_INPUT");
+    output = getenv("MOUNT_OUTPUT");
+}
+
+static int is_under(const char *path, const char *folder) {
+    return path && folder && !strncmp(path, folder, strlen(folder));
 }
 
 /* On x86-64 and ARM64 Linux these all take a path and at most two more words, in registers. */
@@ -27,7 +33,7 @@ typedef long (*path_call)(const char *, long, long);
     long slow_##function(const char *path, long second, long third) {     \
         static path_call real;                                            \
         if (!real) real = (path_call)dlsym(RTLD_NEXT, #function);         \
-        if (folder && path && !strncmp(path, folder, strlen(folder)))     \
+        if (is_under(path, input) || is_under(path, output))              \
             nanosleep(&round_trip, NULL);                                 \
         return real(path, second, third);                                 \
     }

@@ -1,6 +1,8 @@
 """What medprep is timed against: `python benchmarks/rivals.py NAME SRC OUT`.
 
-Each takes a folder of files at a time on joblib's workers, and imports only what it uses.
+Each takes a folder of files at a time on joblib's workers, and imports only what it uses. Those named
+`pydicom_*` are the plain scripts that people write. `images.py` gives all others the settings of
+medprep's workers.
 """
 
 import json
@@ -9,6 +11,8 @@ import pickle
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 
 from joblib import Parallel, delayed
@@ -43,14 +47,29 @@ def _write_image(path, image):
     assert cv2.imwrite(path, image, full_chroma if path.endswith("jpg") else [])
 
 
-def _quick_windows(stored, slope, intercept, windows=WINDOWS):
+@cache
+def _grey_table(dtype, slope, intercept, windows):
+    """The greys of every stored value: one byte, or three windows in one word."""
+    import numpy as np
+
+    values = np.arange(1 << 16, dtype="u2").view(dtype) * slope + intercept
+    greys = [_grey(values, *window) for window in windows]
+    return greys[0] if len(greys) == 1 else np.stack([*greys, greys[0]], 1).view("i4").ravel()
+
+
+def _look_up(stored, slope, intercept, windows=WINDOWS):
+    """Windows as medprep does it, in one pass. Three give RGB with a fourth, unused channel."""
     import cv2
 
-    def channel(level, width):
-        scale, shift = slope * 255 / width, ((intercept - level) / width + 0.5) * 255
-        return cv2.addWeighted(stored, scale, stored, 0, shift, dtype=cv2.CV_8U)
+    cv2.setNumThreads(1)
+    greys = cv2.LUT(stored.view("u2"), _grey_table(stored.dtype, slope, intercept, windows))
+    return greys if len(windows) == 1 else greys.view("u1").reshape(*stored.shape, 4)
 
-    return cv2.merge([channel(*window) for window in reversed(windows)])
+
+def _quick_windows(stored, slope, intercept):
+    import cv2
+
+    return cv2.cvtColor(_look_up(stored, slope, intercept), cv2.COLOR_RGBA2BGR)
 
 
 def pydicom_jpg(paths, out, format="jpg"):
@@ -108,20 +127,32 @@ def h5py_gzip_windowed(paths, out):
     h5py_gzip(paths, out, windowed=True)
 
 
-def dicomsdl_jpg(paths, out, format="jpg", resized=False):
+def dicomsdl_jpg(paths, out, format="jpg", resized=False, opened=None):
     import cv2
     import dicomsdl
 
     for path in paths:
-        dataset = dicomsdl.open(str(path))
-        windows = [(dataset.WindowCenter, dataset.WindowWidth)] if resized else WINDOWS
-        stored = dataset.pixelData(storedvalue=True)
-        image = _quick_windows(stored, dataset.RescaleSlope, dataset.RescaleIntercept, windows)
+        dataset = opened or dicomsdl.open(str(path))
+        values = dataset.pixelData(storedvalue=True), dataset.RescaleSlope, dataset.RescaleIntercept
         if resized:
-            image = cv2.resize(image, (1024, 768), interpolation=cv2.INTER_AREA)
+            grey = _look_up(*values, ((dataset.WindowCenter, dataset.WindowWidth),))
+            image = cv2.resize(grey, (1024, 768), interpolation=cv2.INTER_AREA)
+        else:
+            image = _quick_windows(*values)
         _write_image(f"{out / path.name}.{format}", image)
         small = {e.tag(): str(e.value()) for e in dataset if e.length() < 1024}
         (out / f"{path.name}.json").write_text(json.dumps(small))
+
+
+def dicomsdl_threaded(paths, out):
+    """For a mount. dicomsdl would hold the interpreter's lock while it waits, so Python reads."""
+    import dicomsdl
+
+    def convert(path):
+        dicomsdl_jpg([path], out, opened=dicomsdl.open_memory(path.read_bytes()))
+
+    with ThreadPoolExecutor(12) as threads:
+        list(threads.map(convert, paths))
 
 
 def dicomsdl_png(paths, out):
@@ -146,7 +177,15 @@ def floor(paths, out):
         elif codec:
             frame = getattr(imagecodecs, f"{codec}_decode")(frame)
         stored = np.frombuffer(frame, dtype).reshape(shape)
-        _write_image(f"{out / path.name}.jpg", _quick_windows(stored, slope, intercept))
+        jpeg = imagecodecs.jpeg8_encode(
+            _look_up(stored, slope, intercept),
+            95,
+            colorspace=imagecodecs.JPEG8.CS.EXT_RGBX,
+            outcolorspace="YCBCR",
+            subsampling="444",
+            optimize=False,
+        )
+        (out / f"{path.name}.jpg").write_bytes(jpeg)
         (out / f"{path.name}.json").write_bytes(data[:1500])
 
 
