@@ -1,8 +1,8 @@
 """What medprep is timed against: `python benchmarks/rivals.py NAME SRC OUT`.
 
-Each takes a folder of files at a time on joblib's workers, and imports only what it uses. Those named
-`pydicom_*` are the plain scripts that people write. `images.py` gives all others the settings of
-medprep's workers.
+Each takes a folder of files at a time on joblib's workers, and imports only what it uses. Those
+named `pydicom_*` are the plain scripts that people write. `images.py` gives all others the settings
+of medprep's workers.
 """
 
 import json

@@ -9,7 +9,6 @@ from medprep.runner.job import Item
 
 _BATCH_SECONDS = 0.25  # long enough to hide a round trip, short enough to lose little in a kill
 _LARGEST_BATCH = 512
-_DRAW_SECONDS = 0.005
 
 
 class Backlog(Generic[Item]):
@@ -26,9 +25,9 @@ class Backlog(Generic[Item]):
             self.draw()
         return bool(self.waiting)
 
-    def draw(self) -> None:
+    def draw(self, seconds: float = 0.005) -> None:
         """Pull items from the stream for a moment, and at least one if there is any."""
-        deadline = time.monotonic() + _DRAW_SECONDS
+        deadline = time.monotonic() + seconds
         for item in self._stream:
             self.waiting.append(item)
             if time.monotonic() > deadline:
@@ -37,6 +36,8 @@ class Backlog(Generic[Item]):
 
     def take(self, workers: int) -> list[Item]:
         """Return the next batch. Batches shrink toward the end, so that workers finish together."""
+        if not self.drawn_all and len(self.waiting) < 2 * workers * self._batch_size:
+            self.draw(_BATCH_SECONDS / 5)  # a short queue is not yet the end
         size = min(self._batch_size, len(self.waiting) // (2 * workers) or 1)
         return [self.waiting.popleft() for _ in range(size)]
 
