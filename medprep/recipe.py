@@ -338,7 +338,7 @@ class Recipe:
         }
         for cause, is_set in reslicing.items():
             if is_set and self.frame_formats:
-                raise UsageError(f"{cause} makes new slices: use -f h5 or -f nifti alone.")
+                raise UsageError(f"{cause} is for volumes: use -f h5 or -f nifti alone.")
 
     def check_key(self, has_key: bool) -> None:
         """Raise `UsageError` unless a key file and pseudonymisation come together."""

@@ -60,7 +60,7 @@ def plan_stack(planes: Sequence[Plane], recipe: Recipe) -> StackPlan:
     if not are_parallel(planes):
         raise InputError(
             "no-affine",
-            "--orient needs parallel slices with positions, which its stack lacks; leave it out",
+            "its stack lacks the parallel slices with positions that --orient needs; leave that out",
         )
     steps = axes_of(planes[0])
     span = np.subtract(planes[-1].position or (), planes[0].position or ())

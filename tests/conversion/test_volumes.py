@@ -14,8 +14,10 @@ from hypothesis import strategies as st
 from support import read_rows
 
 import medprep
+from medprep.conversion.nifti_upgrade import nifti_correction
 from medprep.errors import InputError, UsageError
 from medprep.imaging import stack_render
+from medprep.records import Plane
 from medprep.tables.geometry import Geometries
 
 TO_RAS = np.array([-1, -1, 1])
@@ -246,3 +248,14 @@ def test_what_sets_a_stack_apart_is_in_its_volumes(tmp_path):
             assert float(file.attrs["EchoTime"]) == float(echo)
         description = nibabel.load(tmp_path / "out" / row["nifti"]).header["descrip"].item()
         assert f"EchoTime={echo}" in description.decode()
+
+
+@pytest.mark.parametrize(
+    ("last", "cause"),
+    [((0, 0, 8), ""), ((0, 3, 8), ""), ((0, 0.1, 8), "sheared"), (None, "no units")],
+)
+def test_only_nifti_files_that_the_first_release_got_wrong_are_redone(last, cause):
+    planes = [Plane(at, (1, 0, 0, 0, 1, 0), (0.5, 0.5)) for at in ((0, 0, 0), last)]
+    found = nifti_correction(planes)
+    assert cause in found
+    assert bool(found) == bool(cause)
