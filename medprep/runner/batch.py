@@ -64,7 +64,6 @@ def run_batch(order: Order, slot: int, items: list[Any]) -> Answer:
                 heartbeat.enter_item(writes.place)
                 results.append(job.run(item))
             heartbeat.enter_item(0)
-            job.finish()
         for place in sorted(writes.refused):
             heartbeat.enter_item(place)
             job.prepare([items[place - 1]])

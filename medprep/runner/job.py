@@ -1,9 +1,9 @@
 """What a command gives the runner, and what the runner tells it when a worker dies."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -41,20 +41,6 @@ class Job(ABC, Generic[Item, Result]):
     def run(self, item: Item) -> Result:
         """Return an item's result, in a worker. An exception ends the run, so failures are data."""
 
-    def finish(self) -> None:
-        """Called in a worker after each batch."""
-
     @abstractmethod
     def recover(self, item: Item, loss: Loss) -> Result | Retry[Item]:
         """Return what stands for an item that took its worker down."""
-
-
-class Engine(Protocol):
-    """The former way to annotate `Workers`."""
-
-    def map(
-        self,
-        job: Job[Item, Result],
-        items: Iterable[Item],
-        starting: Callable[[Sequence[Item]], None] | None = None,
-    ) -> Iterator[tuple[Item, Result]]: ...
