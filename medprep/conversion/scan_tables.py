@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from medprep.conversion.catalogue import Catalogue, Lookup, Series
 from medprep.conversion.label_files import LabelTargets
 from medprep.conversion.manifest import identity_cells
-from medprep.imaging.stacks import Stack, measure_spacing, series_name
+from medprep.imaging.planes import measure_spacing
+from medprep.imaging.stacks import Stack, series_name
 from medprep.notes import NOTES
 from medprep.store.cells import path_cell, text_cell
 from medprep.store.records import Record

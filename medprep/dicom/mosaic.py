@@ -11,9 +11,10 @@ from msgspec.structs import replace
 from medprep.dicom import private
 from medprep.dicom.attributes import Attributes
 from medprep.dicom.kinds import image_type_of
+from medprep.dicom.layout import MAX_FRAMES
 from medprep.dicom.planes import as_position, moved
 from medprep.errors import InputError, UsageError, import_extra
-from medprep.imaging.stacks import normal_of
+from medprep.imaging.planes import normal_of
 from medprep.records import Image, Plane, Vector
 
 _PROTOCOL_LINE = re.compile(rb"^sSliceArray\.(\S+)\s*=\s*(-?[0-9][0-9.xe+-]*)", re.MULTILINE)
@@ -46,8 +47,9 @@ def _siemens_tiles(top: Attributes, picture: Image) -> Tiles:
         raise _lacks("its position, orientation or pixel spacing")
     csa = _csa_header(top)
     listed, listed_direction = _protocol_slices(top)
-    count = csa.get("NumberOfImagesInMosaic") or top.private_numbers(private.SIEMENS_TILE_COUNT)
-    if (count := int(count[0]) if count else listed) < 1:
+    stated = csa.get("NumberOfImagesInMosaic") or top.private_numbers(private.SIEMENS_TILE_COUNT)
+    count = int(stated[0]) if stated else listed
+    if not 0 < count <= MAX_FRAMES:
         raise _lacks("the number of its tiles, in (0019,100A) or the CSA header")
     direction = as_position(csa.get("SliceNormalVector", ())) or listed_direction
     normal = normal_of(whole.orientation)

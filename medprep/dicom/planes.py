@@ -9,7 +9,7 @@ from medprep.dicom.attributes import Attributes
 from medprep.dicom.groups import FunctionalGroups
 from medprep.dicom.kinds import is_spect_volume
 from medprep.dicom.traits import acquisition_time, file_traits, frame_traits, join_traits
-from medprep.imaging.stacks import normal_of
+from medprep.imaging.planes import normal_of
 from medprep.records import Plane, Vector
 
 Pair = tuple[float, float]

@@ -11,11 +11,11 @@ import xxhash
 
 from medprep.imaging.passes import Shot, split_passes
 from medprep.imaging.passes import group_by as group_by
-from medprep.records import DAY, Image, Plane, Vector
+from medprep.imaging.planes import fit_one_stack, normal_of, share_orientation
+from medprep.imaging.planes import heights as heights
+from medprep.imaging.planes import measure_spacing as measure_spacing
+from medprep.records import DAY, Image, Plane
 
-_SAME_COSINE = 0.002  # about a tenth of a degree; scanners round each slice's cosines differently
-_SAME_SPACING = 0.001  # relative
-_TILT = math.tan(math.radians(0.5))
 _PLAIN_NAME = re.compile(r"[\w%+=~ ,-][\w%+=~ ,.-]{0,199}")
 
 # What says that one pass came before another, where the clock does not.
@@ -106,81 +106,20 @@ def split_series(name: str, members: list[Member], stack_by: str = "geometry") -
     groups = group_by(members, _shape_and_kind)
     if stack_by == "geometry":
         groups = [part for group in groups for part in _by_geometry(group)]
-        families = [_passes_of(group) for group in groups]
+        passes = [_passes_of(group) for group in groups]
     else:
-        families = [[_kept_together(group)] for group in groups]
-    # Each family takes its places by size, and fills them in its own order.
-    places = sorted((-len(one.members), n) for n, family in enumerate(families) for one in family)
-    queues = [iter(family) for family in families]
+        passes = [[_kept_together(group)] for group in groups]
+    # Sizes decide which places each geometry gets, and its passes fill those in their own order.
+    places = sorted((-len(one.members), n) for n, some in enumerate(passes) for one in some)
+    queues = list(map(iter, passes))
     stacks = [next(queues[n]) for _, n in places]
-    is_mixed = not _have_one_orientation([m.plane for m in members if not m.image.stands_alone])
+    is_mixed = not share_orientation([m.plane for m in members if not m.image.stands_alone])
     for number, stack in enumerate(stacks, 1):
         stack.name = name if number == 1 else f"{name}_{number}"
         stack.notes |= {"mixed-orientation"} if is_mixed else set()
     if len(stacks) > 1:
         _distinguish(stacks)
     return stacks
-
-
-def normal_of(orientation: Vector) -> Vector:
-    """Return the unit vector at right angles to a plane's rows and columns."""
-    a, b, c, d, e, f = orientation
-    normal = b * f - c * e, c * d - a * f, a * e - b * d
-    length = math.hypot(*normal)
-    return tuple(part / length for part in normal)
-
-
-def heights(planes: Sequence[Plane]) -> list[float] | None:
-    """Return each plane's distance along the first one's normal; None unless all have positions."""
-    positions = [plane.position for plane in planes if plane.position]
-    if not planes or not planes[0].orientation or len(positions) < len(planes):
-        return None
-    a, b, c = normal_of(planes[0].orientation)
-    return [a * x + b * y + c * z for x, y, z in positions]
-
-
-class Spacing(NamedTuple):
-    between: float | None  # None where it is unknown or uneven
-    notes: frozenset[str]
-
-
-def measure_spacing(planes: Sequence[Plane]) -> Spacing:
-    """Return the distance between planes that are in order, from their positions alone."""
-    if len(planes) < 2:
-        return Spacing(None, frozenset())
-    if (along := heights(planes)) is None:
-        return Spacing(None, frozenset({"no-positions"}))
-    if not _have_one_orientation(planes):  # only under --stack-by, which notes it
-        return Spacing(None, frozenset())
-    notes = set()
-    gaps = [b - a for a, b in pairwise(along)]
-    mean = (along[-1] - along[0]) / len(gaps)
-    # Positions are rounded decimals, so allow for that; but no slice may stray from the grid.
-    lean = sum(map(abs, normal_of(planes[0].orientation or ())))
-    rounding = 0.101 if lean < 1.001 else 0.2 * lean  # an oblique gap has six rounded numbers in it
-    slack = max(0.04 * mean, min(rounding, 0.21 * mean), min(0.022, 0.5 * mean))
-    stray = max(abs(height - along[0] - n * mean) for n, height in enumerate(along))
-    if not mean or max(gaps) - min(gaps) > slack or stray > slack:
-        notes.add("uneven-spacing")
-        if _skips_slices(gaps):
-            notes.add("missing-slices")
-    length = math.dist(planes[0].position or (), planes[-1].position or ())
-    rise = along[-1] - along[0]
-    if math.sqrt(max(length**2 - rise**2, 0)) > max(_TILT * rise, 0.05):
-        notes.add("tilted")
-    return Spacing(None if "uneven-spacing" in notes else mean, frozenset(notes))
-
-
-def _skips_slices(gaps: list[float]) -> bool:
-    """Whether the wider gaps are multiples of the usual one."""
-    median = sorted(gaps)[(len(gaps) - 1) // 2]
-    if median <= 0:
-        return False
-    single = [gap for gap in gaps if 0 < gap < 1.5 * median]
-    usual = sum(single) / len(single)  # any one of them is rounded
-    slack = min(max(0.1, 0.1 / usual), 0.2)
-    multiples = [gap / usual for gap in gaps]
-    return max(multiples) > 1.5 and all(m > 0.5 and abs(m - round(m)) < slack for m in multiples)
 
 
 def _shape_and_kind(member: Member) -> Hashable:
@@ -196,7 +135,9 @@ def _by_geometry(members: list[Member]) -> list[list[Member]]:
     groups: list[list[Member]] = []
     for exact in group_by(members, lambda m: (m.plane.orientation, m.plane.spacing)):
         # Only the latest are tried: a rotating view has thousands, of which none match.
-        if twin := next((g for g in groups[-64:] if _parallel(g[0].plane, exact[0].plane)), None):
+        if twin := next(
+            (g for g in groups[-64:] if fit_one_stack(g[0].plane, exact[0].plane)), None
+        ):
             twin += exact
         else:
             groups.append(exact)
@@ -307,22 +248,6 @@ def _text(*numbers: float) -> str:
 
 def _dot(first: Sequence[float], second: Sequence[float]) -> float:
     return sum(a * b for a, b in zip(first, second, strict=True))
-
-
-def _have_one_orientation(planes: Sequence[Plane]) -> bool:
-    orientations = {plane.orientation for plane in planes}
-    return all(_alike(one, planes[0].orientation, _SAME_COSINE) for one in orientations)
-
-
-def _parallel(first: Plane, second: Plane) -> bool:
-    same_spacing = _alike(first.spacing, second.spacing, _SAME_SPACING * max(first.spacing or [0]))
-    return same_spacing and _alike(first.orientation, second.orientation, _SAME_COSINE)
-
-
-def _alike(first: Vector | None, second: Vector | None, slack: float) -> bool:
-    if first is None or second is None:
-        return first is second
-    return all(abs(a - b) <= slack for a, b in zip(first, second, strict=True))
 
 
 def _fallback_order(member: Member) -> tuple[object, ...]:
