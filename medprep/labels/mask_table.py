@@ -1,8 +1,10 @@
 """Reads `masks.csv`, and says which of its masks lie on which converted image."""
 
+import zlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
+from itertools import repeat
 
 import msgspec
 import numpy as np
@@ -40,7 +42,7 @@ class MaskTable:
         self.dialect: str = next(iter(cells["dialect"]), "")
         """Blank for masks from label files."""
         try:
-            self.rows = _parse({name: cells[name].tolist() for name in cells.columns})
+            self.rows = _parse({name: cells[name].to_numpy() for name in cells.columns})
         except (ValueError, KeyError) as error:
             raise UsageError(f"{table} is damaged ({error}). Run `medprep masks` again.") from error
         known = (row for row in self.rows if row.is_usable or row.is_lacking)
@@ -108,16 +110,18 @@ class ImageMasks:
         sizes = zip(manifest.column("height"), manifest.column("width"), strict=True)
         self._sizes[:] = [(_number(height) or 0, _number(width) or 0) for height, width in sizes]
         self._resliced = {stack: msgspec.msgpack.encode(rows) for stack, rows in resliced.items()}
-        packed = [
-            msgspec.msgpack.encode([row for row in by_place.get(place, ()) if not row.is_lacking])
-            for place in range(len(manifest))
-        ]
-        self._packed, self._ends = b"".join(packed), np.cumsum([0, *map(len, packed)])
+        self._packed, self._ends = bytearray(), np.zeros(len(manifest) + 1, np.int64)
+        for place in range(len(manifest)):
+            rows = [row for row in by_place.pop(place, ()) if not row.is_lacking]
+            # UIDs repeat in a row's id, path and source. A small window makes this quick.
+            self._packed += zlib.compress(msgspec.msgpack.encode(rows), 1, -10) if rows else b""
+            self._ends[place + 1] = len(self._packed)
 
     def rows(self, place: int) -> list[MaskRow]:
         """Return an image's rows, without those of classes that it lacks."""
-        packed = self._packed[self._ends[place] : self._ends[place + 1]]
-        return msgspec.msgpack.decode(packed, type=list[MaskRow])
+        if not (packed := self._packed[self._ends[place] : self._ends[place + 1]]):
+            return []
+        return msgspec.msgpack.decode(zlib.decompress(packed, -10), type=list[MaskRow])
 
     def stack_rows(self, places: Sequence[int]) -> list[list[MaskRow]]:
         """Return the rows of each of a stack's images.
@@ -236,27 +240,31 @@ def lies_on(row: MaskRow, image: ManifestRow) -> bool:
     return all(abs(a - b) < 1e-3 for a, b in zip(moved[:6], image.placement[:6], strict=True))
 
 
-def _parse(cells: dict[str, list[str]]) -> list[MaskRow]:
-    blank = [""] * len(cells["id"])
+def _parse(cells: dict[str, Array]) -> list[MaskRow]:
+    """Return the rows. Nothing else is built for each of them, since there may be millions."""
 
-    def texts(*names: str) -> list[list[str]]:
-        return [cells.get(name, blank) for name in names]
+    def texts(*names: str) -> list[Iterable[str]]:
+        return [cells.get(name, repeat("")) for name in names]
 
-    def numbers(*names: str, missing: int | None = None) -> list[list[int | None]]:
-        return [[_number(c) if c else missing for c in column] for column in texts(*names)]
+    def numbers(*names: str) -> list[Iterable[int | None]]:
+        return [map(_number, column) for column in texts(*names)]
 
-    heights, widths, pixels = numbers("height", "width", "pixels", missing=0)
-    sources = zip(*numbers("source_height", "source_width"), heights, widths, strict=True)
     return list(
         map(
             MaskRow,
             *texts("id", "class", "status", "reason", "message", "notes", "mask"),
-            *(heights, widths, pixels, *numbers("value", "channel")),
+            *((n or 0 for n in column) for column in numbers("height", "width", "pixels")),
+            *numbers("value", "channel"),
             *(*texts("source"), *numbers("frame"), *texts("stack"), *numbers("slice")),
-            map(_placement, zip(*texts(*_PLACEMENT_COLUMNS), strict=True)),
-            [(rows or height, columns or width) for rows, columns, height, width in sources],
+            map(_placement, zip(*texts(*_PLACEMENT_COLUMNS), strict=False)),
+            map(_source_size, *texts("source_height", "source_width", "height", "width")),
         )
     )
+
+
+@lru_cache(maxsize=1024)
+def _source_size(rows: str, columns: str, height: str, width: str) -> Size:
+    return _number(rows or height) or 0, _number(columns or width) or 0
 
 
 @lru_cache(maxsize=1024)
@@ -265,6 +273,7 @@ def _placement(cells: tuple[str, ...]) -> Placement | None:
     return Placement.from_row(row) if row["scale_y"] else None
 
 
+@lru_cache(maxsize=4096)
 def _number(cell: str) -> int | None:
     """pandas saves a column of whole numbers that has blanks with `.0`."""
     return int(cell.removesuffix(".0")) if cell else None

@@ -8,7 +8,7 @@ from medprep.file_formats import format_choice
 from medprep.labels.mask_files import LAYOUTS, MASK_FORMATS, VOLUME_FORMAT
 from medprep.labels.masks.dialect import Flags
 from medprep.labels.masks.draw import Style
-from medprep.labels.masks.plan import choose_style, plan_units, settings_digest
+from medprep.labels.masks.plan import Unit, choose_style, plan_units, settings_digest
 from medprep.labels.masks.request import Request, limited_size
 from medprep.labels.masks.rows import Rows
 from medprep.labels.masks.targets import Targets
@@ -128,15 +128,17 @@ def masks(
         aimed = request.aim(layout in ("labels", "channels"), workers, progress)
         guard_output(destination, pseudonyms, (target.id for target in aimed.targets))
         style = choose_style(aimed.classes, layout, format, skip_empty, is_ordered=bool(classes))
+        units = plan_units(aimed, style, manifest)
         with open_ledger(
             destination, "masks", "masks.csv", ["masks"], force=force, dry_run=dry_run
         ) as ledger:
-            return _make(request, aimed, style, ledger, prune, workers, progress)
+            return _make(request, aimed, units, style, ledger, prune, workers, progress)
 
 
 def _make(
     request: Request,
     aimed: Targets,
+    units: Sequence[Unit],
     style: Style,
     ledger: Ledger,
     prune: bool,
@@ -144,7 +146,7 @@ def _make(
     progress: Progress | None,
 ) -> Summary:
     """Bring the files up to date, write the table, and return the summary."""
-    destination, units = ledger.destination, plan_units(aimed, style, request.manifest)
+    destination = ledger.destination
     settings = settings_digest(style, aimed, request.options.threshold)
     tasks, is_private = (unit.task for unit in units), bool(request.pseudonyms)
     plan = Plan(ledger, tasks, settings, prune=prune, pseudonymous=is_private)

@@ -10,7 +10,7 @@ from functools import cached_property
 from medprep.errors import InputError
 from medprep.labels.annotation import Annotation, ImageReference, Labels, StackReference, clean_name
 from medprep.labels.masks.classes import Classes
-from medprep.labels.masks.linking import Link, Linker
+from medprep.labels.masks.linking import Guess, Link, Linker
 from medprep.labels.masks.paths import Named, name_images, name_stacks, stem_of
 from medprep.labels.masks.search import LabelTree, Stored, Survey
 from medprep.labels.masks.targets import Target, Targets
@@ -123,7 +123,7 @@ class _StackFinder:
         """Give a file its parts, or raise InputError."""
         if reference.is_volume:
             stacks, file.id_in_name = self._named[file.source.name]
-            link = self._linker.link_volume(reference, survey, stacks, self._may_guess(file))
+            link = self._linker.link_volume(reference, survey, stacks, self._guess(file))
         else:
             link = self._linker.link_dicom(
                 reference, survey, lambda s: s in self._named[file.source.name].stacks
@@ -141,10 +141,11 @@ class _StackFinder:
             annotation.refers_to = _UNLINKED
         file.labels.references = []
 
-    def _may_guess(self, file: Placed) -> bool:
+    def _guess(self, file: Placed) -> Guess:
         """Where others are named by ids, a file with another id is for images that are not here."""
-        has_id = re.search("[0-9]", file.source.path)
-        return self._is_one_file or not (has_id and self._are_named)
+        if self._is_one_file or not re.search("[0-9]", file.source.path):
+            return Guess.OVERLAP
+        return Guess.NONE if self._are_named else Guess.SAME_GRID
 
     @cached_property
     def _are_named(self) -> bool:

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -23,6 +24,14 @@ _NOT_IMAGES = ("SEG", "RTDOSE")  # they share their images' frame of reference, 
 _SAME_VOXEL = 0.05  # of a voxel
 _ABOUT_EQUAL = 0.9
 _NO_IMAGE = InputError("no-image", "no converted stack fits it; convert the images it was drawn on")
+
+
+class Guess(Enum):
+    """What may link a volume whose name does not."""
+
+    NONE = auto()
+    SAME_GRID = auto()
+    OVERLAP = auto()
 
 
 @dataclass
@@ -130,9 +139,9 @@ class Linker:
         return Link(stack, is_native, notes={"matched-by-place": note})
 
     def link_volume(
-        self, reference: StackReference, survey: Survey, named: Collection[str], may_guess: bool
+        self, reference: StackReference, survey: Survey, named: Collection[str], guess: Guess
     ) -> Link:
-        """Return the link by the file's name, or if `may_guess` by its grid alone."""
+        """Return the link by the file's name, or else by its grid as far as `guess` allows."""
         grid = reference.grid
         assert grid
         centres = survey.centres if len(survey.centres) else _corners(grid).mean(0, keepdims=True)
@@ -152,11 +161,11 @@ class Linker:
 
         stacks = [s for s in sorted(named) if s in self.patients and (inside(s) or turn(s))]
         notes = {}
-        if not stacks and may_guess:
+        if not stacks and guess is not Guess.NONE:
             places = grid.to_index(self._firsts)
             near = np.flatnonzero((np.abs(places - places.round()) < _SAME_VOXEL).all(axis=1))
             stacks = [self._placed[n] for n in near if is_aligned(self._placed[n])]
-            if len(set(self.patients.values())) == 1 and not stacks:
+            if not stacks and guess is Guess.OVERLAP and len(set(self.patients.values())) == 1:
                 stacks = [stack for stack in self.patients if inside(stack) or turn(stack)]
             notes["matched-by-place"] = "its name is no id of this stack, but its grid fits"
         stack = _only(

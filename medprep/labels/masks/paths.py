@@ -39,6 +39,8 @@ def name_stacks(
     by_stem = find([*spellings, [_FIRST_WORD.sub("", stem) for stem in stems]])
     parts = [["", "", "", *path.split("/")] for path in paths]
     by_folder = find([[part[-depth] for part in parts] for depth in (2, 3, 4)])
+    if len(set(by_folder)) == 1 and by_folder[0].stacks == set(manifest.column("stack")) - {""}:
+        by_folder = [Named()] * len(paths)  # the folder that holds everything tells nothing
     return [
         Named(own.stacks & above.stacks, own.by)
         if own.stacks & above.stacks
@@ -84,7 +86,7 @@ def _first_that_name(
 ) -> list[Named]:
     """Return, for each file, what the first of its spellings names that names anything."""
     found, stacks = [Named()] * len(spellings[0]), manifest.column("stack")
-    tried = {""}
+    patients, tried = manifest.column("PatientID"), {""}
     for names in spellings:
         wanted = {name for name, known in zip(names, found, strict=True) if not known.by} - tried
         tried |= wanted
@@ -96,6 +98,8 @@ def _first_that_name(
                 break
             for row, name in enumerate(rest):
                 if places := joined.places(row):
-                    fits[name] = Named(frozenset(stacks[place] for place in places) - {""}, name)
+                    is_one_patient = len({patients[place] for place in places} - {""}) < 2
+                    named = frozenset(stacks[place] for place in places) - {""}
+                    fits[name] = Named(named, name) if is_one_patient else Named()
         found = [old if old.by else fits.get(n, old) for n, old in zip(names, found, strict=True)]
     return found

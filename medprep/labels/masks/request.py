@@ -64,6 +64,14 @@ class Request:
                 f"{self.src} is not a table. Label files land on converted images: run "
                 "`medprep convert`, and give --images with its manifest.csv."
             )
+        if (
+            self.flags != Flags()
+            or self.source_size
+            or self.options != ReadOptions(threshold=self.options.threshold)
+        ):
+            raise UsageError(
+                f"{self.src} is not a table: leave out the flags for runs and columns."
+            )
         classes = Classes(self.rules, self.pseudonyms)
         tree, files = self._read_files(workers, progress)
         aimed = aim_files(files, classes)

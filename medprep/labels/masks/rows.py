@@ -172,11 +172,13 @@ class Rows:
     def _line(self, unit: Unit, name: str, failure: Failure) -> str:
         """Return the table's line that a failure is about, as the start of its message."""
         work = unit.task.item
+        if work.stack and not unit.task.failure:
+            return ""
         own = [a for t in unit.targets for n in work.classes for a in t.by_class.get(n, ())]
-        if failure.cell and not work.stack:
+        if failure.cell:
             at_fault = work.classes[failure.cell[0]] if self._style.shares_files else name
             own = unit.targets[0].by_class[at_fault][failure.cell[1] :]
-        own = [annotation for annotation in own if annotation.problem] or own * (not work.stack)
+        own = [annotation for annotation in own if annotation.problem] or own
         is_known = own and own[0].line and "line " not in failure.message
         return f"{self._aimed.row_word} {own[0].line}: " if is_known else ""
 

@@ -154,7 +154,13 @@ class MaskMaker(Maker[Work, Drawn]):
         for canvas in canvases:
             more = by_frame.get(canvas.source_slice)
             own = [shapes[place] + more[place] if more else shapes[place] for place in places]
-            mask, extents = draw_mask(self.style, canvas, names, own)
+            try:
+                mask, extents = draw_mask(self.style, canvas, names, own)
+            except ShapeError as error:
+                where = f"source slice {canvas.source_slice}: " if more else ""
+                raise ShapeError(
+                    InputError(error.reason, where + error.message), error.cell
+                ) from None
             for extent in extents if canvas.source_slice == last_source else ():
                 extent.cropped = 0  # a source slice that is shown twice loses its pixels once
             last_source = canvas.source_slice
