@@ -56,7 +56,7 @@ def masks(
             rich_help_panel=_CLASSES,
         ),
     ] = None,
-    list_only: Annotated[
+    list: Annotated[
         bool,
         Option(
             "--list",
@@ -121,9 +121,8 @@ def masks(
     if console.arguments.pop("no_images") and images:
         raise UsageError("Give --images or --no-images, not both.")
     console.arguments["images"] = images or not no_images
-    console.arguments["list"] = console.arguments.pop("list_only")
     summary = medprep.masks(**console.arguments, progress=console.progress)
-    if list_only and not console.as_json:
+    if list and not console.as_json:
         console.close_bar()
         _print_structures(summary.details)
     console.conclude(summary, *_remarks(summary.details, console.is_dry_run))

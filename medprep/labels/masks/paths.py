@@ -87,10 +87,10 @@ def _first_that_name(
     """Return, for each file, what the first of its spellings names that names anything."""
     found, stacks = [Named()] * len(spellings[0]), manifest.column("stack")
     patients, tried = manifest.column("PatientID"), {""}
+    fits: dict[str, Named] = {}
     for names in spellings:
         wanted = {name for name, known in zip(names, found, strict=True) if not known.by} - tried
         tried |= wanted
-        fits: dict[str, Named] = {}
         while rest := sorted(wanted - fits.keys()):  # one join reads all names in one way
             table = Table.of("Label files' paths", {"case": rest})
             joined = join(table, manifest, "case", pseudonyms=pseudonyms, required=False)
