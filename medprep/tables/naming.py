@@ -189,6 +189,12 @@ class Files:
         is_own = f"/{self._stems[file]}".endswith(f"/{without_extension(path)}")
         return path if is_own or fit.level is not Level.FILE else source
 
+    @cached_property
+    def padded_widths(self) -> set[int]:
+        """The lengths of the numbers with leading zeros that name files, folders or patients."""
+        names = "/".join(("", *self._stems, *set(self.header("PatientID")), ""))
+        return set(map(len, re.findall(r"(?<=/)0[0-9]{1,17}(?=/)", names)))
+
     def _disguised(self, header: str, text: str) -> str:
         assert self.pseudonyms is not None
         return self.pseudonyms.uid(text) if header.endswith("UID") else self.pseudonyms.id(text)

@@ -1,5 +1,6 @@
 """The ways in which a column's role allows its cells to be read."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from functools import partial
@@ -9,7 +10,7 @@ from medprep.tables.naming import Files, Fit
 from medprep.tables.paths import is_number
 from medprep.tables.roles import NUMBERS, Level, Role
 
-Way = Callable[[], Fit]
+Way = Callable[[Collection[str]], Fit]
 
 _ENDINGS = {"_image": Role.FILE, "_study": Role.STUDY, "_series": Role.SERIES}
 
@@ -24,9 +25,9 @@ class Ways:
     def of(self, column: IdColumn, files_only: bool) -> Iterator[Fit]:
         """Yield what the column names in each way that is allowed, with the likeliest first."""
         fitted = False
-        for number, way in enumerate(self._allowed(column.role, column.ids, files_only)):
+        for number, way in enumerate(self._allowed(column.role, files_only)):
             if (column, number) not in self._fits:
-                self._fits[column, number] = way()
+                self._fits[column, number] = self._with_zeros(way, column.ids)
             fitted = fitted or bool(self._fits[column, number].files)
             yield self._fits[column, number]
         if column.role is Role.FILE and not fitted and not all(map(is_number, column.ids)):
@@ -35,33 +36,48 @@ class Ways:
         if column.role not in NUMBERS and any(t.endswith(tuple(_ENDINGS)) for t in column.ids):
             yield self._by_ending(column, files_only)
 
-    def _allowed(self, role: Role, ids: Collection[str], files_only: bool) -> list[Way]:
+    def _allowed(self, role: Role, files_only: bool) -> list[Way]:
         files = self._files
 
         def header(level: Level) -> Way:
-            return partial(files.by_header, ids, HEADERS[level], level)
+            return partial(files.by_header, name=HEADERS[level], level=level)
 
-        path = partial(files.by_path, ids)
-        named = (files.by_folder_and_stem, files.by_frame_name, files.by_output_name)
-        of_files: list[Way] = [header(Level.FILE), path, *(partial(way, ids) for way in named)]
-        folder = partial(files.by_folder, ids)
-        of_groups: list[Way] = [*map(header, list(HEADERS)[1:]), partial(folder, Level.FOLDER)]
+        def folder(level: Level) -> Way:
+            return partial(files.by_folder, level=level)
+
+        of_files = [header(Level.FILE), files.by_path, files.by_folder_and_stem]
+        of_files += [files.by_frame_name, files.by_output_name]
+        of_groups = [*map(header, (Level.SERIES, Level.STUDY, Level.PATIENT)), folder(Level.FOLDER)]
         stem, instance, place = (
-            partial(files.by_number, ids, name) for name in ("", "InstanceNumber", "slice")
+            partial(files.by_number, column=name) for name in ("", "InstanceNumber", "slice")
         )
         ways: dict[Role, list[Way]] = {
-            Role.SOURCE: [path],
+            Role.SOURCE: [files.by_path],
             Role.FILE: of_files,
             Role.ANY: of_files if files_only else of_files + of_groups,
             Role.CASE: of_groups + of_files,
-            Role.FOLDER: of_groups[-1:],
+            Role.FOLDER: [folder(Level.FOLDER)],
             Role.INSTANCE_NUMBER: [instance, stem],
             Role.SLICE_NUMBER: [stem, instance],
             Role.SLICE: [stem, instance, place],
         }
         if role in ways:
             return ways[role]
-        return [header(Level[role.name]), partial(folder, Level[role.name])]
+        return [header(Level[role.name]), folder(Level[role.name])]
+
+    def _with_zeros(self, way: Way, ids: Collection[str]) -> Fit:
+        """Also read `7` as `007`, as a spreadsheet leaves it, if only that spelling fits."""
+        numbers, typed = [text for text in ids if text.isdecimal()], set(ids)
+        widths = self._files.padded_widths if numbers else ()
+        padded = {text.zfill(width): text for text in numbers for width in widths}
+        padded = {spelling: text for spelling, text in padded.items() if spelling not in typed}
+        fit = way([*ids, *padded])
+        hits = {spelling: fit.files.pop(spelling) for spelling in padded if spelling in fit.files}
+        counts = Counter(padded[spelling] for spelling in hits if padded[spelling] not in fit.files)
+        if restored := {padded[s]: files for s, files in hits.items() if counts[padded[s]] == 1}:
+            fit.files |= restored
+            fit.way += " (with leading zeros put back)"
+        return fit
 
     def _by_ending(self, column: IdColumn, files_only: bool) -> Fit:
         """Read `abc_image` as the image `abc`, and `abc_study` as the study."""

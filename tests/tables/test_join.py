@@ -166,6 +166,13 @@ def test_it_is_said_when_a_row_stands_for_more_than_its_finest_column(caplog):
     assert "'image_id' fits nothing, so each row stands for a whole patient" in caplog.text
 
 
+def test_zeros_that_a_spreadsheet_dropped_are_put_back_unless_that_is_a_guess():
+    images = manifest("007/a 120/b 08/c 8/d 09/e 009/f")
+    rows = table("patient_id,image_id", "7,a", "120,b", "8,c", "8,d", "9,e")
+    assert named(join(rows, images)) == [[0], [1], "no-image", [3], "no-image"]
+    assert named(join(table("patient_id", "7", "007"), images)) == ["no-image", [0]]
+
+
 def test_columns_of_any_name_make_a_key_when_they_are_given():
     result = join(table("a,b,c", "1,3,7", "2,1,7"), manifest(**SLICES), ["a", "b", "c"])
     assert (named(result), result.level) == ([[2], [3]], Level.FILE)
