@@ -7,6 +7,7 @@ import re
 import warnings
 from collections.abc import Collection
 from dataclasses import replace
+from typing import Any
 
 from medprep.errors import InputError
 from medprep.tables.table import Table, column_key, is_blank
@@ -67,7 +68,7 @@ def _read_objects(cell: str) -> list[dict[str, str]]:
     if len(cell) > _LONGEST_CELL:
         raise InputError("bad-box", f"its cell has over {_LONGEST_CELL:,} characters")
     value = _evaluate(_NUMPY_NUMBER.sub(r"\1", cell.replace("\xa0", " ").strip()))
-    objects = list(value) if isinstance(value, list | tuple) else [value]
+    objects: list[Any] = list(value) if isinstance(value, list | tuple) else [value]
     if not all(isinstance(one, dict) and (not one or _X_KEY.search(str(one))) for one in objects):
         raise InputError("bad-box", "its cell is not like {'x': 1, 'y': 2}, or a list of such")
     return [{_column_for(key): _text(value) for key, value in one.items()} for one in objects]

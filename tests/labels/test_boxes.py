@@ -21,6 +21,8 @@ from medprep.privacy.keys import read_key
 from medprep.tables import Manifest
 from medprep.tables.box_table import read_boxes
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 CORNERS = ("x_min", "y_min", "x_max", "y_max")
 
 

@@ -14,6 +14,8 @@ from medprep import MedprepError, decode_rle, encode_rle
 from medprep.imaging.placement import Box
 from medprep.labels.runs.dialects import DIALECTS
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 MASKS = arrays(bool, array_shapes(min_dims=2, max_dims=2, max_side=12))
 
 

@@ -115,6 +115,17 @@ def test_a_volume_on_another_grid_goes_by_its_affine_and_nnunet_names_the_classe
     assert [row["reason"] for row in others] == ["unmatched", "not-a-mask"]
 
 
+def test_what_was_exported_for_nnunet_comes_back(tmp_path):
+    uids = save_series(tmp_path / "src")
+    medprep.seg(**predict_slices(tmp_path), source=tmp_path / "src", layout="labels")
+    medprep.convert(tmp_path / "src", out=tmp_path / "v", format="nifti", orient="RAS")
+    images = tmp_path / "v/manifest.csv"
+    medprep.masks(tmp_path / "o/seg", images=images)
+    medprep.export("nnunet", images, out=tmp_path / "raw", masks=tmp_path / "v/masks.csv")
+    medprep.seg(tmp_path / "raw/labelsTr", images, source=tmp_path / "src")
+    assert by_reference(read_seg(tmp_path / "v")) == expected([(one, None) for one in uids])
+
+
 @pytest.mark.filterwarnings("ignore:Invalid value")
 def test_stripped_and_malformed_sources_are_referred_to_as_they_are(tmp_path):
     stripped = dict.fromkeys(("FrameOfReferenceUID", "Modality", "SeriesInstanceUID"))

@@ -54,6 +54,7 @@ class BoxMover:
         )
         self._inverse = inverse
         self._is_on_sources = not inverse and boxes.space != "converted"
+        self._files: dict[str, dict[str, str]] = {}  # by id: its file in each stack
         self._uniform_files: set[str] = set()  # whose frames all have one placement
 
     def move_all(self) -> list[MovedBox]:
@@ -97,11 +98,12 @@ class BoxMover:
 
     def _source_frame(self, row: int) -> tuple[str, SourceFrame] | None:
         """Return the stack and the source frame that a row names, whether it was sampled or not."""
-        number, stacks = self.join.frame(row), dict[str, str]()
-        for place in self.join.places(row) or self.join.places(row, any_frame=True):
-            file = self.manifest[place]
-            if file.is_converted or file.reason == "not-sampled":
-                stacks[file.stack] = file.source
+        number, name = self.join.frame(row), self.join.ids[row]
+        if name not in self._files:
+            files = (self.manifest[place] for place in self.join.places(row, any_frame=True))
+            placed = (file for file in files if file.is_converted or file.reason == "not-sampled")
+            self._files[name] = {file.stack: file.source for file in placed}
+        stacks = self._files[name]
         if len(set(stacks.values())) != 1 or not self.slices.has_geometry:
             return None
         for stack, source in stacks.items():

@@ -16,7 +16,7 @@ from medprep.tables import Join, Manifest, ManifestRow, join_names
 
 IMAGE_FORMATS = tuple(name for name in MASK_FORMATS if name != VOLUME_FORMAT)
 RESLICED = InputError(
-    "unsupported", "--orient exchanged its stack's axes, so no slice of it is a source's"
+    "unsupported", "--orient exchanged its stack's axes, so only `seg` can undo it, as a whole"
 )
 _SHARED_FILES = ("labels", "channels")  # the layouts with all classes in one file
 

@@ -63,4 +63,4 @@ def _without_small_parts(plane: Array, least: int) -> Array:
     if is_large[1:].all():
         return plane
     is_large[0] = False  # the background
-    return np.asarray(is_large[parts])
+    return np.asarray(is_large[np.asarray(parts, np.int32)])

@@ -26,15 +26,8 @@ from medprep.tables import Manifest
 
 _TABLE, _FOLDER = "seg.csv", "seg"
 _COLUMNS = (
-    "stack",
-    "status",
-    "reason",
-    "message",
-    "notes",
-    "seg",
-    "classes",
-    "voxels",
-    "prediction",
+    *("stack", "status", "reason", "message", "notes"),
+    *("seg", "classes", "voxels", "prediction"),
 )
 _EXTENSIONS = {"dicom": "dcm", "nifti": "nii.gz"}
 _parse_format = choice(*_EXTENSIONS, dcm="dicom", seg="dicom", nii="nifti")
@@ -159,7 +152,7 @@ def _tasks(
     found = _find_sources(tree, wanted, pseudonyms) if tree else {}
     for stack, predictions in gathered.by_stack.items():
         geometry, problem = geometries[stack], predictions.problem
-        failure = problem and Failure(problem.reason, problem.message)
+        failure = Failure(problem.reason, problem.message) if problem else None
         names = list(dict.fromkeys(frame.source for frame in geometry.frames)) if tree else []
         if missing := [name for name in names if name not in found]:
             failure = failure or Failure("unreadable", f"{missing[0]} is not under --source")

@@ -86,7 +86,12 @@ def _from_table(table: MaskTable, slices: Slices) -> Gathered:
             own.problem = InputError(
                 "incomplete", f"the mask of {failed.id} failed; masks.csv says why"
             )
-    return Gathered(PredictionReader(table.disk, table.layout), by_stack, {})
+    unused = {
+        row.id: ("failed", InputError(row.reason, "it has no mask; masks.csv says why"))
+        for row in table.rows
+        if row.status == "failed" and not (row.source or row.stack)
+    }
+    return Gathered(PredictionReader(table.disk, table.layout), by_stack, unused)
 
 
 def _from_files(

@@ -53,7 +53,7 @@ def read_sources(
 ) -> SourceStack:
     """Return a stack's references. `sources` has its files by their names in the manifest."""
     tree.fetch_ahead(list(sources.values()), whole=False)
-    references, name, header = [], "", None
+    references, name, header = list[Reference](), "", None
     for frame in geometry.frames:
         if header is None or frame.source != name:
             heartbeat.beat()

@@ -8,7 +8,7 @@ stand-in for each frame, and the facts that a stand-in cannot carry are put in a
 import io
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -20,7 +20,7 @@ from pydicom.valuerep import format_number_as_ds
 
 from medprep.imaging.frame import Array
 from medprep.imaging.grid import are_parallel
-from medprep.imaging.stacks import heights
+from medprep.imaging.planes import heights
 from medprep.labels.seg.sources import MAY_BE_EMPTY, Reference, SourceStack
 from medprep.records import Plane
 from medprep.store.destination import digest
@@ -75,7 +75,7 @@ def encode_seg(stack: SourceStack, masks: Array, classes: Sequence[str], created
             series_description="Predicted segmentation",
         )
         _identify(seg, created, [stack.frames[0].instance, *classes])
-        seg.update({"ContentCreatorName": "", **header})
+        _set(seg, {"ContentCreatorName": "", **header})
         if not is_placed:
             _remove_positions(seg, has_spacing=bool(planes[0].spacing))
         elif not is_regular:
@@ -106,7 +106,7 @@ def _stand_in(stack: SourceStack, number: int, is_regular: bool) -> Dataset:
     if not is_regular:
         position, orientation = (0, 0, -number), (1, 0, 0, 0, 1, 0)
     image = Dataset()
-    image.update(dict.fromkeys(MAY_BE_EMPTY, ""))
+    _set(image, dict.fromkeys(MAY_BE_EMPTY, ""))
     image.SpecificCharacterSet = "ISO_IR 192"
     image.SOPClassUID, image.Modality = uid.CTImageStorage, "CT"
     image.SOPInstanceUID = f"2.25.{number}"
@@ -218,6 +218,11 @@ def _reference(frame: Reference) -> Dataset:
     item = Dataset()
     item.ReferencedSOPClassUID, item.ReferencedSOPInstanceUID = frame.sop_class, frame.instance
     return item
+
+
+def _set(dataset: Dataset, attributes: Mapping[str, str]) -> None:
+    for keyword, value in attributes.items():
+        setattr(dataset, keyword, value)
 
 
 def _derived_uid(*parts: str) -> str:
