@@ -32,7 +32,7 @@ def ct_tree(
         hounsfield = phantom.ct_slice(phantom.Head(n), 4 * n - 10, (side, side), noise=4)
         return ct_dataset(1, 1, 0, hounsfield, SYNTAXES[syntax])
 
-    templates = [template(n) for n in range(DISTINCT)]
+    templates = [template(n) for n in range(min(DISTINCT, slices))]
     for n in range(slices):
         series, number = divmod(n, length)
         dataset = templates[n % DISTINCT]
@@ -42,7 +42,7 @@ def ct_tree(
 
 
 def radiograph_tree(root: Path, count: int) -> None:
-    small = phantom.lateral_radiograph(phantom.Head(1), (300, 400)).astype(np.float32)
+    small = phantom.lateral_radiograph(phantom.Head(1), (75, 100)).astype(np.float32)
     noise = np.random.default_rng(0).normal(0, 8, (3000, 4000))
     values = (cv2.resize(small, (4000, 3000)) + noise).clip(0, 4095).astype(np.int16)
     dataset = ct_dataset(1, 1, 0, values - 1024, uid.ExplicitVRLittleEndian)

@@ -68,7 +68,7 @@ class _Dask(Engine):
     @contextmanager
     def running(self, order: Order) -> Iterator[ExecutorBackend]:
         from distributed import KilledWorker
-        from distributed.comm import CommClosedError
+        from distributed.comm.core import CommClosedError
 
         self._unanswered: list[int] = []
         executor = self._client.get_executor(pure=False)

@@ -192,9 +192,11 @@ class _Feed(Generic[Item]):
                 while not self._backlog.drawn_all and parallel.n_completed_tasks <= taken:
                     self._backlog.draw()
                     self._cut_batches()
-                if (answer := next(answers, self)) is self:
+                try:
+                    answer = next(answers)
+                except StopIteration:
                     return
-                if answer:
+                if answer:  # a pause has none
                     yield answer
         finally:
             with suppress(_AbandonedError, StopIteration):  # `close` would warn of unused tasks

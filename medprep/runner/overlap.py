@@ -28,6 +28,7 @@ MOST_BYTES = 16 << 20  # that those calls may hold
 
 _WAIT_SECONDS = 0.00015  # off the processor for longer than this, a call has waited
 _MAJORITY = 4  # of calls that waited over those that did not
+_UNTIMED_CALLS = 6  # after one that did not wait, since timing has a cost too
 _CALLS_BEFORE_RETEST = 4096  # a disk may only have been cold
 
 if sys.platform == "linux":
@@ -43,6 +44,7 @@ class Overlap:
 
     def __init__(self) -> None:
         self._lead = 0
+        self._untimed = 0
         self._calls_left = 0
 
     @property
@@ -52,6 +54,9 @@ class Overlap:
 
     def call(self, function: Callable[..., U], *arguments: object) -> U:
         """Make a call in this thread, and learn from how long it waits."""
+        if self._untimed > 0:
+            self._untimed -= 1
+            return function(*arguments)
         preempted, busy, start = _preemptions(), time.thread_time(), time.perf_counter()
         try:
             return function(*arguments)
@@ -59,6 +64,7 @@ class Overlap:
             seconds = time.perf_counter() - start
             if seconds < _WAIT_SECONDS or seconds - (time.thread_time() - busy) < _WAIT_SECONDS:
                 self._lead = max(self._lead - 1, 0)
+                self._untimed = 0 if self._lead else _UNTIMED_CALLS
             elif preempted == _preemptions():  # or it may only have waited for a core
                 self._lead += 1
             if self._lead >= _MAJORITY:

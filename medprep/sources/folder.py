@@ -88,7 +88,8 @@ class Folder(Tree):
             if not coming[0].is_unlisted:
                 yield coming.popleft()
                 continue
-            front, folders = [], list[_Member]()
+            front: list[_Member] = []
+            folders: list[_Member] = []
             most_folders = THREADS if overlap.pays else 1
             while coming and len(folders) < most_folders and len(front) < _LOOK_AHEAD:
                 front.append(coming.popleft())
