@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import repeat
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -249,17 +250,18 @@ def _parse(cells: dict[str, Array]) -> list[MaskRow]:
     def numbers(*names: str) -> list[Iterable[int | None]]:
         return [map(_number, column) for column in texts(*names)]
 
-    return list(
-        map(
-            MaskRow,
-            *texts("id", "class", "status", "reason", "message", "notes", "mask"),
-            *((n or 0 for n in column) for column in numbers("height", "width", "pixels")),
-            *numbers("value", "channel"),
-            *(*texts("source"), *numbers("frame"), *texts("stack"), *numbers("slice")),
-            map(_placement, zip(*texts(*_PLACEMENT_COLUMNS), strict=False)),
-            map(_source_size, *texts("source_height", "source_width", "height", "width")),
-        )
-    )
+    fields: list[Iterable[Any]] = [
+        *texts("id", "class", "status", "reason", "message", "notes", "mask"),
+        *((n or 0 for n in column) for column in numbers("height", "width", "pixels")),
+        *numbers("value", "channel"),
+        *texts("source"),
+        *numbers("frame"),
+        *texts("stack"),
+        *numbers("slice"),
+        map(_placement, zip(*texts(*_PLACEMENT_COLUMNS), strict=False)),
+        map(_source_size, *texts("source_height", "source_width", "height", "width")),
+    ]
+    return list(map(MaskRow, *fields))
 
 
 @lru_cache(maxsize=1024)

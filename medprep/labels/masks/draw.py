@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -62,9 +61,9 @@ class Style:
         return self.layout in ("labels", "channels")
 
     @property
-    def dtype(self) -> type[np.integer[Any]]:
+    def dtype(self) -> str:
         is_deep = self.layout == "labels" and max(self.numbers.values(), default=0) > 255
-        return np.uint16 if is_deep or self.layout == "instances" else np.uint8
+        return "uint16" if is_deep or self.layout == "instances" else "uint8"
 
     def shape(self, size: Size) -> tuple[int, ...]:
         """Return the shape of an image's mask, or raise InputError if it is too large."""
@@ -85,33 +84,41 @@ def draw_mask(
     if not any(regions for regions, _ in drawn):
         return None, extents
     mask = np.zeros(shape, style.dtype)
-    painted = []
-    for name, (regions, extent) in zip(classes, drawn, strict=True):
-        if style.layout == "instances":
-            if len(regions) > np.iinfo(np.uint16).max:
-                raise InputError("too-large", "it has over 65,535 instances; use another --layout")
-            for number, region in enumerate(regions, 1):
-                np.copyto(mask[region.window], number, where=region.pixels)
-            extent.instances = len(regions)
-        whole = unite(regions)
+    wholes = [
+        _paint(style, mask, name, regions)
+        for name, (regions, _) in zip(classes, drawn, strict=True)
+    ]
+    for name, whole, (regions, extent) in zip(classes, wholes, drawn, strict=True):
         if style.layout == "labels":
-            np.copyto(mask[whole.window], style.numbers[name], where=whole.pixels)
-        elif style.layout != "instances":
-            plane = mask[..., style.numbers[name]] if mask.ndim == 3 else mask
-            plane[whole.window] = whole.pixels
-        painted.append(whole)
-    for name, whole, (regions, extent) in zip(classes, painted, drawn, strict=True):
-        is_labels = style.layout == "labels"
-        kept = mask[whole.window] == style.numbers[name] if is_labels else whole.pixels
-        measure(Region(whole.top, whole.left, kept), extent)
-        if is_labels or style.layout == "instances":
-            parts = [whole] if is_labels else regions
-            extent.covered = sum(part.area for part in parts) - extent.pixels
+            measure(whole._replace(pixels=mask[whole.window] == style.numbers[name]), extent)
+            extent.covered = whole.area - extent.pixels
+        else:
+            measure(whole, extent)
+        if style.layout == "instances":
+            extent.instances = len(regions)
+            extent.covered = sum(region.area for region in regions) - extent.pixels
+        # A slice between two sources may rightly miss a shape that its nearest source has.
         if regions and not extent.pixels and (canvas.grid is None or whole.area or extent.cropped):
             extent.notes += ("vanished",)
-    if FORMATS[style.format].picture_bits and style.layout in ("binary", "channels"):
-        mask *= 255
     return mask, extents
+
+
+def _paint(style: Style, mask: Array, name: str, regions: Sequence[Region]) -> Region:
+    """Put a class's instances into the mask, and return all its pixels."""
+    whole = unite(regions)
+    if style.layout == "instances":
+        if len(regions) > np.iinfo(np.uint16).max:
+            raise InputError("too-large", "it has over 65,535 instances; use another --layout")
+        for number, region in enumerate(regions, 1):
+            np.copyto(mask[region.window], number, where=region.pixels)
+    elif style.layout == "labels":
+        np.copyto(mask[whole.window], style.numbers[name], where=whole.pixels)
+    else:
+        plane = mask[..., style.numbers[name]] if mask.ndim == 3 else mask
+        plane[whole.window] = whole.pixels * np.uint8(
+            255 if FORMATS[style.format].picture_bits else 1
+        )
+    return whole
 
 
 def measure(region: Region, extent: Extent) -> None:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -201,7 +201,7 @@ def _name_by_file(files: Sequence[Placed]) -> None:
 
     TotalSegmentator writes `liver.nii.gz` beside `spleen.nii.gz`, and each holds the value 1.
     """
-    ways = [
+    ways: list[Callable[[Placed], str]] = [
         lambda file: stem_of(file.source.path).replace(file.id_in_name, "", 1).strip("_-. "),
         lambda file: ("/" + file.source.path).split("/")[-2],
         lambda file: file.source.path.rpartition("/")[0].partition("/")[0],
@@ -218,7 +218,7 @@ def _name_by_file(files: Sequence[Placed]) -> None:
     ]
     count = len({where for where, _ in pairs})
     way = next((way for way in ways if len({(w, way(file)) for w, file in pairs}) > count), None)
-    for file in files if way else ():
+    for file in files:
         if way and (name := clean_name(way(file))):
             file.labels.is_numbered = False
             if not file.labels.annotations:

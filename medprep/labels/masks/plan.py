@@ -126,11 +126,8 @@ def _stack_unit(
     failure = _known_failure(targets, classes)
     if not all(map(is_inside, work.names)):
         failure = Failure("bad-name", "its path in the manifest leads out of the folder")
-    names = [
-        f"masks/{work.file_name(style.format, place, index)}"
-        for place in range(len(work.folders) if classes else 0)
-        for index in range(len(work.names))
-    ]
+    folders_used = range(len(work.folders) if classes else 0)
+    names = [name for place in folders_used for name in work.file_names(style.format, place)]
     inputs = fingerprint([work, style.numbers if style.shares_files else None])
     return Unit(targets, Task(f"stack:{geometry.stack}", names, inputs, work, failure))
 

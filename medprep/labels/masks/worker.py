@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from medprep import formats
 from medprep.errors import InputError
@@ -59,6 +59,10 @@ class Work(msgspec.Struct, gc=False):
         folder, name = self.folders[place % len(self.folders)], self.names[index % len(self.names)]
         return f"{folder}{name}.{FORMATS[format].extension}"
 
+    def file_names(self, format: str, place: int) -> list[str]:
+        """Return the paths, after the prefix, of all files of a class."""
+        return [f"masks/{self.file_name(format, place, n)}" for n in range(len(self.names))]
+
     def geometry(self) -> StackGeometry:
         return msgspec.msgpack.decode(self.stack, type=StackGeometry)
 
@@ -81,52 +85,38 @@ class MaskMaker(Maker[Work, Drawn]):
 
     def make(self, item: Work, writer: Writer) -> Drawn:
         shapes, by_frame = self._load(item)
-        geometry = item.geometry() if item.stack else None
-        sources = source_canvases(geometry) if geometry else []
-        canvases = (
-            slice_canvases(geometry, sources)
-            if geometry
-            else [Canvas(item.size or (0, 0), item.placement)]
-        )
-        count, everything = len(item.classes), range(len(item.classes))
-        extents = [Extent()] * (count * (len(geometry.slices) if geometry else 1))
+        if item.size:
+            geometry, sources, canvases = None, [], [Canvas(item.size, item.placement)]
+        else:
+            geometry = item.geometry()
+            sources = source_canvases(geometry)
+            canvases = slice_canvases(geometry, sources)
+        everything = range(len(item.classes))
+        by_class: list[Sequence[Extent]] = []
         for places in [everything] if self.style.shares_files else [[n] for n in everything]:
-            names = [
-                f"masks/{item.file_name(self.style.format, places[0], n)}"
-                for n in range(len(item.names))
-            ]
-            slices = self._draw(canvases, item.classes, places, shapes, by_frame)
+            classes = [item.classes[place] for place in places]
+            slices = self._draw(canvases, classes, places, shapes, by_frame)
+            sizes = [canvas.size for canvas in canvases]
+            if geometry and geometry.turn:
+                slices = _turned(self.style, slices, canvases, geometry.turn, classes)
+                sizes = [geometry.shape[1:]] * geometry.shape[0]
+            names = item.file_names(self.style.format, places[0])
             try:
-                if geometry and geometry.turn:
-                    slices = _turned(
-                        self.style,
-                        slices,
-                        canvases,
-                        geometry.turn,
-                        [item.classes[n] for n in places],
-                    )
                 if geometry and self.style.format == VOLUME_FORMAT:
                     found = self._write_volume(slices, geometry, names[0], writer)
                 else:
-                    sizes = (
-                        [geometry.shape[1:]] * len(names)
-                        if geometry and geometry.turn
-                        else [c.size for c in canvases]
-                    )
                     found = self._write_images(slices, sizes, names, writer)
             except InputError as error:
                 cell = error.cell if isinstance(error, ShapeError) else None
                 failed = Extent(failure=Failure(error.reason, error.message, cell))
-                found = [[failed] * len(places)] * (len(extents) // count)
+                found = [[failed] * len(places)] * len(sizes)
                 for name in writer.written.intersection(names):
                     writer.remove(name)
-            for number, place in enumerate(places):
-                extents[place::count] = [own[number] for own in found]
-        if geometry:
+            by_class += zip(*found, strict=True)
+        if sources:
             coverage = Coverage(sources)
-            for place in everything:
-                extents[place] = _with_losses(extents[place::count], shapes[place], coverage)
-        return Drawn(extents)
+            by_class = [_with_losses(e, s, coverage) for e, s in zip(by_class, shapes, strict=True)]
+        return Drawn([extent for extents in zip(*by_class, strict=True) for extent in extents])
 
     def _load(self, work: Work) -> tuple[Shapes, dict[int, Shapes]]:
         """Return the work's shapes, with those that are in label files read from there."""
@@ -150,19 +140,20 @@ class MaskMaker(Maker[Work, Drawn]):
         shapes: Shapes,
         by_frame: dict[int, Shapes],
     ) -> Slices:
-        names, last_source = [classes[place] for place in places], None
+        last_source = None
         for canvas in canvases:
             more = by_frame.get(canvas.source_slice)
             own = [shapes[place] + more[place] if more else shapes[place] for place in places]
             try:
-                mask, extents = draw_mask(self.style, canvas, names, own)
+                mask, extents = draw_mask(self.style, canvas, classes, own)
             except ShapeError as error:
                 where = f"source slice {canvas.source_slice}: " if more else ""
                 raise ShapeError(
                     InputError(error.reason, where + error.message), error.cell
                 ) from None
-            for extent in extents if canvas.source_slice == last_source else ():
-                extent.cropped = 0  # a source slice that is shown twice loses its pixels once
+            if canvas.source_slice == last_source:  # shown twice, it loses its pixels once
+                for extent in extents:
+                    extent.cropped = 0
             last_source = canvas.source_slice
             yield mask, extents
             heartbeat.beat()
@@ -206,7 +197,7 @@ class MaskMaker(Maker[Work, Drawn]):
 
 
 @lru_cache(maxsize=32)
-def _blank_file(shape: tuple[int, ...], dtype: Any, format: str) -> bytes:
+def _blank_file(shape: tuple[int, ...], dtype: str, format: str) -> bytes:
     """Most masks are empty, and all of one size are the same bytes."""
     return encode_mask_file(np.zeros(shape, dtype), format)
 
@@ -228,7 +219,7 @@ def _turned(
             total.notes = tuple(dict.fromkeys(total.notes + extent.notes))
     for index, mask in enumerate(turn.apply(volume)):
         extents = [Extent(instances=total.instances) for total in totals] if index else totals
-        if mask is None or not mask.any():
+        if not mask.any():
             yield None, extents
             continue
         mask = np.ascontiguousarray(mask)
@@ -241,12 +232,12 @@ def _turned(
 
 def _with_losses(
     extents: Sequence[Extent], shapes: Iterable[Shape | None], coverage: Coverage
-) -> Extent:
-    """Return a class's first extent, with what the whole stack lost of its shapes."""
+) -> list[Extent]:
+    """Return a class's extents, the first with what the whole stack lost of its shapes."""
     outside, first = Counter[str](), extents[0]
     placed = [shape for shape in shapes if isinstance(shape, OnStack)]
     for shape in placed:
         outside[shape.shape.unit] += shape.count_outside(coverage)
-    is_gone = placed and not any(e.pixels or "vanished" in e.notes for e in extents)
+    is_gone = placed and not any(e.pixels or e.failure or "vanished" in e.notes for e in extents)
     notes = (*first.notes, "vanished") if is_gone and not outside.total() else first.notes
-    return msgspec.structs.replace(first, outside=dict(+outside) or None, notes=notes)
+    return [replace(first, outside=dict(+outside) or None, notes=notes), *extents[1:]]

@@ -38,7 +38,8 @@ def read_in_parts(file: LabelFile, keyword: str) -> tuple["Dataset", Iterator["D
     from pydicom.tag import Tag
 
     _refuse_bomb(file)
-    wanted, lengths, stream = Tag(keyword), [], file.stream()
+    wanted, stream = Tag(keyword), file.stream()
+    lengths: list[tuple[int, str | None]] = []  # with its VR, once the sequence is reached
 
     def is_reached(tag: Any, vr: str | None, length: int) -> bool:
         lengths[:] = [(length, vr)] if tag == wanted else []

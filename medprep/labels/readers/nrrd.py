@@ -95,7 +95,7 @@ def _grid(header: dict[str, Any], sizes: list[int]) -> tuple[Grid, int | None]:
     if len(in_space) not in (2, 3) or len(others) > 1 or len(steps[in_space[0]]) != 3:
         raise InputError("unsupported", "its axes are not those of a volume in the patient")
     vectors = [steps[axis] for axis in in_space]
-    across, down, onward = (*vectors, np.cross(*vectors[:2]))[:3]
+    across, down, onward = (*vectors, np.cross(vectors[0], vectors[1]))[:3]
     columns, rows, slices = (*(sizes[axis] for axis in in_space), 1)[:3]
     affine = np.eye(4)
     affine[:3] = np.transpose([onward, down, across, header.get("space origin", np.zeros(3))])
@@ -109,7 +109,7 @@ def _names(header: dict[str, Any], has_layers: bool) -> dict[label_map.Key, str]
     names = {}
     for found in filter(None, map(_SEGMENT_NAME.fullmatch, header)):
         # Before Slicer 4.11 each segment had a layer of its own, and the value 1.
-        layer = header.get(f"Segment{found[1]}_Layer", found[1] if has_layers else 0)
+        layer: Any = header.get(f"Segment{found[1]}_Layer", found[1] if has_layers else 0)
         value = header.get(f"Segment{found[1]}_LabelValue", 1)
         parts = header[found[0]].split("\1")
         parts[1::2] = [bytes.fromhex(part).decode(errors="replace") for part in parts[1::2]]

@@ -10,7 +10,7 @@ import numpy as np
 from medprep.dicom.file import DicomFile
 from medprep.errors import InputError
 from medprep.imaging.frame import Array
-from medprep.imaging.stacks import group_by
+from medprep.imaging.passes import group_by
 from medprep.labels.annotation import Annotation, ImageReference, Labels, StackReference, clean_name
 from medprep.labels.readers import dicom
 from medprep.labels.readers.file import LabelFile

@@ -39,7 +39,7 @@ class Contours(Layered):
         super().__init__(normal, np.transpose(corners, (2, 0, 1)) @ self._axes, None)
 
     def count_outside(self, coverage: Coverage) -> int:
-        doubtful = np.flatnonzero(~coverage.holds(self.centres))
+        doubtful = np.flatnonzero(~coverage.holds(self.centres)).tolist()
         return sum(not coverage.holds(self._outlines[piece]).any() for piece in doubtful)
 
     def _fill(self, pieces: Numbers, grid: Grid, box: Box) -> Pixels:

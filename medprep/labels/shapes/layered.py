@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from medprep.imaging.grid import Grid
+from medprep.imaging.passes import group_by
 from medprep.imaging.placement import Box
-from medprep.imaging.stacks import group_by
 from medprep.labels.runs.codec import Numbers, Size
 from medprep.labels.shapes.canvas import NOTHING, Canvas, Floats, Pixels, Region
 
