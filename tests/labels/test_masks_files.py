@@ -231,6 +231,26 @@ def test_runs_become_a_volume(scan, tmp_path):
     assert codes(summary) == {"unlisted-slices"}
 
 
+@pytest.mark.parametrize("orient", ["RAI", "PIL"])
+def test_runs_follow_mirrored_and_resliced_volumes(scan, tmp_path, orient):
+    lines = "".join(f"{n},{medprep.encode_rle(one)}\n" for n, one in enumerate(BLOCK))
+    (tmp_path / "t.csv").write_text("id,rle\n" + lines)
+    manifest = convert(scan[2].with_name("src"), tmp_path, format="nifti", orient=orient)
+    make_masks(tmp_path / "t.csv", manifest, tmp_path, format="nifti", dialect="kaggle")
+    image, mask = (nibabel.load(next((tmp_path / p).rglob("*.gz"))) for p in ("nifti", "masks"))
+    assert np.array_equal(image.get_fdata(), mask.get_fdata() * 1000)
+
+
+def test_a_label_map_with_a_palette_gives_its_numbers(scan, tmp_path):
+    seg = segmentation(scan[0], {"a": BLOCK, "b": DOT}, "LABELMAP")
+    seg.PhotometricInterpretation = "PALETTE COLOR"
+    for colour in ("Red", "Green", "Blue"):
+        seg.add_new(f"{colour}PaletteColorLookupTableDescriptor", "US", [4, 0, 8])
+        seg.add_new(f"{colour}PaletteColorLookupTableData", "OW", bytes([0, 200, 100, 0]))
+    volumes = make_masks(save(seg, tmp_path / "seg"), scan[1], tmp_path)[2]
+    assert np.array_equal(volumes["1.2.1.1", "b"], DOT)
+
+
 def test_a_claim_beyond_the_limits_is_refused_unread(scan, tmp_path):
     header = nibabel.Nifti1Header()
     header.set_data_shape((30_000, 30_000, 100))

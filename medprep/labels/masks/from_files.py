@@ -134,7 +134,7 @@ class _StackFinder:
             # One structure set may hold the structures of several series.
             assert isinstance(annotation.refers_to, StackReference)
             cited = self._linker.cited(annotation.refers_to)
-            own = Link(cited[0], True) if len(cited) == 1 else link
+            own = Link(cited[0], True) if len(cited) == 1 and cited != [link.stack] else link
             if isinstance(annotation.shape, Stored):
                 annotation.shape.is_native, annotation.shape.turn = own.is_native, own.turn
             file.parts.setdefault(own.stack, []).append(annotation)

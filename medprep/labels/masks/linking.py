@@ -127,8 +127,8 @@ class Linker:
         slices = self._stack_of(stack).slices
         if not all(canvas.grid for canvas in slices):
             raise InputError("no-geometry", "its images do not say where they lie in the patient")
-        if own:
-            return Link(stack, is_native=True)
+        if own:  # a SEG may cite its images and still have a coarser grid of its own
+            return Link(stack, is_native=not reference.grid or has_its_pixels(stack))
         cites_others = bool(reference.instances or reference.series)
         is_coarser = (survey.thickness or 0) > 1.5 * (slices[0].gap or np.inf)
         is_native = on_slices(stack) > inside(stack) / 2 and not (cites_others and is_coarser)

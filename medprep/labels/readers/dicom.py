@@ -26,7 +26,10 @@ _KIND = re.compile(rb"(?:\x02\0\x02\0|\x08\0\x16\0|\x08\0\x60\0)....([0-9.]+|[A-
 def is_of_kind(file: LabelFile, *kinds: bytes) -> bool:
     """Return whether the file's first bytes give one of these SOP classes or modalities."""
     is_dicom = file.head[128:132] == b"DICM" or file.head[:2] in (b"\x02\0", b"\x08\0")
-    return is_dicom and any(kind in kinds for kind in _KIND.findall(file.head))
+    found = _KIND.findall(file.head) if is_dicom else []
+    # The modality counts only without a class, since a DICOMDIR lists those of other files.
+    classes = [kind for kind in found if kind.startswith(b"1.2.840.10008.")]
+    return any(kind in kinds for kind in classes or found)
 
 
 def read_in_parts(file: LabelFile, keyword: str) -> tuple["Dataset", Iterator["Dataset"]]:

@@ -23,7 +23,9 @@ from medprep.records import Vector
 if TYPE_CHECKING:
     from pydicom import Dataset
 
-_CLASSES = (b"1.2.840.10008.5.1.4.1.1.66.4", b"1.2.840.10008.5.1.4.1.1.66.7")
+# Voxels, surfaces (which get a row that says so) and label maps.
+_CLASSES = [b"1.2.840.10008.5.1.4.1.1.66.%d" % number for number in (4, 5, 7)]
+_PHOTOMETRIC_INTERPRETATION = 0x00280004
 
 
 class _Frame(NamedTuple):
@@ -108,6 +110,8 @@ def _pixel_reader(
 ) -> Callable[[_Frame], Array]:
     """Return a function that gives a frame's pixels as segment numbers."""
     image, kind = DicomFile(file.reader), dicom.text(dataset, "SegmentationType")
+    # A label map may have a palette. Its numbers are wanted, and not their colours.
+    image.attributes.elements[_PHOTOMETRIC_INTERPRETATION] = (b"CS", b"MONOCHROME2 ")
     least, padding = 1.0, dataset.get("PixelPaddingValue")
     if kind == "FRACTIONAL":
         least = (file.options.threshold or 0.5) * (dataset.get("MaximumFractionalValue") or 255)
