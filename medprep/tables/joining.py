@@ -8,7 +8,6 @@ from dataclasses import replace
 from medprep.errors import UsageError
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.tables.join_result import Join
-from medprep.tables.join_result import status_for as status_for
 from medprep.tables.key import IdColumn, Key
 from medprep.tables.key_finder import KeyFinder
 from medprep.tables.manifest import Manifest
