@@ -38,7 +38,8 @@ class Backlog(Generic[Item]):
         """Return the next batch. Batches shrink toward the end, so that workers finish together."""
         if not self.drawn_all and len(self.waiting) < 2 * workers * self._batch_size:
             self.draw(_BATCH_SECONDS / 5)  # a short queue is not yet the end
-        size = min(self._batch_size, len(self.waiting) // (2 * workers) or 1)
+        share = max(len(self.waiting) // (2 * workers), self._batch_size // 16, 1)
+        size = min(share, self._batch_size, len(self.waiting))
         return [self.waiting.popleft() for _ in range(size)]
 
     def put_back(self, items: Sequence[Item]) -> None:
@@ -59,6 +60,11 @@ class Singly(Backlog[Item]):
 
 class Together(Backlog[Item]):
     """Items that are one batch already."""
+
+    seconds = 0.0  # that they took
+
+    def learn(self, items: int, seconds: float) -> None:
+        self.seconds += seconds
 
     def take(self, workers: int) -> list[Item]:
         batch, self.waiting = [*self.waiting, *self._stream], deque()

@@ -20,6 +20,7 @@ from medprep.runner.job import Job
 from medprep.runner.overlap import WriteQueue
 
 _PR_SET_PDEATHSIG = 1
+_WAITING_COUNTS = 0.1  # or slow storage would get batches too small for its waits to overlap
 
 
 class Order(NamedTuple):
@@ -34,7 +35,7 @@ class Order(NamedTuple):
 class Answer(NamedTuple):
     slot: int  # of the batch
     results: list[Any] | None  # None if the worker lacked the job
-    seconds: float = 0.0
+    seconds: float = 0.0  # of work, by which later batches are sized
     pid: int = 0
     items: list[Any] | None = None  # those that the results belong to, if not the batch's own
     losses: int = 0  # of processes to which the batch was relayed
@@ -55,8 +56,8 @@ def run_batch(order: Order, slot: int, items: list[Any]) -> Answer:
         if not order.job:
             return Answer(slot, None)
         _take_up(order)
-    job, writes, start = _current.job, _current.writes, time.monotonic()
-    results = []
+    job, writes, results = _current.job, _current.writes, []
+    start, busy = time.monotonic(), time.process_time()
     with heartbeat.holding(slot if _current.board else None):
         with writes.collecting():
             job.prepare(items)
@@ -68,7 +69,8 @@ def run_batch(order: Order, slot: int, items: list[Any]) -> Answer:
             heartbeat.enter_item(place)
             job.prepare([items[place - 1]])
             results[place - 1] = job.run(items[place - 1])
-    return Answer(slot, results, time.monotonic() - start, os.getpid())
+    seconds = max(time.process_time() - busy, _WAITING_COUNTS * (time.monotonic() - start))
+    return Answer(slot, results, seconds, os.getpid())
 
 
 def _take_up(order: Order) -> None:

@@ -1,7 +1,6 @@
 """Chooses how to run batches, from the backend that `joblib.parallel_config` has made active."""
 
 import pickle
-import time
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -39,7 +38,7 @@ class CallersBackend(Engine):
 
 def relay_batch(order: Order, slot: int, items: list[Any]) -> Answer:
     """Run a batch in a child process, so that a crash or a hang spares the worker that asks."""
-    start, dispatcher = time.monotonic(), Dispatcher[Any, Any](pickle.loads(order.job), order)
-    pairs = list(dispatcher.run(Together(items), Processes(1)))
+    batch, dispatcher = Together(items), Dispatcher[Any, Any](pickle.loads(order.job), order)
+    pairs = list(dispatcher.run(batch, Processes(1)))
     items, results = [item for item, _ in pairs], [result for _, result in pairs]
-    return Answer(slot, results, time.monotonic() - start, items=items, losses=dispatcher.losses)
+    return Answer(slot, results, batch.seconds, items=items, losses=dispatcher.losses)

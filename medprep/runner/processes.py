@@ -35,6 +35,8 @@ WORKER_ENVIRONMENT = {
     "MALLOC_ARENA_MAX": "2",  # or each thread that reads ahead would keep its own
     "PYTHONSAFEPATH": "1",  # a `random.py` in the working directory is not Python's
 }
+# For the processes that free shared memory after a kill, which need not announce it.
+_TRACKER_ENVIRONMENT = {"PYTHONSAFEPATH": "1", "PYTHONWARNINGS": "ignore:resource_tracker"}
 _IDLE_SECONDS = 60  # for which workers wait for another call
 _starting = threading.Lock()
 
@@ -157,11 +159,11 @@ def _is_verbose() -> bool:
 
 @contextmanager
 def _safe_to_start() -> Iterator[None]:
-    """Give loky's helper processes a safe import path, and let a daemon have children."""
+    """Give loky's resource trackers their environment, and let a daemon have children."""
     with _starting, ExitStack() as undo:
-        if "PYTHONSAFEPATH" not in os.environ:
-            os.environ["PYTHONSAFEPATH"] = "1"
-            undo.callback(os.environ.pop, "PYTHONSAFEPATH")
+        for name in _TRACKER_ENVIRONMENT.keys() - os.environ.keys():
+            os.environ[name] = _TRACKER_ENVIRONMENT[name]
+            undo.callback(os.environ.pop, name)
         multiprocessing.current_process().daemon = False  # they die with it in any case
         yield
 

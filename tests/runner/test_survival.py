@@ -61,7 +61,9 @@ def test_a_stopped_run_leaves_no_worker_and_resumes_to_a_clean_result(src, tmp_p
     finally:
         process.send_signal(how)
     assert (second.returncode, "Another medprep run" in second.stderr) == (2, True)
-    assert "Traceback" not in process.communicate(timeout=30)[1]
+    said = process.communicate(timeout=30)[1]
+    assert "Traceback" not in said
+    assert "Warning" not in said
     assert process.returncode == code
     wait_for(lambda: not is_alive(worker))
 
