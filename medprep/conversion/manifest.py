@@ -12,9 +12,10 @@ from medprep.conversion.request import DATASET, PART, Request
 from medprep.errors import InputError
 from medprep.imaging.grid import have_one_orientation
 from medprep.imaging.placement import Box, Placement
+from medprep.imaging.planes import measure_spacing
 from medprep.imaging.sampling import plan_stack
 from medprep.imaging.stack_geometry import StackGeometry
-from medprep.imaging.stacks import Member, Stack, measure_spacing
+from medprep.imaging.stacks import Member, Stack
 from medprep.notes import NOTES
 from medprep.records import Image, Slice, Vector
 from medprep.store.cells import path_cell, text_cell

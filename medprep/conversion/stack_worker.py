@@ -1,7 +1,9 @@
 """In a worker: converts each stack of a unit as a whole."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from functools import cached_property
 from itertools import chain
 from typing import TypeVar
 
@@ -115,19 +117,17 @@ class _Conversion:
         self._samples = self._renderer.plan.samples
 
     def run(self) -> None:
+        """Write the volumes and slices that are due, and give each file its rows."""
         keys = self._volume_keys()
-        recorded = {output.format: output.key for output in self._writer.outputs.values()}
-        due = {format: key for format, key in keys.items() if recorded.get(format) != key}
-        if due:
-            geometry = self._renderer.geometry()
-            if "nifti" in due and self._refuses_nifti(geometry):
-                del keys["nifti"], due["nifti"]
+        if "nifti" in self._due(keys) and self._is_uneven():
+            self._refuse(uneven_spacing("NIfTI"))  # its one affine would misplace slices
+            del keys["nifti"]
         _remove_volumes(self._request, self._writer, kept=keys)
-        if due:
-            self._write_volumes(due, geometry)
+        if due := self._due(keys):
+            self._write_volumes(due)
         else:
-            for _ in self._write_slices([s for s in self._samples if not self._known_slice(s)]):
-                pass
+            samples = [sample for sample in self._samples if not self._known_slice(sample)]
+            deque(self._write_slices(samples), maxlen=0)  # no volume takes the arrays
         for index, sample in enumerate(self._samples):
             known = self._known_slice(sample)
             assert known is not None
@@ -145,24 +145,29 @@ class _Conversion:
             keys[PART] = keys.pop("h5")
         return keys
 
-    def _refuses_nifti(self, geometry: StackGeometry) -> bool:
-        """NIfTI's one affine would put uneven slices in the wrong place."""
-        if geometry.affine or not are_parallel([one.plane for one in geometry.slices]):
-            return False
-        self._refuse(uneven_spacing("NIfTI"))
-        return True
+    def _due(self, keys: dict[str, str]) -> dict[str, str]:
+        recorded = {output.format: output.key for output in self._writer.outputs.values()}
+        return {format: key for format, key in keys.items() if recorded.get(format) != key}
+
+    @cached_property
+    def _geometry(self) -> StackGeometry:
+        return self._renderer.geometry()
+
+    def _is_uneven(self) -> bool:
+        planes = [one.plane for one in self._geometry.slices]
+        return are_parallel(planes) and not self._geometry.affine
 
     def _refuse(self, cause: InputError) -> None:
         """Tell the stack's files that one format is missing. Their other outputs stay."""
         for file, _ in self._members:
             file.refusal = cause
 
-    def _write_volumes(self, keys: dict[str, str], geometry: StackGeometry) -> None:
+    def _write_volumes(self, keys: dict[str, str]) -> None:
         renderer, arrays = self._renderer, self._write_slices(self._samples)
         if renderer.plan.turn:
             arrays = map(np.ascontiguousarray, renderer.gather(arrays))
         first = next(arrays)
-        volume = self._volume(geometry, first)
+        volume = self._volume(first)
 
         def fitting(array: Array) -> Array:
             if renderer.volume_type(array) != volume.dtype:
@@ -177,10 +182,10 @@ class _Conversion:
                     for writer, packed in zip(writers, packs, strict=True):
                         writer.append(packed)
         except _TypeTooNarrowError:
-            self._write_volumes(keys, geometry)  # the renderer now knows the wider type
+            self._write_volumes(keys)  # the renderer now knows the wider type
 
-    def _volume(self, geometry: StackGeometry, first: Array) -> Volume:
-        recipe = self._recipe
+    def _volume(self, first: Array) -> Volume:
+        recipe, geometry = self._recipe, self._geometry
         settings = recipe.changed_settings("h5") | ({"crop": None} if recipe.box_table else {})
         frames = [
             geometry.frames[one.nearest] for one in geometry.slices if one.nearest is not None

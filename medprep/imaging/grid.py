@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from medprep.imaging.frame import Array
-from medprep.imaging.stacks import heights, measure_spacing
+from medprep.imaging.planes import heights, measure_spacing
 from medprep.records import Plane, Vector
 
 _LPS_TO_RAS = np.diag([-1, -1, 1, 1])

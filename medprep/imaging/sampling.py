@@ -9,7 +9,7 @@ import numpy as np
 
 from medprep.errors import InputError
 from medprep.imaging.grid import Grid, Turn, are_parallel, axes_of, have_one_orientation, slice_gap
-from medprep.imaging.stacks import heights
+from medprep.imaging.planes import heights
 from medprep.recipe import Recipe
 from medprep.records import Plane
 
@@ -60,7 +60,7 @@ def plan_stack(planes: Sequence[Plane], recipe: Recipe) -> StackPlan:
     if not are_parallel(planes):
         raise InputError(
             "no-affine",
-            "its stack lacks the parallel slices with positions that --orient needs; leave that out",
+            "its stack lacks the parallel slices with positions that --orient needs; leave it out",
         )
     steps = axes_of(planes[0])
     span = np.subtract(planes[-1].position or (), planes[0].position or ())

@@ -10,8 +10,9 @@ from medprep.errors import InputError, UsageError
 from medprep.imaging.frame import Array
 from medprep.imaging.grid import Grid, Turn, axes_of, have_one_orientation
 from medprep.imaging.placement import Placement
+from medprep.imaging.planes import heights
 from medprep.imaging.sampling import Blend, StackPlan
-from medprep.imaging.stacks import Member, heights
+from medprep.imaging.stacks import Member
 from medprep.records import Plane, Vector
 
 

@@ -12,6 +12,7 @@ from dicoms import (
     AXIAL,
     anatomy,
     dataset,
+    enhanced,
     item,
     save,
     save_series,
@@ -25,7 +26,7 @@ from support import read_rows
 
 import medprep
 from medprep.errors import UsageError
-from medprep.imaging.stacks import measure_spacing
+from medprep.imaging.planes import measure_spacing
 from medprep.records import Plane
 
 
@@ -40,24 +41,6 @@ def flat(value):
 
 def stack_of(datasets, **settings):
     return medprep.load_stack(map(to_bytes, datasets), **{"window": "none", **settings})
-
-
-def enhanced(heights, **attributes):
-    frames = [
-        item(
-            PlanePositionSequence=[item(ImagePositionPatient=[0, 0, z])],
-            **{k: v[n] for k, v in attributes.items()},
-        )
-        for n, z in enumerate(heights)
-    ]
-    shared = item(
-        PlaneOrientationSequence=[item(ImageOrientationPatient=AXIAL)],
-        PixelMeasuresSequence=[item(PixelSpacing=[1, 1])],
-    )
-    pixels = np.stack([flat(10 * n) for n in range(len(heights))])
-    return dataset(
-        pixels, SharedFunctionalGroupsSequence=[shared], PerFrameFunctionalGroupsSequence=frames
-    )
 
 
 def test_order_is_along_the_normal_whatever_the_numbers():
