@@ -32,7 +32,9 @@ class Targets:
     row_subject: Integers
     subject: Integers
     """For each place in the manifest, or `UNLISTED`."""
+    id_column: int = 0
     long_labels: list[str] | None = None
+    """The label that each row gives, if the ids are `ID_label`."""
     doubtful_line: int | None = None
     """A line whose id may be meant for an image that it does not name."""
     lost_to_reslicing: bool = False
@@ -77,9 +79,8 @@ class Targets:
             subjects = set(subject[stack.frames].tolist())
             subject[stack.slices] = max(subjects)
             are_lost |= len(subjects) > 1
-        return cls(
-            table, folds, row_subject, subject, joined.labels, next(doubtful, None), are_lost
-        )
+        tied = cls(table, folds, row_subject, subject, joined.key[-1], joined.labels)
+        return replace(tied, doubtful_line=next(doubtful, None), lost_to_reslicing=are_lost)
 
     @classmethod
     def of_patches(cls, patches: Manifest) -> "Targets":
@@ -136,7 +137,7 @@ class Targets:
             for column in label_columns(table, [pattern], flag):
                 yield table.columns[column], read_labels(table, column, self.long_labels, flag)
             return
-        column = int(table.column(0)[0].strip().endswith(f"_{self.long_labels[0]}"))
+        column = 1 - self.id_column
         labels = read_labels(table, column, self.long_labels, flag)
         if not (named := [label for label in labels if _fits(label.name, pattern)]):
             hint = suggest(pattern, [label.name for label in labels])

@@ -125,3 +125,37 @@ def test_stacks_that_nnunet_cannot_take_are_rows_with_the_remedy(tmp_path):
     rows = export(tmp_path, runs, {"straighten": True}, unmasked="empty")
     assert [row["status"] for patient, row in rows.items() if patient] == ["ok"] * 5
     assert len(list(tmp_path.glob("d/labelsTr/*"))) == 5
+
+
+def test_a_class_that_a_stack_lacks_is_background_only_on_request(study, tmp_path):
+    rows = [row for row in read_rows(study / "raw/manifest.csv") if row["slice"] == "0"]
+    for row, names in zip(rows, (["liver", "spleen"], ["liver"]), strict=False):
+        image, folder = (
+            nibabel.load(study / "raw" / row["nifti"]),
+            tmp_path / row["SeriesInstanceUID"],
+        )
+        folder.mkdir()
+        for number, name in enumerate(names):
+            labels = np.zeros(image.shape, "u1")
+            labels[3, 4, number] = 1
+            nibabel.Nifti1Image(labels, image.affine).to_filename(folder / f"{name}.nii.gz")
+    manifest, masks = study / "raw/manifest.csv", tmp_path / "m/masks.csv"
+    medprep.masks(tmp_path, images=manifest, format="nifti", out=masks.parent)
+    for unmasked, count in (("skip", 1), ("empty-classes", 2), ("empty", 8)):
+        data = medprep.Dataset(manifest, masks=masks, unit="stack", unmasked=unmasked)
+        done = medprep.export("nnunet", manifest, tmp_path / "d", masks=masks, unmasked=unmasked)
+        assert len(data) == done.ok == count
+        assert np.argwhere(data[0]["mask"]).tolist() == [[0, 4, 3, 0], [1, 4, 3, 1]]
+        if unmasked == "skip":
+            assert "lack a class (spleen)" in read_rows(tmp_path / "d/cases.csv")[1]["message"]
+
+
+def test_seg_takes_predictions_that_are_named_as_the_cases(study, tmp_path):
+    manifest = study / "png/manifest.csv"
+    medprep.export("nnunet", manifest, tmp_path / "d", masks=study / "png/masks.csv")
+    arguments = {"images": manifest, "source": study / "src", "format": "nifti"}
+    assert medprep.seg(tmp_path / "d/labelsTr", out=tmp_path, **arguments).ok == 8
+    for path in tmp_path.glob("seg/**/*.nii.gz"):
+        assert volume(path)[2:7, 4:8, :2].all()
+        assert np.count_nonzero(volume(path)) == 40
+    assert len(list(tmp_path.glob("seg/**/*.nii.gz"))) == 8

@@ -120,7 +120,7 @@ class CasePlanner:
             if len(parts) > 1:
                 raise InputError("ambiguous", "its stacks are in several folds; fold by patient")
             if not parts:
-                raise self._exporter.explain(Omission.NO_ROW)
+                raise self._exporter.explain(Omission.NO_ROW, chosen[0])
             labelled = self._find_labels(entry)
             entry.details = Case([self._channel(entry, index) for index in chosen], labelled)
             self._check_overlap(entry)
@@ -155,7 +155,7 @@ class CasePlanner:
             if samples.is_omitted(index, omission):
                 if entry.part == TEST:
                     return None
-                raise self._exporter.explain(omission)
+                raise self._exporter.explain(omission, index)
         return channel
 
     def _channel(self, entry: Entry, index: int) -> Channel:

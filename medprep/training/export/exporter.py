@@ -108,7 +108,7 @@ class Exporter(Maker[list[Entry], list[Report]]):
                 source = f"{frame.stack}/{frame.slice:04}"
             entries.append(entry := Entry(case_name(source), [index], self.part(index)))
             if omission := samples.omission(index) if entry.part else Omission.NO_ROW:
-                entry.fail(self.explain(omission))
+                entry.fail(self.explain(omission, index))
         return entries
 
     def groups(self, entries: list[Entry]) -> Iterable[list[Entry]]:
@@ -158,9 +158,12 @@ class Exporter(Maker[list[Entry], list[Report]]):
             splits |= {f"{fold}_train": set(self.folds) - {fold}, f"{fold}_val": {fold}}
         return splits
 
-    def explain(self, omission: Omission) -> InputError:
+    def explain(self, omission: Omission, index: int) -> InputError:
         """Return an omission as a row's reason and message."""
         _, cause, remedy = self.samples.omitted.get(omission, (None, "no fold", ""))
+        if omission is Omission.MISSING_CLASS and self.samples.masks:
+            lacking = self.samples.masks.lacking(self.samples.places[index][0])
+            cause += f" ({', '.join(lacking[:5])})"
         advice = f"; --unmasked {remedy} takes that for background" if remedy else ""
         return InputError(omission.value, f"it has {cause}{advice}")
 
