@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 from medprep.conversion.dispatch import Dispatcher
 from medprep.conversion.inputs import walk
+from medprep.conversion.options import RunOptions
 from medprep.conversion.request import Request
-from medprep.conversion.run import RunOptions, open_run
+from medprep.conversion.run import open_run
 from medprep.errors import UsageError
 from medprep.imaging.stacks import series_name
 from medprep.runner.workers import Workers

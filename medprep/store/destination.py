@@ -97,19 +97,11 @@ class Destination:
         return new
 
     @contextmanager
-    def updating(self, name: str) -> Iterator[Path]:
-        """A scratch file that replaces a claimed one only if it differs, so Make sees no change."""
-        path = self.path(name)
-        with self.disk.building(path) as scratch:
-            yield scratch
-            if self.disk.exists(path) and self._holds(path, scratch):
-                scratch.unlink()
-
-    @contextmanager
     def publishing(self, name: str) -> Iterator[Path]:
-        """`updating`, for a lone file whose name users give their own files too.
+        """Give a scratch file that becomes the one file of a command that keeps no ledger.
 
-        It replaces nothing but the very bytes that medprep last wrote there.
+        It replaces nothing but the very bytes that medprep last wrote there, and leaves the same
+        bytes untouched, so that Make sees no change.
         """
         path, claim = self.path(name), self.path(f"{CLAIMS}/{name}")
         present = ""
@@ -121,16 +113,14 @@ class Destination:
                         raise self._taken(name)
             except OSError:
                 raise self._taken(name) from None
-        with self.updating(name) as scratch:
+        with self.disk.building(path) as scratch:
             yield scratch
             with scratch.open("rb") as file:
                 fresh = digest_stream(file)[1]
-            if fresh != present:  # both count, in case the run dies before the file is replaced
+            if fresh == present:
+                scratch.unlink()
+            else:  # both count, in case the run dies before the file is replaced
                 self.disk.write(claim, f"{fresh}\n{present}\n".encode())
-
-    def _holds(self, path: str, scratch: Path) -> bool:
-        with self.disk.open(path) as old, scratch.open("rb") as new:
-            return digest_stream(old) == digest_stream(new)
 
     def _is_empty(self, name: str) -> bool:
         place = Path(self.locate(name))

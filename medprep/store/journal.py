@@ -43,7 +43,7 @@ class Journal:
         """While this is set, changes stay in memory."""
         self._disk = destination.disk
         self._folder = destination.path(f"{STATE}/{command}")
-        self._shard = shard
+        self.shard = shard
         self._segments = sorted(n for n in self._disk.names(self._folder) if n[:8].isdecimal())
         self._generation = int(self._segments[-1][:8]) + 1 if self._segments else 0
         self._saves = self._lines = 0
@@ -74,7 +74,7 @@ class Journal:
                 self._file.close()
         superseded = self._lines > 1.5 * len(self.entries) + 100
         crowded = len(self._segments) > _MOST_SEGMENTS or self._has_forgotten
-        if error is None and self._saves and not self._shard and (superseded or crowded):
+        if error is None and self._saves and not self.shard and (superseded or crowded):
             self.compact()
 
     @property
@@ -150,7 +150,7 @@ class Journal:
 
     def _next_segment(self) -> str:
         self._saves += 1
-        self._segments.append(f"{self._generation:08}-{self._shard}-{self._saves:06}.log")
+        self._segments.append(f"{self._generation:08}-{self.shard}-{self._saves:06}.log")
         return f"{self._folder}/{self._segments[-1]}"
 
     def _append(self, operation: bytes, key: bytes, value: bytes = b"") -> None:

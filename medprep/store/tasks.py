@@ -12,16 +12,17 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, TypeVar
 
 from msgspec import DecodeError, Raw, json
 
 from medprep.errors import InputError, UsageError
-from medprep.runner.job import Job, Loss
 from medprep.runner.workers import Workers
-from medprep.store.destination import Destination, digest
+from medprep.store.destination import digest
 from medprep.store.ledger import Ledger, Redo
-from medprep.store.records import LEFT_OVER, TABLE, Failure, Output, TaskRecord, decode_task, encode
+from medprep.store.records import Failure, Output, TaskRecord, encode
+from medprep.store.task_job import Answer, Order, TaskJob, is_away
+from medprep.store.task_records import TaskRecords
 from medprep.store.writer import IN_THE_WAY, Writer, left_behind
 from medprep.summary import Progress
 
@@ -97,16 +98,9 @@ class Plan(Generic[Item]):
         self._prune, self._pseudonymous = prune, pseudonymous
         self._tasks = {task.key: task for task in tasks}
         self._names = {key: task.names for key, task in self._tasks.items()} | {_INDEXES: indexes}
-        entries = ledger.journal.entries
-        self._records = {k: decode_task(k, entries[k]) for k in entries if k != TABLE}
-        self._left_over: dict[str, TaskRecord] = {}  # by name: files that their task has given up
-        self._littered: set[str] = set()
-        if (table := ledger.recorded(TABLE)) and table.name != ledger.table:
-            self._left_over[table.name] = TaskRecord(outputs=[table])
-        self._salvage()
-        self._release_names()
+        self._records = TaskRecords(ledger, self._names)
         wanted = {name for names in self._names.values() for name in names}
-        self.stale = sorted(self._left_over.keys() - wanted)
+        self.stale = sorted(self._records.left_over.keys() - wanted)
         """The files of earlier runs that no task makes now."""
         self.due = {
             task.key: reason
@@ -133,10 +127,10 @@ class Plan(Generic[Item]):
         if any(reason is not Redo.FAILED for reason in self.due.values()):
             self._withdraw()
 
-        def starting(batch: Sequence[_Order]) -> None:
+        def starting(batch: Sequence[Order]) -> None:
             ledger.begin((one.key for one in batch), (n for one in batch for n in one.names))
 
-        job = _MakeJob(maker, ledger.destination, ledger.dry_run)
+        job = TaskJob(maker, ledger.destination, ledger.dry_run)
         for done, (order, answer) in enumerate(workers.map(job, self._orders(), starting), 1):
             if answer.outputs is None:
                 answer = answer._replace(outputs=self._after_loss(order))
@@ -154,12 +148,12 @@ class Plan(Generic[Item]):
 
         `run` does this. A dry run that skips `run` calls it to fill `Ledger.removed`.
         """
-        ledger, journal = self._ledger, self._ledger.journal
+        ledger = self._ledger
         self._sweep()
-        failing = (t for t in self._tasks.values() if t.failure and not _is_away(t.failure))
-        obsolete = [output for task in failing for output in self._recorded(task.key)]
+        failing = (t for t in self._tasks.values() if t.failure and not is_away(t.failure))
+        obsolete = [output for task in failing for output in self._records.outputs_of(task.key)]
         if self._prune:
-            obsolete += [self._left_over[name].outputs[0] for name in self.stale]
+            obsolete += [self._records.left_over[name].outputs[0] for name in self.stale]
         elif self.stale:
             log.warning(
                 "%s files of earlier runs are no longer listed, such as %s. --prune removes them.",
@@ -167,24 +161,16 @@ class Plan(Generic[Item]):
             )
         if gone := {o.name for o in obsolete} - {o.name for o in ledger.remove(obsolete)}:
             self._withdraw()
-            for record in self._records.values():
-                record.outputs = [o for o in record.outputs if o.name not in gone]
-            self._left_over = {n: r for n, r in self._left_over.items() if n not in gone}
-        records = {LEFT_OVER + name: record for name, record in self._left_over.items()}
-        for key, record in self._records.items():
+            self._records.forget(gone)
+        for key, record in self._records.by_key.items():
             if key in self._tasks and self._tasks[key].failure:
                 record.inputs = ""
-            records[key] = record
-        for key, record in records.items():
-            if journal.entries.get(key) != (entry := encode(record)) or key in journal.unfinished:
-                journal.put(key, entry)
-        for key in (journal.entries.keys() | journal.unfinished) - records.keys() - {TABLE}:
-            journal.drop(key)
+        self._records.save()
 
     @contextmanager
     def indexing(self) -> Iterator[Writer]:
         """After `run`, give a writer for the `indexes`. One that is not written is removed."""
-        ledger, before = self._ledger, self._recorded(_INDEXES)
+        ledger, before = self._ledger, self._records.outputs_of(_INDEXES)
         writer = Writer(
             ledger.destination, before, guarded=not ledger.force, dry_run=ledger.dry_run
         )
@@ -197,18 +183,20 @@ class Plan(Generic[Item]):
             raise
         for name in writer.outputs.keys() - writer.written:
             writer.remove(name)
-        self._record(_INDEXES, _Answer(None, None, list(writer.outputs.values()), retry=False))
+        self._record(_INDEXES, Answer(None, None, list(writer.outputs.values()), retry=False))
 
     def _withdraw(self) -> None:
         """Remove the table and the indexes, which must not outlive what they list."""
         ledger = self._ledger
         ledger.withdraw_table()
-        writer = Writer(ledger.destination, self._recorded(_INDEXES), dry_run=ledger.dry_run)
+        writer = Writer(
+            ledger.destination, self._records.outputs_of(_INDEXES), dry_run=ledger.dry_run
+        )
         for name in list(writer.outputs):
             writer.remove(name)
 
     def _refuse_foreign_indexes(self) -> None:
-        ledger, recorded = self._ledger, {o.name: o for o in self._recorded(_INDEXES)}
+        ledger, recorded = self._ledger, {o.name: o for o in self._records.outputs_of(_INDEXES)}
         is_state_lost = not recorded and ledger.has(ledger.table)  # their bytes will tell
         for name in self._names[_INDEXES]:
             ledger.refuse_if_changed(recorded.get(name))
@@ -221,43 +209,12 @@ class Plan(Generic[Item]):
     def _sweep(self) -> None:
         """Remove the temporary files of workers that died."""
         destination = self._ledger.destination
-        while self._littered and not self._ledger.dry_run:
-            folder = self._littered.pop()
+        while self._records.littered and not self._ledger.dry_run:
+            folder = self._records.littered.pop()
             destination.disk.sweep(folder and destination.path(folder))
 
-    def _salvage(self) -> None:
-        """Take what a killed run wrote into the records, as due to be redone."""
-        ledger = self._ledger
-        recorded = {o.name: key for key, r in self._records.items() for o in r.outputs}
-        seen: set[str] = set()
-        for key in sorted(ledger.journal.unfinished):
-            self._records.setdefault(key, TaskRecord()).inputs = ""
-            begun = ledger.begun(key)
-            for name in set(begun.names if begun.time else [f"masks/{key}"]) - seen:
-                seen.add(name)
-                self._littered.add(name.rpartition("/")[0])
-                owner = recorded.get(name, key)
-                is_open = owner in ledger.journal.unfinished or owner.startswith(LEFT_OVER)
-                if is_open and (output := left_behind(ledger.destination, name, begun.time)):
-                    record = self._records[owner]
-                    record.outputs = [*(o for o in record.outputs if o.name != name), output]
-
-    def _release_names(self) -> None:
-        """Set apart each file whose task is gone, or no longer has that name."""
-        for key, record in list(self._records.items()):
-            names = set(self._names.get(key, ()))
-            for output in record.outputs:
-                if output.name not in names:
-                    self._left_over[output.name] = TaskRecord(
-                        pseudonymous=record.pseudonymous, outputs=[output]
-                    )
-                    record.inputs = record.inputs and "renamed"
-            record.outputs = [output for output in record.outputs if output.name in names]
-            if key not in self._names:
-                del self._records[key]
-
     def _redo_reason(self, task: Task[Item]) -> Redo | None:
-        record = self._records.get(task.key)
+        record = self._records.by_key.get(task.key)
         if record is None:
             return Redo.NEW
         if self._ledger.force:
@@ -275,7 +232,7 @@ class Plan(Generic[Item]):
         return None
 
     def _refuse_original_names(self) -> None:
-        if not all(self._left_over[name].pseudonymous for name in self.stale):
+        if not all(self._records.left_over[name].pseudonymous for name in self.stale):
             raise UsageError(
                 f"{self._ledger.destination.locate('') or '.'} holds files of an earlier run that "
                 "may be named by original ids. Give --prune to remove them, or another --out."
@@ -289,17 +246,14 @@ class Plan(Generic[Item]):
                 outcomes[key] = Outcome(None, task.failure)
             elif key not in self.due:
                 try:
-                    outcomes[key] = Outcome(decode(self._records[key].result), unchanged=True)
+                    outcomes[key] = Outcome(
+                        decode(self._records.by_key[key].result), unchanged=True
+                    )
                 except DecodeError:
                     self.due[key] = Redo.UPGRADE
         return outcomes
 
-    def _recorded(self, key: str) -> list[Output]:
-        own = self._records[key].outputs if key in self._records else []
-        taken_over = (self._left_over[n] for n in self._names[key] if n in self._left_over)
-        return own + [record.outputs[0] for record in taken_over]
-
-    def _orders(self) -> Iterator["_Order"]:
+    def _orders(self) -> Iterator[Order]:
         # Listed before any worker writes, so that a fresh run never looks at a file.
         guarded = {
             key
@@ -308,18 +262,17 @@ class Plan(Generic[Item]):
         }
         for key in self.due:
             task = self._tasks[key]
-            yield _Order(key, task.names, task.item, self._recorded(key), key in guarded)
+            yield Order(key, task.names, task.item, self._records.outputs_of(key), key in guarded)
 
-    def _after_loss(self, order: "_Order") -> list[Output]:
+    def _after_loss(self, order: Order) -> list[Output]:
         """Remove the files of a task whose worker died, and return those that stay."""
         ledger, outputs = self._ledger, {output.name: output for output in order.recorded}
         found = (left_behind(ledger.destination, name, ledger.started) for name in order.names)
         outputs |= {output.name: output for output in found if output}
-        self._littered.update(name.rpartition("/")[0] for name in order.names)
+        self._records.littered.update(name.rpartition("/")[0] for name in order.names)
         return ledger.remove(outputs.values())
 
-    def _record(self, key: str, answer: "_Answer") -> None:
-        journal = self._ledger.journal
+    def _record(self, key: str, answer: Answer) -> None:
         record = TaskRecord(
             settings=self._settings,
             inputs=self._tasks[key].inputs if key in self._tasks else "",
@@ -329,57 +282,4 @@ class Plan(Generic[Item]):
             failure=answer.failure,
             retry=answer.retry,
         )
-        journal.put(key, encode(record))
-        for name in self._names[key]:
-            if name in self._left_over:
-                journal.drop(LEFT_OVER + name)
-
-
-def _is_away(failure: Failure) -> bool:
-    """Whether the input may only be out of reach, so that its outputs stay."""
-    return failure.reason == "unreadable"
-
-
-class _Order(NamedTuple):
-    key: str
-    names: Sequence[str]
-    item: Any
-    recorded: list[Output]
-    guarded: bool
-
-
-class _Answer(NamedTuple):
-    result: Any
-    failure: Failure | None
-    outputs: list[Output] | None  # None if the worker died
-    retry: bool
-
-
-class _MakeJob(Job[_Order, _Answer]):
-    def __init__(self, maker: Maker[Any, Any], destination: Destination, dry_run: bool) -> None:
-        self._maker, self._destination, self._dry_run = maker, destination, dry_run
-        self.imports = maker.imports
-
-    def run(self, item: _Order) -> _Answer:
-        writer = Writer(
-            self._destination,
-            item.recorded,
-            guarded=item.guarded,
-            dry_run=self._dry_run,
-            looks_behind=True,
-        )
-        result = failure = None
-        try:
-            result = self._maker.make(item.item, writer)
-        except InputError as error:
-            failure = Failure(error.reason, error.message)
-        except MemoryError:
-            failure = Failure("crashed", "it needs more memory; give fewer --jobs")
-        if not (failure and _is_away(failure)):
-            for name in writer.outputs.keys() - (set() if failure else writer.written):
-                writer.remove(name)
-        outputs = list(writer.outputs.values())
-        return _Answer(result, failure, outputs, retry=bool(failure) or writer.was_refused)
-
-    def recover(self, item: _Order, loss: Loss) -> _Answer:
-        return _Answer(None, Failure(loss.reason, loss.message), None, retry=True)
+        self._records.put(key, record)
