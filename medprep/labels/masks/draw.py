@@ -11,7 +11,7 @@ from medprep.file_formats import FORMATS
 from medprep.imaging.frame import Array
 from medprep.imaging.placement import Box
 from medprep.labels.runs.codec import Size, check_size
-from medprep.labels.shapes.canvas import NOTHING, Canvas, Region, Shape, unite
+from medprep.labels.shapes.canvas import Canvas, Region, Shape, unite
 
 
 class Failure(msgspec.Struct, array_like=True, gc=False):
@@ -79,6 +79,8 @@ def draw_mask(
     """Return one file's mask, or None if it is blank, and the extent of each of its classes."""
     check_size(canvas.source_size)
     shape = style.shape(canvas.size)
+    if not any(map(any, shapes)):  # as most are
+        return None, [Extent() for _ in shapes]
     drawn = [_draw_class(canvas, own, place) for place, own in enumerate(shapes)]
     extents = [extent for _, extent in drawn]
     if not any(regions for regions, _ in drawn):
@@ -135,23 +137,25 @@ def _draw_class(
     canvas: Canvas, shapes: Sequence[Shape | None], place: int
 ) -> tuple[list[Region], Extent]:
     """Return the regions of a class's instances, and its notes and cropped pixels."""
-    if not any(shapes):
-        return [], Extent()
     shown = canvas.shown()
     is_cut = shown != Box(0, 0, *canvas.source_size)
-    regions, sources = [], []
+    regions, sources, is_any = [], [], False
     for number, shape in enumerate(shapes):
         if shape is not None:
             try:
                 region = source = shape.draw(canvas)
-                if is_cut or (canvas.placement and not region.area):
+                has_pixels = bool(region.pixels.any())
+                if is_cut or (canvas.placement and not has_pixels):
                     source = shape.draw(canvas.source)
+                    has_pixels = has_pixels or bool(source.pixels.any())
             except InputError as error:
                 raise ShapeError(error, (place, number)) from None
             # In a stack, an instance keeps its number on the slices that it does not reach.
-            regions += [region] if region.area or source.area or canvas.grid else []
+            regions += [region] if has_pixels or canvas.grid else []
+            is_any |= has_pixels
             sources.append(source)
-    whole = unite(sources) if is_cut else NOTHING
-    notes = tuple(dict.fromkeys(note for region in sources for note in region.notes))
-    is_any = any(region.area for region in (*regions, *sources))
-    return regions * is_any, Extent(notes=notes, cropped=whole.area - whole.within(shown).area)
+    extent = Extent(notes=tuple(dict.fromkeys(note for one in sources for note in one.notes)))
+    if is_cut:
+        whole = unite(sources)
+        extent.cropped = whole.area - whole.within(shown).area
+    return regions if is_any else [], extent

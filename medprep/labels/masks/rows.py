@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import repeat
 from typing import NamedTuple
 
 from medprep.imaging.placement import CROP_COLUMNS, MAPPING_COLUMNS, Placement
@@ -66,33 +67,34 @@ class Rows:
         ]
 
     def of(self, outcomes: Mapping[str, Outcome[Drawn]]) -> Iterator[list[object]]:
-        reported: Target | None = None
+        """Yield the cells of each row, given each task's outcome by its key."""
+        last: Target | None = None
         for unit in self._units:
-            work, outcome = unit.task.item, outcomes[unit.task.key]
-            failure = outcome.result.failure if outcome.result else None
-            if outcome.failure:
-                failure = Failure(outcome.failure.reason, outcome.failure.message)
-            images, first = list(_images(unit)), unit.targets[0]
-            places = {name: place for place, name in enumerate(work.classes)}
-            # A class that is lacking has one row, which stands among the first image's.
-            lacking = self._lacking(unit) if first is not reported else []
-            reported = first
-            self.lacking.update(lacking)
-            for index, image in enumerate(images):
-                listed = [*work.classes, *lacking] if index == 0 and lacking else work.classes
-                for name in self._in_order(listed) if index == 0 and lacking else listed:
-                    if name not in places:
-                        whole = (
-                            _Image(first.stack, None, stack=first.stack) if work.stack else image
-                        )
-                        yield self._row(unit, whole, name, Extent(failure=_LACKING))
-                        continue
-                    extent = Extent(failure=failure)
-                    if outcome.result and not failure:
-                        extent = outcome.result.extents[index * len(places) + places[name]]
+            # In a layout with a file for each class, one image has several units.
+            lacking = self._lacking(unit) if unit.targets[0] is not last else []
+            last = unit.targets[0]
+            yield from self._unit_rows(unit, outcomes[unit.task.key], lacking)
+
+    def _unit_rows(
+        self, unit: Unit, outcome: Outcome[Drawn], lacking: list[str]
+    ) -> Iterator[list[object]]:
+        """A class that is lacking has one row, which stands among those of the first image."""
+        work, stack = unit.task.item, unit.targets[0].stack
+        places = {name: place for place, name in enumerate(work.classes)}
+        extents = _extents(outcome)
+        for index, image in enumerate(_images(unit)):
+            names = work.classes
+            if lacking and index == 0:
+                names = sorted([*names, *lacking], key=self._style.numbers.__getitem__)
+                self.lacking.update(lacking)
+            for name in names:
+                if name in places:
                     path = work.file_name(self._style.format, places[name], index)
                     self.unchanged += outcome.unchanged
-                    yield self._row(unit, image, name, extent, path, is_first=index == 0)
+                    yield self._row(unit, image, name, next(extents), path, is_first=index == 0)
+                else:
+                    whole = _Image(stack, None, stack=stack) if work.stack else image
+                    yield self._row(unit, whole, name, Extent(failure=_LACKING))
 
     def _row(
         self,
@@ -166,9 +168,6 @@ class Rows:
             return []
         return [n for n in self._aimed.classes if all(n not in t.by_class for t in unit.targets)]
 
-    def _in_order(self, names: list[str]) -> list[str]:
-        return sorted(names, key=self._style.numbers.__getitem__)
-
     def _line(self, unit: Unit, name: str, failure: Failure) -> str:
         """Return the table's line that a failure is about, as the start of its message."""
         work = unit.task.item
@@ -188,6 +187,15 @@ def status_of(reason: str) -> str:
     if reason in ("no-structure", "not-a-label"):
         return "skipped"
     return status_for(reason) if reason else "ok"
+
+
+def _extents(outcome: Outcome[Drawn]) -> Iterator[Extent]:
+    """Yield a task's extents in the order of its rows. If it failed as a whole, each says so."""
+    if outcome.failure:
+        return repeat(Extent(failure=Failure(outcome.failure.reason, outcome.failure.message)))
+    assert outcome.result
+    drawn = outcome.result
+    return repeat(Extent(failure=drawn.failure)) if drawn.failure else iter(drawn.extents)
 
 
 def _images(unit: Unit) -> Iterator[_Image]:
