@@ -265,11 +265,12 @@ def test_dask(src, local, tmp_path):
         failed = [(one.code, one.example) for one in summary.findings if one.kind == "failed"]
         assert (first.returncode, summary.ok, failed) == (-9, 3, [("crashed", "2/2.dcm")])
 
-        def lose_the_scheduler(done, total):
-            if done:
-                scheduler.kill()
-
-        with pytest.raises(UsageError, match="Lost the Dask scheduler"):
-            medprep.convert(
-                src, out=tmp_path / "cut", scheduler=address, progress=lose_the_scheduler
-            )
+        shutil.copytree(src / "1", tmp_path / "last/own/2")
+        (tmp_path / "struck").unlink()
+        command = [*MEDPREP, "convert", tmp_path / "last", "--scheduler", address]
+        cut_off = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
+        while cut_off.poll() is None and not (tmp_path / "struck").exists():
+            time.sleep(0.02)
+        scheduler.kill()
+        said = cut_off.communicate(timeout=60)[1]
+        assert said == "Error: Lost the Dask scheduler. Run again to go on.\n"
