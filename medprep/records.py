@@ -80,7 +80,7 @@ class Image(Struct, array_like=True, gc=False):
     frame_of_reference: str = ""
     kind: Kind = "slice"
     when: int = 0  # the recipe's [[when]] table that it meets, counted from 1
-    pixel_sample: int = 0  # digest of a few of its pixels; 0 if they are cut off
+    pixel_sample: int = 0  # digest of a few of its pixels; 0 if the file is cut short
 
     @property
     def stands_alone(self) -> bool:

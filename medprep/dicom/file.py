@@ -127,10 +127,11 @@ class DicomFile:
         wanted = min(length, _SAMPLE_BYTES)
         sample = self._parsed.pixel_bytes(0, wanted)  # this has been read with the header
         if length != UNDEFINED:
+            size = self._parsed.reader.size
+            if size is not None and size < self._pixel_data.value_start + length:
+                return 0
             if sample.endswith(sample[:-2]):  # only background
                 sample = self._parsed.pixel_bytes((length - wanted) // 2, wanted)
-            if len(sample) < wanted:
-                return 0
         return xxhash.xxh32_intdigest(sample, seed=length)
 
     @cached_property

@@ -9,11 +9,14 @@ from typing import NamedTuple
 
 import xxhash
 
-from medprep.imaging.passes import Shot, split_passes
-from medprep.imaging.passes import group_by as group_by
-from medprep.imaging.planes import fit_one_stack, normal_of, share_orientation
-from medprep.imaging.planes import heights as heights
-from medprep.imaging.planes import measure_spacing as measure_spacing
+from medprep.imaging.passes import Shot, group_by, split_passes
+from medprep.imaging.planes import (
+    fit_one_stack,
+    heights,
+    measure_spacing,
+    normal_of,
+    share_orientation,
+)
 from medprep.records import DAY, Image, Plane
 
 _PLAIN_NAME = re.compile(r"[\w%+=~ ,-][\w%+=~ ,.-]{0,199}")

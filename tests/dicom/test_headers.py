@@ -99,7 +99,7 @@ class TestPseudonyms:
             ds.PatientBirthDate, ds.FrameOfReferenceUID = "19310417", ds.StudyInstanceUID + ".5"
             ds.ReferencedSeriesSequence = [item(SeriesInstanceUID=ds.SeriesInstanceUID)]
             save(folder / f"ZQ{n}.dcm", ds)
-        save(folder / "ZQcut.dcm", to_bytes(ds)[:-50])
+        save(folder / "ZQcut.dcm", to_bytes(slice_at(3, 3, PatientID="ZQID"))[:-50])
         save(folder / "ZQtext.dcm", slice_at(0, 0, series=2, BurnedInAnnotation="YES"))
         (folder / "ZQlink").symlink_to("ZQnowhere")
         return folder.parent
@@ -175,7 +175,7 @@ def test_going_from_keep_to_scrub_rewrites_or_names_every_header(tmp_path, caplo
     medprep.convert(tmp_path / "src", privacy="keep", jobs=1)
     medprep.convert(tmp_path / "src", privacy="scrub", limit=1, jobs=1)
     assert "ZQ" not in (tmp_path / "src_json/0.dcm.json").read_text()
-    assert "2 earlier outputs are of files now unselected" in caplog.text
+    assert "2 earlier outputs are of files unselected" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import random
 
 import numpy as np
 import pytest
-from dicoms import ROOT_UID, enhanced, in_syntax, item, save, slice_at, stripped
+from dicoms import ROOT_UID, anatomy, enhanced, in_syntax, item, save, slice_at, stripped, to_bytes
 from pydicom import uid
 from support import read_rows
 
@@ -201,6 +201,14 @@ def test_copies_give_one_volume_and_no_failure(tmp_path):
     assert copies == ["0 (1).dcm", "1 (1).dcm", "again/4.dcm"]
     assert (summary.ok, summary.failed, len(list(tmp_path.rglob("*.nii.gz")))) == (5, 0, 1)
     assert medprep.load_stack(tmp_path / "src", window="none")[:, 0, 0].tolist() == [0, 1, 2, 3, 4]
+
+
+def test_a_whole_copy_stands_for_a_file_that_is_cut_short(tmp_path):
+    whole = to_bytes(slice_at(0, 1, pixels=anatomy(64, 64)))
+    save(tmp_path / "src/1", whole[:-10])
+    save(tmp_path / "src/1 again", whole)
+    medprep.convert(tmp_path / "src", out=tmp_path / "out", format="h5")
+    assert [row["reason"] for row in read_rows(tmp_path / "out/manifest.csv")] == ["copy", ""]
 
 
 def test_other_pixels_under_the_same_uid_are_no_copy(scan):
