@@ -87,12 +87,11 @@ def export(
     if shard_size is not None and shard_size < 1:
         raise UsageError(f"--shard-size {shard_size}: give the number of samples in a shard.")
     destination, images = Destination.for_input(manifest, out), Images.read(manifest)
-    suited = (name for name in exporter_class.best_formats if _has_all(images, name))
     samples = read_samples(
         images,
         folds,
         by_stack=exporter_class.by_stack,
-        format=format or next(suited, None),
+        format=format or _first_complete(images, exporter_class.best_formats),
         on=id_column,
         labels=label,
         unlabelled=unlabelled,
@@ -106,6 +105,7 @@ def export(
     exporter = exporter_class(samples, Options(channel, shard_size or 1000, seed or 0))
     entries = exporter.entries(images)
     table = ExportTable(exporter, images, entries)
+    del images  # the run needs its memory
     _warn_of_setbacks(exporter, entries, has_table=folds is not None)
     claims = exporter.table, exporter.folders
     with (
@@ -136,9 +136,10 @@ def _find_exporter(kind: str, arguments: dict[str, object]) -> type[Exporter]:
     return exporter
 
 
-def _has_all(images: Images, format: str) -> bool:
-    pairs = zip(images.column("status"), images.column(format), strict=True)
-    return all(path for status, path in pairs if status == "ok")
+def _first_complete(images: Images, formats: Sequence[str]) -> str | None:
+    """Return the first of these formats that every converted image has."""
+    done = [place for place, status in enumerate(images.column("status")) if status == "ok"]
+    return next((name for name in formats if all(images.column(name)[p] for p in done)), None)
 
 
 def _guard_privacy(images: Images, samples: Samples, destination: Destination) -> None:

@@ -127,7 +127,9 @@ class Exporter(Maker[list[Entry], list[Report]]):
 
     def make(self, item: list[Entry], writer: Writer) -> list[Report]:
         with reading():
-            return self.write(item, writer)
+            reports = self.write(item, writer)
+        # Most are blank, and the parent keeps every result.
+        return reports if any(report != Report() for report in reports) else []
 
     @abstractmethod
     def write(self, group: list[Entry], writer: Writer) -> list[Report]:

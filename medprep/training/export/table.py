@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from medprep.store.cells import path_cell, text_cell
 from medprep.store.records import Failure
 from medprep.summary import Summary, Tally
-from medprep.tables import ManifestRow
+from medprep.tables import Manifest, ManifestRow
 from medprep.training.export.exporter import Entry, Exporter
 from medprep.training.images import Images
 from medprep.training.samples import Omission
 
+_SHOWN = ("source", "frame", "status", "message", "PatientID", "StudyInstanceUID", "stack", "slice")
 _SKIPPED = {"not-converted", "no-channel", *(omission.value for omission in Omission)}
 """The reasons for which a row has not failed: the cause lies before the export, and was shown."""
 
@@ -18,7 +19,10 @@ class ExportTable:
     """The rows of `samples.csv` or `cases.csv`. It shows the entries as they are when asked."""
 
     def __init__(self, exporter: Exporter, images: Images, entries: list[Entry]) -> None:
-        self._samples, self._images, self._entries = exporter.samples, images, entries
+        self._samples, self._entries = exporter.samples, entries
+        # A copy of what is shown, so that the rest of a large manifest can be freed.
+        shown = images.cells.filter([*_SHOWN, exporter.samples.reader.format])
+        self._images = Manifest(shown.copy(), images.location)
         self._by_stack = exporter.by_stack
         origin = ["other_stacks"] if self._by_stack else ["slice", "source", "frame"]
         self.columns = [
@@ -56,7 +60,7 @@ class ExportTable:
             yield images[samples.places[entry.samples[0]][0]], entry
         format = samples.reader.format
         seen = {samples.sources[i] for i in range(len(samples))} if self._by_stack else set()
-        for row in images.files:
+        for row in images:
             is_lacking = row.status == "failed" or (row.is_converted and not row.path(format))
             if is_lacking and row.stack not in seen:
                 seen.update([row.stack] if self._by_stack and row.stack else [])
