@@ -106,7 +106,8 @@ class Cards:
     def _volume_card(self, name: str, grid: Grid) -> Card:
         stack = self._images.stacks[name]
         recipe, is_colour = self._images.recipe_of(stack[0]), bool(stack[0].get("colour"))
-        centre, masks = tuple(length // 2 for length in grid.shape), {}
+        centre = tuple(length // 2 for length in grid.shape)
+        masks: dict[str, list[Array]] = {}
         for class_name, voxels in self._masks.volumes(stack) if self._masks else ():
             centre = centre if masks else _inside(voxels)
             masks[class_name] = cut_planes(voxels, grid, centre)

@@ -123,7 +123,8 @@ def _convert_sample(
     src: Location, out: str, arguments: dict[str, Any], tally: Tally
 ) -> ConvertedImages:
     """Return the images of a sample of `src`, and count its failures in `tally`."""
-    summary = convert(src, out=out, **arguments | {"headers": False})
+    arguments["headers"] = False
+    summary = convert(src, out=out, **arguments)
     if not summary.ok:
         first = summary.findings[0]
         raise UsageError(f"No sampled file of {src} converts. {first.example}: {first.message}.")
