@@ -7,6 +7,7 @@ from typer.main import get_command
 from medprep.cli.app import COMMANDS, build_app
 from medprep.labels import MASK_NOTES, MASK_REASONS
 from medprep.notes import NOTES, REASONS
+from medprep.training import EXPORT_NOTES, EXPORT_REASONS
 
 REFERENCE = Path(__file__).with_name("reference.md")
 
@@ -27,6 +28,8 @@ def reference() -> str:
         ("Notes", NOTES),
         ("Reasons of masks, rle and boxes", MASK_REASONS),
         ("Notes of masks and boxes", MASK_NOTES),
+        ("Reasons of export", EXPORT_REASONS),
+        ("Notes of export", EXPORT_NOTES),
     ):
         lines += ["", f"## {title}", "", "| Code | Meaning | What to do |", "|---|---|---|"]
         lines += [

@@ -118,7 +118,8 @@ def _add_folds(samples: Samples, tables: list[Targets], images: Images, negative
     joined = tables[-1]
     if not negatives:
         unlisted = samples.places.reduce(np.logical_and, joined.subject == UNLISTED)
-        samples.omitted[Omission.NO_ROW] = Omitted(unlisted, f"no row in {joined.table.path}")
+        cause = f"no row in {joined.table.path}"
+        samples.omitted[Omission.NO_ROW] = Omitted(unlisted, cause, ("unlabelled", "negative"))
     elif joined.doubtful_line:
         raise UsageError(
             f"{joined.table.path}, line {joined.doubtful_line}: it is not clear which image that "
@@ -192,7 +193,7 @@ def _add_masks(samples: Samples, table: Location, images: Images, unmasked: str)
 
     def omit(why: Omission, by_place: np.ndarray, cause: str, remedy: str = "") -> None:
         flags = samples.places.reduce(np.logical_or, by_place)
-        samples.omitted[why] = Omitted(flags, cause, remedy)
+        samples.omitted[why] = Omitted(flags, cause, ("unmasked", remedy) if remedy else None)
 
     omit(Omission.FAILED_MASK, masks.failed, f"a failed mask in {table}")
     if unmasked != "empty":
@@ -205,7 +206,7 @@ def _add_masks(samples: Samples, table: Location, images: Images, unmasked: str)
 def _add_boxes(
     samples: Samples, table: Location, images: Images, pseudonyms: Pseudonyms | None
 ) -> None:
-    found = image_boxes(table, images.files, pseudonyms=pseudonyms)
+    found = image_boxes(table, images, pseudonyms=pseudonyms)
     numbers = {name: number for number, name in enumerate(found.classes)}
     rows = [
         [(*box[1:5], numbers[box.class_name]) for box in found.by_image.get(place, ())]
@@ -214,5 +215,13 @@ def _add_boxes(
     samples.box_rows, samples.box_classes = PackedLists(rows, np.float32), found.classes
     failed = samples.places.reduce(np.logical_or, np.isin(range(len(images)), [*found.failed]))
     samples.omitted[Omission.FAILED_BOX] = Omitted(failed, f"a box that failed in {table}")
-    if unlisted := len(set(samples.places.items.tolist()) - {*found.by_image, *found.failed}):
+    # A box that was cut across is on its middle slice alone, so the others are no negatives.
+    listed = {*found.by_image, *found.failed}
+    cut = [stack.slices for stack in images.resliced if not listed.isdisjoint(stack.slices)]
+    beside = {place for slices in cut for place in slices} - listed
+    if not samples.by_stack:
+        flags = np.isin(samples.places.items, [*beside])
+        cause = "a box in its resliced stack that may reach into it"
+        samples.omitted[Omission.BESIDE_BOX] = Omitted(flags, cause)
+    if unlisted := len(set(samples.places.items.tolist()) - listed - beside):
         log.warning("Images without a row in %s, taken to have no finding: %d.", table, unlisted)

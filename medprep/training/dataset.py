@@ -176,7 +176,7 @@ def _leave_out(chosen: Flags, samples: Samples, omission: Omission) -> Flags:
     if omission not in samples.omitted:
         return chosen
     flags, cause, remedy = samples.omitted[omission]
-    cause += f" (unmasked={remedy!r} keeps them)" if remedy else ""
+    cause += f" ({remedy[0]}={remedy[1]!r} keeps them)" if remedy else ""
     kept = chosen & ~flags
     if not kept.any():
         raise UsageError(f"Nothing is left to load: every item has {cause}.")

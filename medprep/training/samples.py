@@ -36,6 +36,7 @@ class Omission(Enum):
     NO_MASK = "no-mask"
     MISSING_CLASS = "missing-class"
     FAILED_BOX = "failed-box"
+    BESIDE_BOX = "beside-box"
 
 
 class Omitted(NamedTuple):
@@ -44,8 +45,8 @@ class Omitted(NamedTuple):
     flags: Flags
     cause: str
     """Completes "It has ..."."""
-    remedy: str = ""
-    """The value of `unmasked` that keeps them, if one does."""
+    remedy: tuple[str, str] | None = None
+    """The argument and the value that keep them, if any does."""
 
 
 class Boxes(NamedTuple):

@@ -110,6 +110,22 @@ def test_sagittal_slices_of_an_axial_series_with_their_masks(study, tmp_path, fo
         Dataset(manifest, study / "boxes.csv", labels="class")
 
 
+def test_boxes_on_sagittal_slices_make_no_false_negatives(study, tmp_path):
+    medprep.convert(study / "src", out=tmp_path, window="none", format="h5", orient="PIL")
+    manifest = tmp_path / "manifest.csv"
+    boxes = table(tmp_path, "path,x,y,w,h", "a b.0/1.dcm,2,4,5,4", "a b.1/1.dcm,,,,")
+    slices = list(Dataset(manifest, boxes=boxes, columns=["PatientID", "slice"]))
+    assert len(slices) == 1 + 7 * 12
+    (boxed,) = (item for item in slices if item["PatientID"] == "P1")
+    left, top, right, bottom = boxed["boxes"][0].astype(int)
+    assert boxed["image"][top:bottom, left:right].tolist() == [[1000] * 4]
+    stack = Dataset(manifest, boxes=boxes, unit="stack")[0]
+    assert (len(stack["image"]), stack["box_slices"].tolist()) == (12, [int(boxed["slice"])])
+
+    points = table(tmp_path, "path,x,y", "a b.0/1.dcm,4.5,5.5")
+    assert [len(item["boxes"]) for item in Dataset(manifest, boxes=points)].count(0) == 8 * 12 - 1
+
+
 def test_patches_have_their_rows_labels_and_their_patients_folds(study, manifest, tmp_path):
     lines = [f"a b.{p}/0.dcm,{x},6,{level}" for p in range(8) for x, level in ((4, "a"), (10, "b"))]
     medprep.patches(table(tmp_path, "source,x,y,level", *lines), manifest, size=3, out=tmp_path)

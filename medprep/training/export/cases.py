@@ -149,8 +149,10 @@ class CasePlanner:
         channel = int(np.argmax(is_listed))
         index = entry.samples[channel]
         if sum(is_listed) > 1:
-            used = self._rows[index].stack
-            entry.notes["unused-labels"] = f"several channels have labels; {used} gave them"
+            used = list(self._channels)[channel]
+            entry.notes["unused-labels"] = (
+                f"several channels have labels; those of {used} were taken"
+            )
         for omission in _MASK_OMISSIONS:
             if samples.is_omitted(index, omission):
                 if entry.part == TEST:

@@ -162,11 +162,11 @@ class Exporter(Maker[list[Entry], list[Report]]):
 
     def explain(self, omission: Omission, index: int) -> InputError:
         """Return an omission as a row's reason and message."""
-        _, cause, remedy = self.samples.omitted.get(omission, (None, "no fold", ""))
+        _, cause, remedy = self.samples.omitted.get(omission, (None, "no fold", None))
         if omission is Omission.MISSING_CLASS and self.samples.masks:
             lacking = self.samples.masks.lacking(self.samples.places[index][0])
             cause += f" ({', '.join(lacking[:5])})"
-        advice = f"; --unmasked {remedy} takes that for background" if remedy else ""
+        advice = f"; if that means no finding, give --{' '.join(remedy)}" if remedy else ""
         return InputError(omission.value, f"it has {cause}{advice}")
 
     @property
@@ -183,7 +183,9 @@ class Exporter(Maker[list[Entry], list[Report]]):
             return
         image = self.samples.image(index)
         if image.dtype not in ("u1", "u2"):
-            raise InputError("unsupported", "its values do not fit a picture; convert with -f png")
+            raise InputError(
+                "unsupported", "its values do not fit a picture; convert with a window"
+            )
         writer.write(entry.file, formats.encode(to_picture(image, Recipe()), "png"))
 
     def label_map(self, index: int, notes: Notes) -> Array:

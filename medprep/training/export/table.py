@@ -6,13 +6,11 @@ from medprep.store.cells import path_cell, text_cell
 from medprep.store.records import Failure
 from medprep.summary import Summary, Tally
 from medprep.tables import Manifest, ManifestRow
+from medprep.training.export.codes import SKIPPED
 from medprep.training.export.exporter import Entry, Exporter
 from medprep.training.images import Images
-from medprep.training.samples import Omission
 
 _SHOWN = ("source", "frame", "status", "message", "PatientID", "StudyInstanceUID", "stack", "slice")
-_SKIPPED = {"not-converted", "no-channel", *(omission.value for omission in Omission)}
-"""The reasons for which a row has not failed: the cause lies before the export, and was shown."""
 
 
 class ExportTable:
@@ -73,4 +71,4 @@ def _outcome(entry: Entry) -> tuple[str, str, str]:
     if entry.failure is None:
         return "ok", "", ""
     reason = entry.failure.reason
-    return "skipped" if reason in _SKIPPED else "failed", reason, entry.failure.message
+    return "skipped" if reason in SKIPPED else "failed", reason, entry.failure.message
