@@ -79,7 +79,7 @@ MASK_NOTES = {
     "other-series": Code("The label was drawn on another series in the same frame of reference."),
     "other-grid": Code("The label volume has other voxels than the images, and was resampled."),
     "assumed-grid": Code(
-        "The volume has the stack's shape and an affine that contradicts it, which was ignored.",
+        "The volume has the stack's shape and no usable affine, so it was laid on voxel by voxel.",
         "Look for flips with `medprep preview --masks`.",
     ),
     "unlisted-slices": Code("Slices that have no label are blank in the volume."),

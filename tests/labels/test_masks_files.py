@@ -309,3 +309,34 @@ def test_real_files_voxel_for_voxel(tmp_path, case):
             assert not (
                 (np.load(tmp_path / path.name / row["mask"]) ^ masks[k, n]) > ties[k, n]
             ).any()
+
+
+def test_channels_are_classes_and_phases_are_never_merged(scan, tmp_path):
+    affine = ras_affine(scan[0])
+    path = save_nifti(tmp_path / "channels.nii", np.uint8([BLOCK, DOT]) * 255, affine)
+    volumes = make_masks(path, scan[1], tmp_path / "a")[2]
+    assert {name: v.sum() for (_, name), v in volumes.items()} == {"1": BLOCK.sum(), "2": DOT.sum()}
+    phases = np.uint8([BLOCK + 2 * DOT, 2 * BLOCK + DOT])
+    path = save_nifti(tmp_path / "phases.nii", phases, affine)
+    assert codes(make_masks(path, scan[1], tmp_path / "b")[0]) == {"unsupported"}
+
+
+def test_a_seg_with_thicker_slices_than_its_images_leaves_no_stripes(tmp_path):
+    images = series(tmp_path / "src", heights=range(9), SliceThickness=1)
+    seg = segmentation(images[1::3], {"a": np.array([DOT[3]] * 3)})
+    measures = seg.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0]
+    measures.SliceThickness = measures.SpacingBetweenSlices = 3
+    manifest = convert(tmp_path / "src", tmp_path)
+    [mask] = make_masks(save(seg, tmp_path / "seg"), manifest, tmp_path)[2].values()
+    assert np.array_equal(mask, [DOT[3]] * 9)
+
+
+def test_a_tilted_stack_that_a_converter_made_square_keeps_its_voxels(tmp_path):
+    images = series(tmp_path / "src")
+    path = save_nifti(tmp_path / "label.nii", BLOCK, ras_affine(images))
+    for place, image in enumerate(images):
+        image.ImagePositionPatient[1] += place
+        save(image, tmp_path / f"src/{place}.dcm")
+    summary, _, volumes = make_masks(path, convert(tmp_path / "src", tmp_path), tmp_path)
+    assert np.array_equal(volumes["1.2.1.1", "1"], BLOCK)
+    assert "assumed-grid" in codes(summary)

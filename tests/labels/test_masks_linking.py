@@ -149,3 +149,11 @@ def test_no_name_or_id_reaches_a_pseudonymised_output(export, tmp_path, caplog):
     written = [bytes(p.relative_to(out)) + p.read_bytes() for p in out.rglob("*") if p.is_file()]
     everything = b"".join(written) + f"{caplog.text}{summary}".encode()
     assert not [word for word in (b"Smith", b"GTV", b"PAT1", b"1.2.1.1") if word in everything]
+
+
+def test_a_volume_of_the_same_shape_from_elsewhere_is_not_laid_on(export, tmp_path):
+    earlier_study = ras_affine(export[3])
+    earlier_study[2, 3] += 100
+    path = save_nifti(tmp_path / "PAT2.nii", BLOCK, earlier_study)
+    [row] = make_masks(path, export[1], tmp_path / "o")[1]
+    assert (row["reason"], "affine" in row["message"]) == ("no-image", True)

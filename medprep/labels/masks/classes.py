@@ -42,11 +42,11 @@ class Classes:
         if not self._patterns:
             is_number = name.lstrip("-#").isdigit() and (name == str(value) or len(name) < 4)
             return [self._pseudonyms.id(name) if self._pseudonyms and not is_number else name]
-        names = name, other_name or name
+        names, number = (name, other_name or name), None if value is None else str(value)
         return [
             given
             for given, patterns in self._patterns.items()
-            if any(p == str(value) or any(_fits(p, n) for n in names) for p in patterns)
+            if any(p == number or any(_fits(p, n) for n in names) for p in patterns)
         ]
 
     @property

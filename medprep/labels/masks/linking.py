@@ -15,7 +15,7 @@ from medprep.labels.annotation import StackReference
 from medprep.labels.masks.search import Survey
 from medprep.labels.masks.stacks import source_canvases
 from medprep.labels.shapes.canvas import Canvas, Floats
-from medprep.labels.shapes.layered import SAME_PLANE, Coverage
+from medprep.labels.shapes.layered import SAME_PLANE, Coverage, find_levels
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.tables import Manifest
 from medprep.tables.geometry import Geometries
@@ -23,6 +23,7 @@ from medprep.tables.geometry import Geometries
 _NOT_IMAGES = ("SEG", "RTDOSE")  # they share their images' frame of reference, and often their grid
 _SAME_VOXEL = 0.05  # of a voxel
 _ABOUT_EQUAL = 0.9
+_PARALLEL = 0.9999  # the cosine between normals that differ by rounding
 _NO_IMAGE = InputError("no-image", "no converted stack fits it; convert the images it was drawn on")
 
 
@@ -127,8 +128,10 @@ class Linker:
         slices = self._stack_of(stack).slices
         if not all(canvas.grid for canvas in slices):
             raise InputError("no-geometry", "its images do not say where they lie in the patient")
-        if own:  # a SEG may cite its images and still have a coarser grid of its own
-            return Link(stack, is_native=not reference.grid or has_its_pixels(stack))
+        if own and (grid := reference.grid):  # a SEG may cite its images and have another grid
+            return Link(stack, has_its_pixels(stack) and _has_a_frame_a_slice(grid, survey, slices))
+        if own:
+            return Link(stack, is_native=True)
         cites_others = bool(reference.instances or reference.series)
         is_coarser = (survey.thickness or 0) > 1.5 * (slices[0].gap or np.inf)
         is_native = on_slices(stack) > inside(stack) / 2 and not (cites_others and is_coarser)
@@ -159,28 +162,34 @@ class Linker:
             slices = self._stack_of(stack).slices
             return is_aligned(stack) and bool(turn(stack)) and _held_share(grid, slices) == 1
 
-        stacks = [s for s in sorted(named) if s in self.patients and (inside(s) or turn(s))]
+        def is_by_index(stack: str) -> bool:
+            """Many series have one shape, so an affine that states a place is never overruled."""
+            has_no_origin = not (reference.is_placed and grid.affine[:3, 3].any())
+            slices = self._stack_of(stack).slices
+            return bool(turn(stack)) and (has_no_origin or _is_evened_out(grid, slices))
+
+        known = [stack for stack in sorted(named) if stack in self.patients]
+        stacks = [stack for stack in known if inside(stack) or is_by_index(stack)]
         notes = {}
         if not stacks and guess is not Guess.NONE:
             places = grid.to_index(self._firsts)
             near = np.flatnonzero((np.abs(places - places.round()) < _SAME_VOXEL).all(axis=1))
             stacks = [self._placed[n] for n in near if is_aligned(self._placed[n])]
             if not stacks and guess is Guess.OVERLAP and len(set(self.patients.values())) == 1:
-                stacks = [stack for stack in self.patients if inside(stack) or turn(stack)]
+                stacks = [stack for stack in self.patients if inside(stack) or is_by_index(stack)]
             notes["matched-by-place"] = "its name is no id of this stack, but its grid fits"
-        stack = _only(
-            stacks,
-            is_same,
-            is_aligned,
-            lambda s: bool(turn(s)),
-            inside,
-            self._originals.__contains__,
-        )
-        slices = self._stack_of(stack).slices
+        if known and not stacks:
+            raise InputError(
+                "no-image",
+                f"its affine puts it off the images that its name fits, such as {known[0]}; "
+                "convert those it was drawn on, or give it the affine of `convert -f nifti`",
+            )
+        scores = is_same, is_aligned, is_by_index, inside, lambda s: bool(turn(s))
+        stack = _only(stacks, *scores, self._originals.__contains__)
         if is_same(stack):
             return Link(stack, is_native=True, notes=notes)
-        if turn(stack) and not (inside(stack) and _is_plausible(grid, slices)):
-            note = "its affine contradicts the images, whose shape it has, so it was ignored"
+        if is_by_index(stack):
+            note = "its affine cannot place it, so its voxels were taken for the images' in order"
             return Link(stack, turn=turn(stack), notes=notes | {"assumed-grid": note})
         if not is_aligned(stack):
             notes["other-grid"] = "its voxels are not the images', so each pixel took the nearest"
@@ -241,16 +250,29 @@ def _held_share(grid: Grid, slices: list[Canvas]) -> float:
     return float(((places > -0.5) & (places + 0.5 < grid.shape)).all(axis=1).mean())
 
 
-def _is_plausible(grid: Grid, slices: list[Canvas]) -> bool:
-    """Return whether to trust the affine of a volume that has the shape of the slices.
+def _is_evened_out(grid: Grid, slices: list[Canvas]) -> bool:
+    """Return whether the grid is what a converter gives uneven or tilted slices.
 
-    A converter gives uneven slices an even grid, on which only the first of them is in its place.
+    It is even and square, so only the first of the slices is in its place.
     """
-    gaps = [canvas.gap for canvas in slices if canvas.gap]
-    is_uneven = bool(gaps) and max(gaps) > 1.1 * min(gaps)
-    if is_uneven and (_is_aligned(grid, slices[:1]) or _is_aligned(grid, slices[-1:])):
+    ends = [end[0].grid for end in (slices[:1], slices[-1:]) if _is_aligned(grid, end)]
+    origins = [canvas.grid.affine[:3, 3] for canvas in slices if canvas.grid]
+    if not (ends and ends[0]):
         return False
-    return not _is_default(grid) and _held_share(grid, slices) >= 0.5
+    places = ends[0].to_index(origins)
+    even = np.outer(np.linspace(places[0, 0], places[-1, 0], len(places)), (1, 0, 0))
+    return bool(np.abs(places - even).max() > 2 * SAME_PLANE)
+
+
+def _has_a_frame_a_slice(grid: Grid, survey: Survey, slices: list[Canvas]) -> bool:
+    """Return whether a SEG's frames are the slices' own, and not tilted or further apart."""
+    own = slices[0].grid
+    if not own or np.abs(grid.steps[0] @ own.steps[0]) < _PARALLEL:
+        return False
+    thickness, gap = survey.thickness or 0, max(canvas.gap or np.inf for canvas in slices)
+    # Slices may be thicker than they are apart, so only the frames' positions can confirm it.
+    apart = np.diff(find_levels(survey.centres @ grid.steps[0]))
+    return not (thickness > 1.5 * gap and len(apart) and apart.min() > 0.9 * thickness)
 
 
 def _is_default(grid: Grid) -> bool:

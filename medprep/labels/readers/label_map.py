@@ -66,7 +66,11 @@ def find_structures(planes: Planes, threshold: float | None, is_named: bool) -> 
 
 
 def label_volume(
-    structures: Mapping[Key, Runs], grid: Grid, is_placed: bool, names: Mapping[Key, str]
+    structures: Mapping[Key, Runs],
+    grid: Grid,
+    is_placed: bool,
+    names: Mapping[Key, str],
+    channels: int,
 ) -> Labels:
     """Return an annotation for each structure. In one-hot channels a value is its channel's."""
     whole = StackReference(grid=grid, is_volume=True, is_placed=is_placed)
@@ -75,7 +79,11 @@ def label_volume(
     origins = grid.to_patient([(index, 0, 0) for index in range(grid.shape[0])])
     first = slice_grid(grid.shape[1:], origins[0], *grid.steps[1:])
     thickness = abs(float(grid.steps[0] @ first.steps[0]))
-    is_one_hot = not names and all(value == 1 for _, value in structures)
+    values = {value for _, value in structures}
+    is_one_hot = channels > 1 and not names and values in ({1}, {255})
+    if not (is_one_hot or names) and len(values) < len(structures):
+        message = "its fourth axis holds several label maps, such as phases; save each as a file"
+        raise InputError("unsupported", message)
     annotations = []
     for (channel, value), runs in sorted(structures.items()):
         shape = Voxels(runs, first, origins, thickness)

@@ -59,7 +59,7 @@ def read(file: LabelFile) -> Labels:
     structures = label_map.find_structures(planes, file.options.threshold, bool(names))
     affine, is_placed = _affine(header)
     grid = Grid.from_nifti((columns, rows, slices), affine)
-    return label_map.label_volume(structures, grid, is_placed, names)
+    return label_map.label_volume(structures, grid, is_placed, names, math.prod(shape[3:]))
 
 
 def _version(file: LabelFile) -> int | None:

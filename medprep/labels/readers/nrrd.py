@@ -60,7 +60,8 @@ def read(file: LabelFile) -> Labels:
     names = _names(header, has_layers=layer_axis is not None)
     structures = label_map.find_structures(planes, file.options.threshold, bool(names))
     is_placed = "space directions" in header and "space origin" in header
-    return label_map.label_volume(structures, grid, is_placed, names)
+    layers = 1 if layer_axis is None else sizes[layer_axis]
+    return label_map.label_volume(structures, grid, is_placed, names, layers)
 
 
 def _header_lines(stream: IO[bytes]) -> list[bytes]:

@@ -66,10 +66,19 @@ def decode_rle(
     base: int | None = None,
     relative: bool | None = None,
 ) -> NDArray[np.uint8]:
-    """A mask of zeros and ones, of `size` (height, width). None and NaN are empty masks.
+    """Return the mask of zeros and ones that a cell of runs stands for.
 
-    >>> decode_rle("1 3", (2, 3)).tolist()
-    [[1, 1, 0], [1, 0, 0]]
+    Args:
+        text: The runs, as text or as numbers. None and NaN are empty masks.
+        size: The mask's height and width.
+        dialect: The data set whose way of counting runs to use, such as `siim` or `coco`.
+        order: `row` or `column`: the direction of the runs, if not the dialect's.
+        base: 0 or 1: the number of the first pixel, if not the dialect's.
+        relative: Whether a run's start counts from the end of the run before.
+
+    Example:
+        >>> decode_rle("1 3", (2, 3)).tolist()
+        [[1, 1, 0], [1, 0, 0]]
     """
     chosen = Dialect.named(dialect).but(order, base, relative)
     size = check_size(size)
@@ -88,10 +97,18 @@ def encode_rle(
     base: int | None = None,
     relative: bool | None = None,
 ) -> str:
-    """The runs of a mask of two dimensions, which holds 0 and at most one other value.
+    """Return the runs of a mask, as the text of a table's cell.
 
-    >>> encode_rle(np.array([[1, 1, 0], [1, 0, 0]]), order="row")
-    '1 2 4 1'
+    Args:
+        mask: An array of two dimensions, which holds 0 and at most one other value.
+        dialect: The data set whose way of counting runs to use, such as `siim` or `coco`.
+        order: `row` or `column`: the direction of the runs, if not the dialect's.
+        base: 0 or 1: the number of the first pixel, if not the dialect's.
+        relative: Whether a run's start counts from the end of the run before.
+
+    Example:
+        >>> encode_rle(np.array([[1, 1, 0], [1, 0, 0]]), order="row")
+        '1 2 4 1'
     """
     mask = np.asarray(mask)
     if mask.ndim != 2:
