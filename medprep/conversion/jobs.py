@@ -3,7 +3,7 @@
 The halves that make pixels, `frame_worker.py` and `stack_worker.py`, load only in workers.
 """
 
-from collections.abc import Sequence
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,7 +17,7 @@ from medprep.dicom.dictionary import parse_tag
 from medprep.errors import InputError, MedprepError
 from medprep.imaging.placement import Box
 from medprep.records import REVISION, Image
-from medprep.runner.job import Job, Loss, Retry
+from medprep.runner.job import Job, Loss, Retry, run_to_end
 from medprep.sources.tree import Source
 from medprep.store.ledger import Redo
 from medprep.store.records import Record, decode_record, encode
@@ -43,6 +43,9 @@ class HeaderJob(Job[Work, Answer]):
         self.request.tree.fetch_ahead([work.source for work in batch], self.reads_pixels)
 
     def run(self, item: Work) -> Answer:
+        return run_to_end(self.steps(item))
+
+    def steps(self, item: Work) -> Generator[None, None, Answer]:
         request = self.request
         previous = decode_record(item.previous) if item.previous else None
         record = start_record(request, item.source, previous)
@@ -59,7 +62,7 @@ class HeaderJob(Job[Work, Answer]):
                     record.revision = REVISION
                 if why := why_left_out(request, file, image, record.image):
                     raise InputError("excluded", why)
-                self.convert(item, file, record)
+                yield from self.convert(item, file, record)
         except Exception as error:
             fail(record, as_failure(error))
             if record.reason == "not-dicom" and item.source.path.lower().endswith(".dcm"):
@@ -67,8 +70,9 @@ class HeaderJob(Job[Work, Answer]):
         self.complete(item, record)
         return Answer(encode(record), originals)
 
-    def convert(self, work: Work, file: ImageFile, record: Record) -> None:
-        """Do whatever is to be done with a selected file while it is open."""
+    def convert(self, work: Work, file: ImageFile, record: Record) -> Iterable[None]:
+        """Return the steps of whatever is to be done with a selected file while it is open."""
+        return ()
 
     def complete(self, work: Work, record: Record) -> None:
         """Add to a record, whatever has become of its source."""
@@ -99,11 +103,11 @@ class FrameJob(HeaderJob):
     imports = ("medprep.conversion.frame_worker", "medprep.dicom.pixels")
     reads_pixels = True
 
-    def convert(self, work: Work, file: ImageFile, record: Record) -> None:
+    def convert(self, work: Work, file: ImageFile, record: Record) -> Iterable[None]:
         from medprep.conversion.frame_worker import convert_file
 
         request = replace(self.request, after_loss=True) if work.loss else self.request
-        convert_file(request, work, file, record)
+        return convert_file(request, work, file, record)
 
     def recover(self, item: Work, loss: Loss) -> Answer | Retry[Work]:
         # Its header still says which stack it leaves incomplete.

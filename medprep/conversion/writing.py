@@ -41,15 +41,19 @@ class SourceWriter:
         """Make a new row known to `known_slice`."""
         self._slices[one.frame, one.key] = one
 
-    def write_frame(self, frame: int, inputs: str, array: Array) -> None:
-        """Write a frame in each format in which it is due."""
-        request, recipe = self._request, self._request.recipe
-        self._record.versions = request.versions
-        for format in recipe.frame_formats:
-            if not self._holds(format, frame, inputs):
-                data = encode_frame(array, format, recipe, self._is_colour)
-                name, key = self._name(format, frame), request.key(format, inputs)
-                self._files.write(name, data, key, format, frame)
+    def encode_frame(self, frame: int, inputs: str, array: Array) -> dict[str, bytes]:
+        """Return a frame's file in each format in which it is due."""
+        recipe = self._request.recipe
+        due = (f for f in recipe.frame_formats if not self._holds(f, frame, inputs))
+        return {format: encode_frame(array, format, recipe, self._is_colour) for format in due}
+
+    def write_frame(self, frame: int, inputs: str, content: Array | dict[str, bytes]) -> None:
+        """Write a frame in each format in which it is due. It may be encoded already."""
+        self._record.versions = self._request.versions
+        files = content if isinstance(content, dict) else self.encode_frame(frame, inputs, content)
+        for format, data in files.items():
+            key = self._request.key(format, inputs)
+            self._files.write(self._name(format, frame), data, key, format, frame)
 
     @property
     def needs_header(self) -> bool:

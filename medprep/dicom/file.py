@@ -78,6 +78,10 @@ class DicomFile:
         attributes = Attributes(self.attributes.elements, self.attributes.encoding, set())
         return policy.header(attributes), attributes.notes
 
+    def check_pixels(self) -> None:
+        """Raise unless the data can hold what the header claims. `frame` does this too."""
+        _ = self._pixels
+
     def frame(self, index: int) -> "Frame":
         """Decode one frame, or one tile of a mosaic that is unpacked."""
         if not (self.unpacks_mosaic and self._picture.kind == "mosaic"):

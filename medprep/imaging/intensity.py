@@ -14,6 +14,7 @@ from medprep.imaging.values import Histogram, extremes, lossless
 from medprep.recipe import Recipe
 from medprep.windows import AUTO_CT, AUTO_PERCENTILES, Fixed, Percentiles
 
+_BAND_PIXELS = 1 << 16
 _TABLE_STEP = 1024  # a table's range is rounded out to this, so that the next slice can reuse it
 
 
@@ -70,8 +71,7 @@ def apply_windows(
     tables = _tables(stored.dtype.str, reach, calibration._replace(voi=None), curves, depth)
     words = stored.view(f"u{stored.itemsize}")
     if tables[0].dtype == np.int32:
-        packed = _look_up(words, tables[0]).view(np.uint8).reshape(*stored.shape, 4)
-        return cv2.cvtColor(packed, cv2.COLOR_RGBA2RGB)
+        return _look_up_three(words, tables[0])
     return _merge([_look_up(words, table) for table in tables])
 
 
@@ -197,6 +197,18 @@ def _look_up(words: Array, table: Array) -> Array:
     """Return `table[words]`. OpenCV is quicker, but takes 16-bit words only from version 4.13."""
     is_able = words.itemsize == 1 or (cv2.getVersionMajor(), cv2.getVersionMinor()) >= (4, 13)
     return cv2.LUT(words, table) if is_able else table.take(words)
+
+
+def _look_up_three(words: Array, table: Array) -> Array:
+    """Return three greys for each word, a band at a time, so that the band stays in the cache."""
+    greys = np.empty((*words.shape, 3), np.uint8)
+    step = max(1, _BAND_PIXELS // words.shape[1])
+    for top in range(0, len(words), step):
+        packed = _look_up(words[top : top + step], table).view(np.uint8)
+        cv2.cvtColor(
+            packed.reshape(len(packed), -1, 4), cv2.COLOR_RGBA2RGB, greys[top : top + step]
+        )
+    return greys
 
 
 def _merge(channels: list[Array]) -> Array:

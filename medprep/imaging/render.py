@@ -92,12 +92,20 @@ def describe_slice(rendered: Rendered, frame: int, key: str) -> Slice:
     )
 
 
+def sample_pixels(array: Array) -> Array:
+    """Return the sparse sample on which greys are measured. That of a sample is all of it."""
+    rows, columns = (1 + side // _SAMPLED if side > _SAMPLED else 1 for side in array.shape[:2])
+    if rows == columns == 1:
+        return np.ascontiguousarray(array)
+    # Whole rows first: memory is far quicker to read in order.
+    return np.ascontiguousarray(array[::rows]).take(np.arange(0, array.shape[1], columns), axis=1)
+
+
 def measure_greys(array: Array) -> Greys:
     """Return statistics of an output's values, from a sparse sample of its pixels."""
-    sample = array[:: 1 + array.shape[0] // _SAMPLED, :: 1 + array.shape[1] // _SAMPLED]
+    sample = sample_pixels(array)
     channels = sample.shape[2] if sample.ndim == 3 else 1
     if sample.itemsize <= 2 and channels <= 4:  # the usual case, quickly
-        sample = np.ascontiguousarray(sample)
         mean, deviation = cv2.meanStdDev(sample)
         ends = extremes(sample) if sample.dtype.kind == "i" else (0, (1 << 8 * sample.itemsize) - 1)
         totals = sample.reshape(-1, channels).astype(np.float32) @ np.ones(channels, np.float32)

@@ -95,6 +95,8 @@ def _shifts(planes: Sequence[Plane]) -> list[tuple[float, float]]:
 
 def _samples(planes: Sequence[Plane], recipe: Recipe, straighten: bool) -> list[Sample]:
     """Neighbours are true neighbours: `--depth` picks among slices after they have got them."""
+    if not (straighten or recipe.depth or recipe.slice_spacing) and recipe.neighbours == (0,):
+        return [Sample(own := Blend(n, n), (own,)) for n in range(len(planes))]  # quickly
     count, blend_at = _slice_axis(planes, recipe, straighten)
     last = count - 1
     picks: Sequence[float] = range(count)

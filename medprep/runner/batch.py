@@ -9,6 +9,7 @@ import signal
 import sys
 import threading
 import time
+from collections import deque
 from contextlib import suppress
 from importlib import import_module
 from multiprocessing.shared_memory import SharedMemory
@@ -20,6 +21,7 @@ from medprep.runner.job import Job
 from medprep.runner.overlap import WriteQueue
 
 _PR_SET_PDEATHSIG = 1
+_IN_STEP = 16
 _WAITING_COUNTS = 0.1  # or slow storage would get batches too small for its waits to overlap
 
 
@@ -56,14 +58,12 @@ def run_batch(order: Order, slot: int, items: list[Any]) -> Answer:
         if not order.job:
             return Answer(slot, None)
         _take_up(order)
-    job, writes, results = _current.job, _current.writes, []
+    job, writes = _current.job, _current.writes
     start, busy = time.monotonic(), time.process_time()
     with heartbeat.holding(slot if _current.board else None):
         with writes.collecting():
             job.prepare(items)
-            for writes.place, item in enumerate(items, 1):
-                heartbeat.enter_item(writes.place)
-                results.append(job.run(item))
+            results = _run_in_step(job, items, writes)
             heartbeat.enter_item(0)
         for place in sorted(writes.refused):
             heartbeat.enter_item(place)
@@ -71,6 +71,22 @@ def run_batch(order: Order, slot: int, items: list[Any]) -> Answer:
             results[place - 1] = job.run(items[place - 1])
     seconds = max(time.process_time() - busy, _WAITING_COUNTS * (time.monotonic() - start))
     return Answer(slot, results, seconds, os.getpid())
+
+
+def _run_in_step(job: Job[Any, Any], items: list[Any], writes: WriteQueue) -> list[Any]:
+    """Return the items' results. A few items at a time take turns with their steps."""
+    results: list[Any] = [None] * len(items)
+    for start in range(0, len(items), _IN_STEP):
+        turns = deque(enumerate(map(job.steps, items[start : start + _IN_STEP]), start + 1))
+        while turns:
+            writes.place, steps = turn = turns.popleft()
+            heartbeat.enter_item(writes.place)
+            try:
+                next(steps)
+                turns.append(turn)
+            except StopIteration as end:
+                results[writes.place - 1] = end.value
+    return results
 
 
 def _take_up(order: Order) -> None:

@@ -1,7 +1,7 @@
 """What a command gives the runner, and what the runner tells it when a worker dies."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -41,6 +41,25 @@ class Job(ABC, Generic[Item, Result]):
     def run(self, item: Item) -> Result:
         """Return an item's result, in a worker. An exception ends the run, so failures are data."""
 
+    def steps(self, item: Item) -> Generator[None, None, Result]:
+        """`run` in steps: at each `yield`, some other items of the batch catch up with this one.
+
+        A slice's pixels sweep the processor's cache, after which Python code runs at half speed.
+        So it pays to read several headers in a row, and only then their pixels.
+        """
+        yield from ()
+        return self.run(item)
+
     @abstractmethod
     def recover(self, item: Item, loss: Loss) -> Result | Retry[Item]:
         """Return what stands for an item that took its worker down."""
+
+
+def run_to_end(steps: Generator[None, None, Result]) -> Result:
+    """Return the result of `Job.steps`, with nothing in between."""
+    try:
+        while True:
+            next(steps)
+    except StopIteration as end:
+        result: Result = end.value
+        return result

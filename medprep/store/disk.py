@@ -177,7 +177,7 @@ class Disk:
 
     def _temporary(self, target: str) -> str:
         name = f".medprep-{self.writer}-{os.getpid()}-{next(_serial)}.tmp"
-        return os.path.join(os.path.dirname(target), name)
+        return target.removesuffix(os.path.basename(target)) + name
 
 
 def _create(path: str) -> int:
