@@ -147,7 +147,7 @@ def load_stack(
             else one.array
             for sample, one in zip(samples, renderer.slices(samples), strict=True)
         )
-        volume = np.ascontiguousarray(renderer.gather(arrays))
+        volume = np.ascontiguousarray(renderer.gather(arrays, is_limited=False))
     if stack and with_geometry:
         return volume, Geometry(stack, inputs, reverse=renderer.plan.reverse[0])
     return volume

@@ -112,13 +112,14 @@ class StackRenderer:
         self._common_type.include(array)
         return self._common_type.dtype
 
-    def gather(self, arrays: Iterable[Array]) -> Array:
+    def gather(self, arrays: Iterable[Array], is_limited: bool = True) -> Array:
         """Return the plan's slices as one array, turned if the plan exchanges axes."""
         count, volume = len(self.plan.samples), np.empty(0)
         for index, array in enumerate(arrays):
             dtype = self.volume_type(array)
             if not index or dtype != volume.dtype:
-                _refuse_large_volume(count * array.size * dtype.itemsize)
+                if is_limited:
+                    _refuse_large_volume(count * array.size * dtype.itemsize)
                 narrower, volume = volume, np.empty((count, *array.shape), dtype)
                 if index:
                     volume[:index] = narrower[:index]
