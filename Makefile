@@ -25,7 +25,7 @@ lint: $(VENV)/installed-dev
 bench: $(VENV)/installed-bench
 	$(BIN)/python benchmarks/images.py $(if $(TREE),--tree "$(TREE)")
 ifndef TREE
-	for name in scale routes masks folds report; do $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in scale routes volumes masks contours folds report; do $(BIN)/python benchmarks/$$name.py || exit; done
 endif
 
 docs: $(VENV)/installed-base
