@@ -13,12 +13,14 @@ from medprep.tables.key_finder import KeyFinder
 from medprep.tables.manifest import Manifest
 from medprep.tables.naming import Files
 from medprep.tables.paths import is_number
-from medprep.tables.roles import FRAME_COLUMNS, NUMBERS, Level, Role, role_of
+from medprep.tables.roles import FRAME_COLUMNS, GROUPS, NUMBERS, Level, Role, role_of
 from medprep.tables.table import Table, column_key
 
 log = logging.getLogger(__name__)
 
 _MOST_LONG_LABELS = 1000
+_FRAME_NAME = re.compile(r"frame(number|num|no|id|index|idx)?")
+_MOST_COUNTING_DIGITS = 4
 
 
 def join(
@@ -59,6 +61,7 @@ def join(
     columns = [_id_column(table, place) for place in dict.fromkeys(places)]
 
     files = Files(manifest, pseudonyms)
+    files.settle_depths({GROUPS[r]: c.cells for r in GROUPS for c in columns if c.role is r})
     finder, labels = KeyFinder(files, files_only), None
     if long_column is not None and long_column in places:
         place = places.index(long_column)
@@ -67,6 +70,8 @@ def join(
     key = finder.given(columns) if named else finder.unaided(columns)
     if long is True and not any(key.score):
         key, labels = max(_long_keys(finder, columns), key=_rows_found, default=(key, None))
+    if frame_column is None and key.finest.fit.level is Level.FILE:
+        _doubt_frames(key, files, [table.columns[p] for p in named] or table.columns)
 
     result = Join(table, files, key, frame_column, labels)
     if any(key.score):
@@ -114,9 +119,22 @@ def split_long(table: Table, column: int) -> tuple[list[str], list[str]]:
 
 
 def _frame_column(table: Table, named: Sequence[int]) -> int | None:
-    is_frame = re.compile(r"frame(number|num|no|id|index|idx)?|f").fullmatch
-    given = (place for place in named[1:] if is_frame(column_key(table.columns[place])))
+    names = {place: column_key(table.columns[place]) for place in named[1:]}
+    given = (place for place, name in names.items() if name == "f" or _FRAME_NAME.fullmatch(name))
     return next(given, table.find(*FRAME_COLUMNS))
+
+
+def _doubt_frames(key: Key, files: Files, columns: Sequence[str]) -> None:
+    """A row about one slice must not stand for all frames of its file."""
+    slices = (Role.SLICE, Role.SLICE_NUMBER)
+    names = (c for c in columns if role_of(c) in slices or _FRAME_NAME.fullmatch(column_key(c)))
+    if (name := next(names, None)) is None:
+        return
+    why = f"its file has several frames; if '{name.strip()}' counts them from 0, call it `frame`"
+    for ids, [file] in list(key.found.items()):
+        is_whole = ids[-1] not in key.finest.fit.frames
+        if is_whole and files.sources[file] in files.manifest.multiframe_sources:
+            key.doubt(ids, why)
 
 
 def _likely_ids(table: Table, besides: Collection[int | None], flag: str) -> list[int]:
@@ -183,11 +201,21 @@ def _log(result: Join, key: Key, columns: Sequence[IdColumn], flag: str) -> None
         Role.SERIES: {Level.STUDY, Level.PATIENT},
         Role.STUDY: {Level.PATIENT},
     }
-    unused = (c for c in columns if c.place not in result.key and c.name.lower() != "name")
+    unused = [c for c in columns if c.place not in result.key and c.name.lower() != "name"]
     if finer := [c for c in unused if result.level in coarser_levels.get(c.role, ())]:
         log.warning(
             "%s: '%s' fits nothing, so each row stands for a whole %s. %s chooses the columns.",
             *(table.path, finer[0].name, result.level.value, flag),
+        )
+    finest, fit = key.finest
+    # Such numbers recur in every series, so the rows may be of images that are not here.
+    counts = (is_number(text) and len(text) <= _MOST_COUNTING_DIGITS for text in finest.ids)
+    groups = [c for c in unused if c.role in GROUPS and c.ids]
+    if groups and fit.level is Level.FILE and all(counts):
+        log.warning(
+            "%s: '%s' does not fit these images, so the numbers in '%s' are matched without it. "
+            "Check that the table is of the same images.",
+            *(table.path, groups[-1].name, finest.name),
         )
 
 
@@ -205,7 +233,7 @@ def _nothing_named(
     elif any("/" in text or "\\" in text for column in columns for text in column.ids[:1]):
         src = f", which are /{manifest.origin}" if manifest.origin else ""
         remedy = f"A path must agree with the image's own, and with the folders above it{src}."
-    elif all(column.role in (Role.PATIENT, Role.STUDY, Role.SERIES) for column in columns):
+    elif all(column.role in GROUPS for column in columns):
         remedy = "Such a column names headers or folders. If it names files, call it `image_id`."
     else:
         remedy = "Check that both are of the same images."

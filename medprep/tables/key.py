@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
 from typing import NamedTuple
@@ -67,6 +67,11 @@ class Key:
     def finest(self) -> Part:
         return self.parts[-1]
 
+    def doubt(self, ids: Ids, why: str) -> None:
+        """Take a found id for ambiguous."""
+        del self.found[ids]
+        self.ambiguous[ids] = why
+
     @cached_property
     def score(self) -> tuple[int, int]:
         """How many rows name images, and how many more are ambiguous."""
@@ -77,7 +82,8 @@ class Key:
 def resolve(parts: list[Part], rows: Counter[Ids], files: Files, files_only: bool) -> Key:
     """Return the key of these parts, with each id of `rows` found, ambiguous or neither."""
     key, fit, reasons = Key(parts, rows), parts[-1].fit, files.header("reason")
-    for ids, fitted in intersect(parts, rows).items():
+    fitting = intersect(parts, rows)
+    for ids, fitted in (_without_patient(parts, rows, files) | fitting).items():
         images = [file for file in fitted if reasons[file] not in _NOT_IMAGES]
         # An excluded file gives way to another of its name, and is not a rival to it.
         if images := [file for file in images if reasons[file] != "excluded"] or images:
@@ -107,6 +113,24 @@ def intersect(parts: Sequence[Part], rows: Collection[Ids]) -> dict[Ids, list[in
                 if ids in rows:
                     found[ids].append(file)
     return found
+
+
+def _without_patient(
+    parts: Sequence[Part], rows: Collection[Ids], files: Files
+) -> dict[Ids, list[int]]:
+    """Return the images with a blank `PatientID` that the other cells of just one id fit."""
+    at = next((n for n, part in enumerate(parts[:-1]) if part.fit.header == "PatientID"), None)
+    if at is None:
+        return {}
+    cells = zip(files.header("PatientID"), files.header("status"), strict=True)
+    if not (blank := [file for file, pair in enumerate(cells) if pair == ("", "ok")]):
+        return {}
+    anyone = Part(parts[at].column, replace(parts[at].fit, files={"?": blank}))
+    claims = defaultdict(list)
+    for ids in rows:
+        claims[*ids[:at], "?", *ids[at + 1 :]].append(ids)
+    found = intersect([*parts[:at], anyone, *parts[at + 1 :]], claims)
+    return {claims[ids][0]: images for ids, images in found.items() if len(claims[ids]) == 1}
 
 
 def _doubt(files: Files, fit: Fit, text: str, images: list[int], files_only: bool) -> str:

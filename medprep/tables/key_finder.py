@@ -11,7 +11,8 @@ from dataclasses import replace
 
 from medprep.tables.key import IdColumn, Key, Part, intersect, resolve
 from medprep.tables.naming import Files, Fit
-from medprep.tables.roles import NUMBERS, Level, Role
+from medprep.tables.paths import is_number
+from medprep.tables.roles import GROUPS, NUMBERS, Level, Role
 from medprep.tables.ways import Ways
 
 log = logging.getLogger(__name__)
@@ -50,7 +51,12 @@ class KeyFinder:
 
     def _combined(self, fitting: Sequence[Key], numbers: Sequence[IdColumn]) -> Key:
         """Return the finest of these one-column keys, with those of the others that agree."""
-        best, *coarser = sorted(fitting, key=_rank)
+        best = min(fitting, key=_rank)
+        if best.finest.column.role in GROUPS:  # each patient's series may be numbered from 1
+            groups = (key for key in fitting if key.finest.column.role in GROUPS)
+            finest = min(groups, key=lambda key: _role_rank(key.finest.column))
+            best = finest if finest.ambiguous else best
+        coarser = sorted((key for key in fitting if key is not best), key=_rank)
         context = []
         if not best.finest.fit.header.endswith("UID"):  # a UID needs no help
             parts = (self._context(key.finest.column) for key in reversed(coarser))
@@ -90,8 +96,9 @@ class KeyFinder:
         pairs = set(zip(context.column.cells, finest.column.cells, strict=True))
         both = Counter(p for p in pairs if p[0] in context.fit.files and p[1] in finest.fit.files)
         agreeing = len(intersect([context, finest], both))
-        # A header does not fit by chance, as a folder that is named by a number may.
-        return agreeing * 2 >= len(both) or bool(context.fit.header)
+        # Only a folder that is named by a number may fit by chance.
+        is_named = context.column.role in GROUPS and not all(map(is_number, context.fit.files))
+        return agreeing * 2 >= len(both) or bool(context.fit.header) or is_named
 
 
 def _empty_key(column: IdColumn, context: Sequence[Part]) -> Key:
@@ -118,27 +125,27 @@ def _weigh_rival(best: Key, rival: Key) -> None:
         return
     names = "`slice_number` or `instance_number`" if column.role is Role.SLICE else ""
     for ids in differing:
-        del best.found[ids]
-        best.ambiguous[ids] = (
+        best.doubt(
+            ids,
             f"'{column.name}' may be the {fit.way} or the {other.way}; "
-            f"call it {names or '`image_id`, `series_id`, `study_id` or `patient_id`'}"
+            f"call it {names or '`image_id`, `series_id`, `study_id` or `patient_id`'}",
         )
 
 
 def _doubt_repeated_ids(key: Key, columns: Sequence[IdColumn]) -> None:
     """An id that the table has under two patients needs them, even if the images do not tell."""
-    finest = key.finest.column
+    finest, fit = key.finest
     unused = [c for c in columns if all(c is not part.column for part in key.parts)]
-    if key.finest.fit.level is not Level.FILE or key.finest.fit.header or not key.found:
+    if fit.level is not Level.FILE or fit.header.endswith("UID") or not key.found:
         return
-    for column in (c for c in unused if c.role in (Role.SERIES, Role.STUDY, Role.PATIENT)):
+    for column in (c for c in unused if c.role in GROUPS):
         rows = zip(*(part.column.cells for part in key.parts), strict=True)
         owners = Counter(ids for ids, owner in set(zip(rows, column.cells, strict=True)) if owner)
         for ids in [ids for ids, count in owners.items() if count > 1 and ids in key.found]:
-            del key.found[ids]
-            key.ambiguous[ids] = (
+            key.doubt(
+                ids,
                 f"its '{finest.name}' recurs under another '{column.name}', which names no folder "
-                "or header; give paths instead"
+                "or header; give paths instead",
             )
 
 

@@ -3,18 +3,20 @@
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from unicodedata import normalize
 
 from medprep.privacy.pseudonyms import Pseudonyms, without_extension
 from medprep.tables.competitions import uw_madison_tails, without_uw_madison_tail
+from medprep.tables.folders import nested_depths, usual_depth
 from medprep.tables.manifest import Manifest
 from medprep.tables.paths import Paths, index, is_number, plain
 from medprep.tables.roles import Level
 
 _MOST_DIGITS = 8
+_MOST_ABOVE = 3  # SRC may be a series' folder, in its study's, in its patient's
 _UNSURE_OF_SRC = (
     "the table has paths under several folders, and any of them may be SRC; "
     "run `medprep convert` again to record it, or give paths under SRC"
@@ -54,6 +56,17 @@ class Files:
         """The places of each file's rows in the manifest."""
         self._paths = Paths(manifest, pseudonyms)
         self._headers: dict[str, list[str]] = {}
+        self._depths: dict[Level, int] = {}
+
+    def settle_depths(self, columns: Mapping[Level, Sequence[str]]) -> None:
+        """Let a table's patients, studies and series tell together which folders are whose."""
+        if len(columns) < 2:
+            return
+        spelled = cache(self._paths.spelled)
+        above = {-1 - n: os.path.basename(path) for n, path in enumerate(self._above)}
+        folders = [above | dict(enumerate(path.split("/"))) for path in self._folders] or [above]
+        cells = {level: list(map(spelled, column)) for level, column in columns.items()}
+        self._depths = nested_depths(cells, folders)
 
     def header(self, name: str) -> list[str]:
         """Return a column of the manifest with one cell for each file."""
@@ -138,16 +151,15 @@ class Files:
 
     def by_folder(self, ids: Collection[str], level: Level) -> Fit:
         """By a folder's name or path. It names every file below it."""
-        # SRC and its parent count too, since they may be a series' folder and its patient's.
-        above = [f"/{name}" for name in (self._paths.src, os.path.dirname(self._paths.src)) if name]
-        names, files = [*self._folders, *above], [*self._folders.values()]
-        files += [list(range(len(self.sources)))] * len(above)
+        names, files = [*self._folders, *self._above], [*self._folders.values()]
+        files += [list(range(len(self.sources)))] * len(self._above)
         paths = {text: self._paths.spelled(text) for text in ids}
         found, unsure = self._paths.look_up(paths, names)
         named = index(map(os.path.basename, names))
         bare = {text: named[path] for text, path in paths.items() if path in named}
-        depths = [name.count("/") for name in self._folders] + [-1, -2]
-        depth = _usual_depth(bare.values(), depths, level)
+        depths = [name.count("/") for name in self._folders] + [*range(-1, -1 - _MOST_ABOVE, -1)]
+        if (depth := self._depths.get(level)) is None:
+            depth = usual_depth(bare.values(), depths, level, self._depth_of_patients)
         for text, folders in bare.items():
             usual = [folder for folder in folders if depths[folder] == depth]
             found[text] = usual if usual or is_number(text) or self._is_regular else folders
@@ -227,6 +239,23 @@ class Files:
         return {os.path.splitext(source)[1] for source in self.sources}
 
     @cached_property
+    def _above(self) -> list[str]:
+        """The paths of SRC and of the folders above it that an id may name."""
+        paths = {self._paths.src.rsplit("/", up)[0] for up in range(_MOST_ABOVE)} - {""}
+        return [f"/{path}" for path in sorted(paths, reverse=True)]
+
+    @cached_property
+    def _depth_of_patients(self) -> int | None:
+        """The depth at which most folders are named as their files' `PatientID`, if any is."""
+        patients = self.header("PatientID")
+        depths = Counter(
+            folder.count("/")
+            for folder, files in self._folders.items()
+            if folder.rpartition("/")[2] == patients[files[0]]
+        )
+        return max(sorted(depths), key=depths.__getitem__, default=None)
+
+    @cached_property
     def _folders(self) -> dict[str, list[int]]:
         """The files below each folder under SRC."""
         folders: dict[str, list[int]] = defaultdict(list)
@@ -235,15 +264,3 @@ class Files:
                 folders[folder] += files
                 folder = folder.rpartition("/")[0]
         return folders
-
-
-def _usual_depth(fitted: Collection[list[int]], depths: list[int], level: Level) -> int:
-    """Return the depth at which a column's ids name folders, given those that each one fits.
-
-    Patient 2 is not the series folder `1/2`. The depth is that where most ids fit just one.
-    """
-    counts = [Counter(depths[folder] for folder in folders) for folders in fitted]
-    some = Counter(depth for count in counts for depth in count)
-    one = Counter(depth for count in counts for depth in count if count[depth] == 1)
-    deeper = 1 if level is Level.SERIES else -1
-    return max(some, key=lambda depth: (one[depth], some[depth], deeper * depth), default=0)

@@ -12,7 +12,7 @@ from medprep.privacy.pseudonyms import Pseudonyms, is_pseudonym
 from medprep.tables.manifest import IMAGE_COLUMNS, Manifest
 
 _NUMBER = re.compile(r"[0-9]{1,18}(\.0)?")  # pandas writes `.0` in a column that has blanks
-_ABSOLUTE = re.compile(r"[/\\~]|[A-Za-z]:[/\\]|\w+://")
+_FROM_OUTSIDE = re.compile(r"[/\\~]|\.\.[/\\]|[A-Za-z]:[/\\]|\w+://")
 
 
 class Paths:
@@ -59,7 +59,8 @@ class Paths:
 
     def _is_src(self, lead: str, text: str) -> bool:
         """Whether the folders that the id `text` has before a source's path are surely SRC's."""
-        if f"/{self.src}".endswith(f"/{lead}") or os.path.basename(lead) in self._image_folders:
+        unpacked = self.spelled(_typed_lead(lead, text).removesuffix(".zip"))
+        if f"/{self.src}".endswith(f"/{unpacked}") or os.path.basename(lead) in self._image_folders:
             return True
         real = _real_folder(lead, text)
         return bool(real and self.src) and self.spelled(real) in (self.src, self._real_src)
@@ -72,7 +73,7 @@ class Paths:
         alike = {
             lead: sum(takewhile(bool, map(eq, lead.split("/")[::-1], above)))
             for lead, text in examples.items()
-            if _ABSOLUTE.match(text) and not _real_folder(lead, text)
+            if _FROM_OUTSIDE.match(text) and not _real_folder(lead, text)
         }
         most = max(alike.values(), default=0)
         return [lead for lead, count in alike.items() if count == most > 0]
@@ -120,7 +121,12 @@ def _endings(path: str) -> Iterator[str]:
         yield path
 
 
+def _typed_lead(lead: str, text: str) -> str:
+    """Return the start of an id that is spelled `lead` in the manifest's way."""
+    return "/".join(_slashed(text).split("/")[: lead.count("/") + 1])
+
+
 def _real_folder(lead: str, text: str) -> str:
     """Return the folder of this machine that an absolute id starts with; blank if there is none."""
-    folder = "/" + "/".join(_slashed(text).split("/")[: lead.count("/") + 1])
+    folder = f"/{_typed_lead(lead, text)}"
     return os.path.realpath(folder) if text.startswith("/") and os.path.isdir(folder) else ""

@@ -39,6 +39,8 @@ class Role(Enum):
 
 NUMBERS = (Role.INSTANCE_NUMBER, Role.SLICE_NUMBER, Role.SLICE)
 """They name a file only beside the id of its series, study or patient."""
+GROUPS = {Role.PATIENT: Level.PATIENT, Role.STUDY: Level.STUDY, Role.SERIES: Level.SERIES}
+"""Each lies within the one before it."""
 FRAME_COLUMNS = ("frame", "frame_index", "frame_idx")
 
 
@@ -48,7 +50,7 @@ def role_of(name: str) -> Role | None:
     role = next((role for role in Role if re.fullmatch(role.value, key)), None)
     if role is None and is_id_name(name):
         # `train_patient_id` and `Anon Study UID` are what their last words say.
-        ends = (role for role in (Role.PATIENT, Role.STUDY, Role.SERIES) if _ends(key, role))
+        ends = (role for role in GROUPS if _ends(key, role))
         return next(ends, Role.ANY)
     return role
 

@@ -8,7 +8,7 @@ from functools import partial
 from medprep.tables.key import HEADERS, IdColumn
 from medprep.tables.naming import Files, Fit
 from medprep.tables.paths import is_number
-from medprep.tables.roles import NUMBERS, Level, Role
+from medprep.tables.roles import GROUPS, NUMBERS, Level, Role
 
 Way = Callable[[Collection[str]], Fit]
 
@@ -63,7 +63,7 @@ class Ways:
         }
         if role in ways:
             return ways[role]
-        return [header(Level[role.name]), folder(Level[role.name])]
+        return [header(GROUPS[role]), folder(GROUPS[role])]
 
     def _with_zeros(self, way: Way, ids: Collection[str]) -> Fit:
         """Also read `7` as `007`, as a spreadsheet leaves it, if only that spelling fits."""

@@ -114,6 +114,56 @@ CASES = [
     ({"sources": "1.dcm 2.dcm", "PatientID": "P P"}, ["id,patient_id", "1,P", "2,P"], [[0], [1]]),
     ({"sources": "s/x/a s/y/a"}, ["study_id,path", "s,s/x", "s,s/y"], [[0], [1]]),
     ({"sources": "P.png P/a.dcm", "reason": "not-dicom -"}, ["id", "P"], [[1]]),
+    *(
+        (
+            {"sources": "1/1/a 1/2/a 2/1/a 2/2/a 3/1/a", **headers},
+            ["patient_id,series_id", "1,1", "1,2", "2,1", "2,2", "3,1", "3,2"],
+            [[0], [1], [2], [3], [4], "no-image"],
+        )
+        for headers in ({}, {"PatientID": "1 1 2 2 3"})
+    ),
+    (
+        {"sources": "1/1/1/a 1/1/2/a 1/2/1/a 2/1/1/a 2/2/1/a 2/2/2/a"},
+        ["patient_id,study_id,series_id", "1,1,2", "1,2,1", "2,1,1", "2,2,2"],
+        [[1], [2], [3], [5]],
+    ),
+    ({"sources": "1/2/a 2/1/b"}, ["patient_id,study_id", "1,2", "2,1"], [[0], [1]]),
+    (
+        {"sources": "1/1/1.dcm 1/2/1.dcm"},
+        ["patient_id,series_id,image_id", "1,2,1", "1,1,1", "2,1,1", "2,2,1"],
+        [[1], [0], "no-image", "no-image"],
+    ),
+    (
+        {"sources": "1/1/a 1/2/a 1/3/a", "PatientID": "1 1 1"},
+        ["patient_id", "1", "2", "3"],
+        [[0, 1, 2], "no-image", "no-image"],
+    ),
+    (
+        {"sources": "1/1/a 1/2/a 2/1/a", "PatientID": "1 1 2"},
+        ["series_id", "1", "2"],
+        ["ambiguous", [1]],
+    ),
+    (
+        {"sources": "A/1.dcm B/2.dcm B/3.dcm"},
+        ["patient_id,image_id", "B,1", "A,2", "B,3"],
+        ["no-image", "no-image", [2]],
+    ),
+    (
+        {"sources": "1.dcm 2.dcm", "root": "/d/P/study/series"},
+        ["patient_id,image_id", "P,1", "Q,2"],
+        [[0], "no-image"],
+    ),
+    (
+        {"sources": "P/u/1.dcm", "InstanceNumber": "1"},
+        ["patient_id,series_id,instance_number", "P,v,1", "P,w,1"],
+        ["ambiguous"] * 2,
+    ),
+    *(
+        (FILES, [f"image_id,{name}", "a,0", "b,1"], [[0], "ambiguous"])
+        for name in ("slice", "frame_number")
+    ),
+    (FILES, ["path", "../input/contest/train/p1/s/a.dcm"], [[0]]),
+    ({"sources": "a/1.dcm", "root": "/d/x.zip"}, ["path", "x.zip/a/1.dcm", "x/a/1"], [[0], [0]]),
     (UW, ["id", "case1_day0_slice_0002"], [[0]]),
 ]
 
@@ -139,6 +189,17 @@ def test_an_ambiguous_id_still_tells_which_files_it_fits():
 def test_an_id_under_two_patients_is_ambiguous_where_the_images_show_no_patient():
     rows = table("patient_id,image_id", "A,1", "B,1", "B,2")
     assert named(join(rows, manifest("1.dcm 2.dcm"))) == ["ambiguous", "ambiguous", [1]]
+
+
+def test_a_file_without_a_patient_goes_to_the_one_row_that_claims_it():
+    images = Manifest.of({"source": ["a.dcm", "b.dcm", "c.dcm"], "PatientID": ["P", "", ""]})
+    rows = table("patient_id,image_id", "P,a", "Q,b", "Q,c", "R,c", "Q,a")
+    assert named(join(rows, images)) == [[0], [1], *["no-image"] * 3]
+
+
+def test_it_is_said_when_small_numbers_are_matched_without_their_patient(caplog):
+    assert named(join(table("patient_id,image_id", "B,1"), manifest("A/1.dcm"))) == [[0]]
+    assert "'patient_id' does not fit these images" in caplog.text
 
 
 def test_a_number_finds_one_file_of_a_folder_that_any_id_names():
