@@ -35,16 +35,12 @@ def read_table(path: str | os.PathLike[str]) -> Table:
     try:
         if records := sheets.read_records(path):
             return _assemble(path, records)
-        return _read_text(path)
+        return _assemble(path, text.split_records(path, text.read_text(path)))
     except _DAMAGE as error:
         cause = getattr(error, "strerror", None) or error
         raise UsageError(
             f"Cannot read the table {path}: {cause}. Give a whole CSV, .xlsx or .parquet file."
         ) from error
-
-
-def _read_text(path: Path) -> Table:
-    return _assemble(path, text.split_records(path, text.read_text(path)))
 
 
 def _assemble(path: Path, records: Iterator[Record]) -> Table:

@@ -3,7 +3,6 @@
 import csv
 import gzip
 import logging
-import math
 import re
 import zipfile
 from collections import Counter
@@ -11,7 +10,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain, islice
 from pathlib import Path
-from statistics import median
 from typing import IO, cast
 
 from medprep.errors import UsageError
@@ -23,8 +21,7 @@ Record = tuple[int, list[str]]
 
 # Where two fit equally, the first wins: commas also stand in numbers and in phrases.
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars"}
-_ENCODINGS = {"utf_8": 0, "utf_32": 0, "utf_16": 1, "cp1252": 2, "utf_16_le": 3, "utf_16_be": 3}
-"""Those that are read, each with its rank where several can decode a file."""
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _NOT_A_ROW = re.compile(r"\x1a|```\w*\s*")  # DOS's end of file, and a fence from Markdown
 _SAMPLE_LINES = 100
@@ -62,18 +59,18 @@ def read_text(path: Path) -> str:
             content += block
             if len(content) > most:
                 raise UsageError(f"{path} unpacks to over {most >> 20:,} MB. Unpack it first.")
-    matches = from_bytes(content, cp_isolation=list(_ENCODINGS), threshold=math.inf)
-    # Ids are too little like language for `best`: it takes `Müller` for two Chinese letters.
-    in_order = sorted(matches, key=lambda match: _ENCODINGS.get(match.encoding, 0))
-    match = next((match for match in in_order if _is_text(str(match), match.encoding)), None)
-    if match is None:
+    # No chunk is judged as language, since ids and units are none: it would garble `±2 µm`.
+    match = from_bytes(
+        content, steps=1, chunk_size=0, threshold=1.0, cp_isolation=_ENCODINGS
+    ).best()
+    if match is None or "\0" in (text := str(match)):
         raise UsageError(
-            f"{path} is not text in UTF-8, UTF-16 or Windows-1252, or has a zero byte. "
-            "Save it as UTF-8."
+            f"{path} is not text in UTF-8, Windows-1252 or UTF-16 with a byte-order mark, or has "
+            "a zero byte. Save it as UTF-8."
         )
     if match.encoding == "cp1252":
         log.warning("%s is read as Windows-1252. If ids look wrong, save it as UTF-8.", path)
-    return str(match)
+    return text
 
 
 def split_records(path: Path, text: str) -> Iterator[Record]:
@@ -115,12 +112,6 @@ def _records(path: Path, lines: Iterator[str], separator: str) -> Iterator[Recor
             f"{path}, line {line}: a quoted cell is not closed properly ({error}). "
             'Close it, and write a quote inside a cell as "".'
         ) from error
-
-
-def _is_text(text: str, encoding: str) -> bool:
-    """Whether a reading is credible. Almost any bytes decode as UTF-16, but not into ASCII."""
-    is_noise = encoding.endswith(("_le", "_be")) and median(map(ord, text[:200] or " ")) > 127
-    return "\0" not in text and not is_noise
 
 
 def _lines(text: str) -> Iterator[str]:

@@ -24,7 +24,7 @@ SAVED = {
     "cr": TEXT.replace("\n", "\r"),
     "bom": TEXT.encode("utf-8-sig"),
     "utf-16": TEXT.encode("utf-16"),
-    "utf-16 without a mark": TEXT.encode("utf-16-be"),
+    "utf-32": TEXT.encode("utf-32"),
     "windows": TEXT.encode("cp1252"),
     "title": "Labels of 2024\n\n" + TEXT,
     "padded title": "Labels,\n,\n" + TEXT,
@@ -42,8 +42,8 @@ def test_every_way_of_saving_gives_the_same_text(tmp_path, content):
     assert (table.columns, list(table.rows)) == (["Image Id", "label"], ROWS)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-le"])
-@pytest.mark.parametrize("cell", ["Müller", "€5", "°", "512\N{MULTIPLICATION SIGN}512"])
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("cell", ["Müller", "€5", "±2 µm", "512\N{MULTIPLICATION SIGN}512"])
 def test_a_lone_accent_or_sign_is_not_taken_for_another_encoding(tmp_path, encoding, cell):
     assert read(tmp_path, f"id,x\n{cell},1\n".encode(encoding)).rows == [[cell, "1"]]
 
@@ -107,6 +107,7 @@ def test_columns_are_found_loosely_and_listed_when_missing(tmp_path):
         ("id,n\na,1\nb,2,3\n", "line 3: 3 cells"),
         ('id,n\na,"1\nb,2\n', "line 2: a quoted cell"),
         ("id,n\na,\0\n", "not text"),
+        ("id\na\n".encode("utf-16-le"), "with a byte-order mark"),
         ("id,n\na\0,bc\n", "not text"),
         # A fixed time, or the test has another name in each worker.
         (gzip.compress(TEXT.encode(), mtime=0)[:-9], "Cannot read"),
