@@ -49,6 +49,18 @@ def assign(
     return fold
 
 
+def with_other_rows(
+    data: LabelTable, groups: Sequence[str], counted: Integers, fold: Integers, folds: int
+) -> Integers:
+    """Return every row's fold, given those of the `counted`. The others follow their groups."""
+    row_group = bind(link_rows(data, groups).values(), len(data))
+    group_fold = np.arange(row_group.max() + 1) % folds
+    group_fold[row_group[counted]] = fold
+    everyone: Integers = group_fold[row_group]
+    everyone[counted] = fold
+    return everyone
+
+
 def bind_to_earlier(
     data: LabelTable,
     links: Mapping[str, Link],

@@ -9,7 +9,7 @@ import numpy as np
 from medprep.errors import UsageError
 from medprep.privacy.keys import Originals, read_key
 from medprep.privacy.pseudonyms import Pseudonyms
-from medprep.splitting.assigning import assign, bind_to_earlier
+from medprep.splitting.assigning import assign, bind_to_earlier, with_other_rows
 from medprep.splitting.balance import Balance, measure
 from medprep.splitting.bounds import Integers
 from medprep.splitting.counts import Counts, among, count_by_group
@@ -104,7 +104,10 @@ def folds(
     files, manifest = FoldFiles(table, out), None if join is None else Manifest.read(join)
     pseudonyms = read_key(key_file, manifest.destination) if key_file and manifest else None
     originals = Originals(key_file) if key_file else None
-    data = LabelTable.of(_without_folds(table), long, manifest, on, pseudonyms)
+    whole = _without_folds(table)
+    counted = np.arange(len(whole)) if manifest or long else _counted_rows(whole)
+    is_whole = len(counted) == len(whole)
+    data = LabelTable.of(whole if is_whole else whole.take(counted), long, manifest, on, pseudonyms)
     unmatched = _count_unmatched(data)
     groups, labels = choose_groups(data, _listed(group)), choose_labels(data, _listed(label))
     shown = _as_written(data, files, groups, labels, pseudonyms, originals)
@@ -135,6 +138,9 @@ def folds(
     balance = measure(indicators, row_group, fold, folds)
     _warn_of_rare_labels(balance, folds)
     warn_of_split_patients(data, groups, fold)
+    if not is_whole:
+        shown = _as_written(LabelTable(whole), files, groups, labels, None, None)
+        fold = with_other_rows(LabelTable(whole), groups, counted, fold, folds)
     if not dry_run:
         if originals:
             originals.save()
@@ -154,7 +160,8 @@ def measure_folds(
 ) -> Balance:
     """Return the balance of a table of folds: by default, in all that looks like a label."""
     rows, fold = require_folds(table)
-    rows, fold = rows.take(np.flatnonzero(fold != HELD_OUT)), fold[fold != HELD_OUT]
+    counted = np.intersect1d(np.flatnonzero(fold != HELD_OUT), _counted_rows(rows))
+    rows, fold = rows.take(counted), fold[counted]
     if not len(fold):
         raise UsageError(f"{table} has no rows.")
     data = LabelTable.of(rows, long, None if join is None else Manifest.read(join))
@@ -223,6 +230,13 @@ def _without_folds(path: Location) -> Table:
     if not len(table):
         raise UsageError(f"{path} has a header and no rows. Give a row for each image or study.")
     return table
+
+
+def _counted_rows(table: Table) -> Integers:
+    """Return the places of all rows, but of a manifest only those that have an image."""
+    if is_manifest(table) and "ok" in (statuses := table.column(table.columns.index("status"))):
+        return np.flatnonzero([status == "ok" for status in statuses])
+    return np.arange(len(table))
 
 
 def _count_unmatched(data: LabelTable) -> int:

@@ -40,6 +40,7 @@ class FoldFiles:
             rows = zip(table.iter_rows(), folds, strict=True)
             write_csv(scratch, [*table.columns, "fold"], ([*r, f] for r, f in rows if f >= 0))
             if HELD_OUT in folds:
+                self.destination.check_replaceable(self.name, scratch)
                 scratch = stack.enter_context(self.destination.publishing(self._holdout_name))
                 rows = zip(table.iter_rows(), folds, strict=True)
                 write_csv(scratch, table.columns, (row for row, f in rows if f == HELD_OUT))

@@ -81,10 +81,6 @@ def choose_labels(data: LabelTable, given: Sequence[str]) -> list[str]:
         name = table.columns[1 - data.long.column]
         log.info("No --label was given, so the labels are taken from '%s'.", name)
         return [name]
-    if is_manifest(table) and data.values("status", "--label").nunique() > 1:
-        # Else the rows of skipped files would make up for a fold's lack of images.
-        log.info("No --label was given, so the manifest's 'status' is balanced.")
-        return ["status"]
     likely = ", ".join(likely_labels(table))
     hint = f" These columns look like labels: {likely}." if likely else ""
     log.warning("No --label was given, so only the sizes of the folds are balanced.%s", hint)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -100,27 +100,33 @@ class Destination:
     def publishing(self, name: str) -> Iterator[Path]:
         """Give a scratch file that becomes the one file of a command that keeps no ledger.
 
-        It replaces nothing but the very bytes that medprep last wrote there, and leaves the same
-        bytes untouched, so that Make sees no change.
+        It replaces nothing but the very bytes that medprep last wrote there. A file that has the
+        new bytes is taken over untouched, so that Make sees no change.
         """
-        path, claim = self.path(name), self.path(f"{CLAIMS}/{name}")
-        present = ""
-        if self.disk.exists(path) and not self._is_empty(name):
-            try:
-                with self.disk.open(path) as file, self.disk.open(claim) as written:
-                    present = digest_stream(file)[1]
-                    if present.encode() not in written.read():
-                        raise self._taken(name)
-            except OSError:
-                raise self._taken(name) from None
-        with self.disk.building(path) as scratch:
+        with self.disk.building(self.path(name)) as scratch:
             yield scratch
-            with scratch.open("rb") as file:
-                fresh = digest_stream(file)[1]
+            fresh, present = self.check_replaceable(name, scratch)
             if fresh == present:
                 scratch.unlink()
-            else:  # both count, in case the run dies before the file is replaced
-                self.disk.write(claim, f"{fresh}\n{present}\n".encode())
+            if fresh != present or fresh not in self._claimed_digests(name):
+                # Both count, in case the run dies before the file is replaced.
+                self.disk.write(self.path(f"{CLAIMS}/{name}"), f"{fresh}\n{present}\n".encode())
+
+    def check_replaceable(self, name: str, scratch: Path) -> tuple[str, str]:
+        """Return the digests of `scratch` and of the file that it may replace, or else raise."""
+        with scratch.open("rb") as file:
+            fresh = digest_stream(file)[1]
+        if not self.disk.exists(self.path(name)) or self._is_empty(name):
+            return fresh, ""
+        with suppress(OSError), self.disk.open(self.path(name)) as file:
+            if (present := digest_stream(file)[1]) in (fresh, *self._claimed_digests(name)):
+                return fresh, present
+        raise self._taken(name)
+
+    def _claimed_digests(self, name: str) -> list[str]:
+        with suppress(OSError), self.disk.open(self.path(f"{CLAIMS}/{name}")) as file:
+            return file.read().decode(errors="replace").split()
+        return []
 
     def _is_empty(self, name: str) -> bool:
         place = Path(self.locate(name))

@@ -4,6 +4,7 @@ import json
 import logging
 import random
 import re
+import shutil
 import tracemalloc
 from collections import Counter, defaultdict
 
@@ -288,3 +289,24 @@ def test_the_skipped_files_of_a_manifest_do_not_count_as_images(tmp_path):
     path.write_text("\n".join(["source,frame,status,reason,message,notes,stack,PatientID", *rows]))
     [written] = medprep.folds(path).outputs
     assert sorted(row["fold"] for row in read_rows(written)[:10]) == list("0011223344")
+
+
+def test_files_without_an_image_are_no_patients(tmp_path, caplog):
+    rows = ["a,0,ok,,,,s,P", "b,0,ok,,,,t,Q", "c,,failed,,,,,Q", "d,,skipped,,,,,"]
+    path = tmp_path / "manifest.csv"
+    path.write_text("\n".join(["source,frame,status,reason,message,notes,stack,PatientID", *rows]))
+    a, b, c, _ = (row["fold"] for row in read_rows(medprep.folds(path, folds=2).outputs[0]))
+    assert (a != b == c, "is unknown" in caplog.text) == (True, False)
+    with pytest.raises(UsageError, match="3 folds need 3 groups"):
+        medprep.folds(path, folds=3)
+
+
+def test_without_its_state_only_a_file_with_the_very_bytes_is_taken_over(tmp_path):
+    path = save(tmp_path, patients(0, 12))
+    medprep.folds(path, folds=2, out="f.csv")
+    shutil.rmtree(".medprep")
+    with pytest.raises(UsageError, match="in the way"):
+        medprep.folds(path, folds=2, holdout=0.2, out="f.csv")
+    assert not (tmp_path / "f_holdout.csv").exists()
+    medprep.folds(path, folds=2, out="f.csv")
+    assert medprep.folds(path, folds=3, out="f.csv").outputs
