@@ -143,7 +143,8 @@ NOTES = {
         "For a file that ITK opens, add --straighten.",
     ),
     "uneven-spacing": Code(
-        "The gaps between slices differ.", "For a regular grid, use --spacing SLICE,ROW,COLUMN."
+        "The gaps between slices differ.",
+        "For a regular grid, add --straighten or --spacing SLICE,ROW,COLUMN.",
     ),
     "missing-slices": Code("Some gaps are multiples of the usual one.", "Check the export."),
     "repeated-position": Code("The series covers a region more than once: each pass is a stack."),

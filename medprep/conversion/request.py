@@ -118,13 +118,14 @@ def top_names(recipe: Recipe) -> list[str]:
 
 def output_name(source: Source, format: str, frame: int = 0, frames: int = 1) -> str:
     """Return the name of a frame's file, or of a header's."""
-    if frames == 1 or format == "json":
-        return f"{format}/{source.stem}.{format}"
-    return f"{format}/{source.stem}{'~' if source.crowded else ''}.{frame:04}.{format}"
+    if format == "json":
+        return f"json/{source.stem}.json"
+    number = f"{'~' if source.crowded else ''}.{frame:04}" if frames != 1 else ""
+    return f"{format}/{source.stem}{number}.{FORMATS[format].extension}"
 
 
 def volume_name(stack: str, format: str, key: str) -> str:
     """Return the name of a stack's file."""
     if format == PART:
         return f"{PARTS}/{key}.h5"
-    return f"{format}/{stack}.{FORMATS[format].extension.lstrip('.')}"
+    return f"{format}/{stack}.{FORMATS[format].extension}"

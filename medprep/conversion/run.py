@@ -14,19 +14,17 @@ from medprep.conversion import saved_settings
 from medprep.conversion.dispatch import Dispatcher
 from medprep.conversion.finish import finish
 from medprep.conversion.inputs import walk
-from medprep.conversion.mixing import (
-    outputs_under_another_key,
-    refuse_another_key,
-)
+from medprep.conversion.mixing import outputs_under_another_key, refuse_another_key
 from medprep.conversion.options import RunOptions
 from medprep.conversion.plan import Planner
 from medprep.conversion.prune import sweep
-from medprep.conversion.request import GEOMETRY, Request, output_names, top_names
+from medprep.conversion.request import GEOMETRY, PART, Request, output_names, top_names
 from medprep.conversion.run_log import RunLog
 from medprep.conversion.select import Selection, select
-from medprep.conversion.single_file import remove_parts
+from medprep.conversion.single_file import refuse_changed_dataset, remove_parts
 from medprep.conversion.stack_plan import catalogue_of, due_units
 from medprep.privacy.keys import Originals
+from medprep.recipe import Recipe
 from medprep.runner.workers import Workers
 from medprep.sources.tree import Source
 from medprep.store.ledger import Ledger, open_ledger
@@ -121,6 +119,13 @@ class Run:
         """Clear away what the run replaces, and record it. The arguments go into its record."""
         ledger, log, destination = self._ledger, self._log, self.request.destination
         log.record = replace(log.record, partial=partial, tree=tree, boxes=boxes)
+        recipe = self.request.recipe
+        if log.latest and PART in self.request.formats:
+            before = Recipe().replace(**log.latest.settings)
+            if before.fingerprint("h5") != Recipe().replace(**log.record.settings).fingerprint(
+                "h5"
+            ):
+                refuse_changed_dataset(ledger)  # now, and not once every stack is converted again
         ledger.remove(self._under_other_key or [])
         self.planner.start()
         if ledger.dry_run:
@@ -131,7 +136,6 @@ class Run:
             for name in (ledger.table, GEOMETRY):
                 destination.disk.remove(destination.path(name))
             ledger.journal.compact()
-        recipe = self.request.recipe
         if log.latest and saved_settings.announce_changes(log.latest, log.record, recipe):
             ledger.withdraw_table()
         is_littered = log.was_interrupted or self._under_other_key is not None

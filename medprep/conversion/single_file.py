@@ -35,14 +35,19 @@ def join_stacks(ledger: Ledger) -> None:
     keys = {name: parts[name].key for name in homes}
     if keys == before and {*homes.values()} <= {DATASET}:
         return
-    if JOINED_STACKS in journal.entries:  # without it, the file is known to be damaged
-        ledger.refuse_if_changed(ledger.recorded(JOINED))
+    refuse_changed_dataset(ledger)
     with ledger.publishing(JOINED, DATASET) as scratch:
         _copy_stacks(ledger, homes, scratch)
         if JOINED not in journal.entries and not ledger.force:
             _refuse_other_bytes(destination, scratch)
     journal.put(JOINED_STACKS, encode(keys))
     journal.save()
+
+
+def refuse_changed_dataset(ledger: Ledger) -> None:
+    """Raise if the file was edited. That reads all of it, so ask only if it is to be replaced."""
+    if JOINED_STACKS in ledger.journal.entries:  # without it, the file is known to be damaged
+        ledger.refuse_if_changed(ledger.recorded(JOINED))
 
 
 def remove_parts(destination: Destination) -> None:

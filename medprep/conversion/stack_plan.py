@@ -9,6 +9,7 @@ from medprep.conversion.plan import Planner
 from medprep.conversion.request import Work, corrected
 from medprep.conversion.state import out_of_reach, stacks_in
 from medprep.errors import InputError, UsageError
+from medprep.file_formats import PICTURE_FORMATS
 from medprep.imaging.placement import union
 from medprep.imaging.stacks import Stack
 from medprep.sources.tree import Source
@@ -51,7 +52,7 @@ def due_units(
 def refuse_nine_channels(dispatcher: Dispatcher, sources: Iterable[Source]) -> None:
     """Raise if CT's three automatic windows, for each neighbour, would have to fit a picture."""
     recipe = dispatcher.request.recipe
-    has_pictures = {"jpg", "png"} & {*recipe.format}
+    has_pictures = {*PICTURE_FORMATS} & {*recipe.format}
     if recipe.window == ("auto",) and len(recipe.neighbours) > 1 and has_pictures:
         images = (dispatcher.image_of(source.name) for source in sources)
         if any(image and image.modality == "CT" for image in images):

@@ -1,5 +1,6 @@
 """Keeps original ids out of a pseudonymised output."""
 
+import csv
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -9,6 +10,7 @@ from pathlib import Path
 from medprep.errors import UsageError
 from medprep.privacy.pseudonyms import Pseudonyms, is_pseudonym
 from medprep.store.destination import Destination
+from medprep.store.origin import read_origin
 
 _MANIFEST = "manifest.csv"
 _HEAD_BYTES = 8192
@@ -19,13 +21,17 @@ _MADE_OF_PSEUDONYMS = re.compile(rf"(/?{_PSEUDONYM})+([._-][^/]*)?")
 def is_pseudonymised(destination: Destination, name: str = "") -> bool:
     """Whether the file `name` of a destination would lie in an output of pseudonymised images.
 
-    The manifest's own paths tell, so a copy of an output without its state is known too.
+    Its state tells, also while it has no manifest. In a copy without state the manifest does.
     """
-    for manifest in _manifests_over(destination, name):
-        with suppress(OSError), manifest.disk.open(manifest.path(_MANIFEST)) as file:
-            lines = file.read(_HEAD_BYTES).decode("utf-8-sig", errors="replace").splitlines()
-            firsts = [line.partition(",")[0] for line in lines if "," in line]
-            if firsts[:1] == ["source"] and firsts[1:] and all(map(is_pseudonym, firsts[1:])):
+    for output in _outputs_over(destination, name):
+        if is_pseudonym(read_origin(output) or ""):
+            return True
+        with suppress(OSError, csv.Error), output.disk.open(output.path(_MANIFEST)) as file:
+            head = file.read(_HEAD_BYTES).decode("utf-8-sig", errors="replace")
+            rows = csv.DictReader(head.rpartition("\n")[0].splitlines())
+            if (sources := [r.get("source") or "" for r in rows]) and all(
+                map(is_pseudonym, sources)
+            ):
                 return True
     return False
 
@@ -60,8 +66,8 @@ def is_original(text: str) -> bool:
     return bool(text.strip()) and not _MADE_OF_PSEUDONYMS.fullmatch(text.strip())
 
 
-def _manifests_over(destination: Destination, name: str) -> Iterator[Destination]:
-    """Yield each output that has a manifest and whose prefix the file's path starts with."""
+def _outputs_over(destination: Destination, name: str) -> Iterator[Destination]:
+    """Yield each place where an output may be whose prefix the file's path starts with."""
     folder, first = destination, destination.path(name)
     above = Path(os.path.abspath(destination.disk.folder)) if destination.disk.is_local else None
     while True:

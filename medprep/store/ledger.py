@@ -115,9 +115,10 @@ class Ledger:
             return
         present = digest_of(self.destination, output.name)
         if present is not None and not output.may_replace(present):
+            cost = " No image is redone for that." if output.name == self.table else ""
             raise UsageError(
                 f"{self.destination.locate(output.name)} was changed since medprep wrote it. "
-                "Rename it to keep your changes, or delete it, and run the command again."
+                f"Rename it to keep your changes, or delete it, and run the command again.{cost}"
             )
 
     def withdraw_table(self) -> None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from medprep.errors import OutputError, UsageError
+from medprep.file_formats import PIXEL_FORMATS
 from medprep.runner import heartbeat
 from medprep.runner.job import Job, Loss
 from medprep.runner.overlap import overlapped
@@ -38,7 +39,7 @@ class _Kind(NamedTuple):
 
 
 _TABLES = {
-    "manifest.csv": _Kind("convert", ("jpg", "png", "npy", "h5", "nifti", "json")),
+    "manifest.csv": _Kind("convert", (*PIXEL_FORMATS, "json")),
     "masks.csv": _Kind("masks", ("mask",)),
     "patches.csv": _Kind("patches", ("patch",)),
     "seg.csv": _Kind("seg"),

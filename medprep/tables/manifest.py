@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from medprep.errors import InputError, UsageError
+from medprep.file_formats import FRAME_FORMATS, PIXEL_FORMATS
 from medprep.imaging.placement import CROP_COLUMNS, MAPPING_COLUMNS, Placement
 from medprep.privacy.pseudonyms import is_pseudonym
 from medprep.store.destination import Destination, Location
@@ -14,9 +15,7 @@ from medprep.tables.own import read_own_table
 if TYPE_CHECKING:
     import pandas as pd
 
-IMAGE_COLUMNS = ("jpg", "png", "npy")
-"""Outputs that hold one frame."""
-OUTPUT_COLUMNS = (*IMAGE_COLUMNS, "h5", "nifti", "json")
+OUTPUT_COLUMNS = (*PIXEL_FORMATS, "json")
 OUTCOME_COLUMNS = ("source", "frame", "status", "reason", "message", "notes")
 IDENTITY_COLUMNS = ("PatientID", "StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID")
 HEADER_COLUMNS = (*IDENTITY_COLUMNS, "Modality", "InstanceNumber", "Rows", "Columns")
@@ -201,7 +200,7 @@ class ManifestRow(Mapping[str, str]):
     @property
     def name(self) -> str:
         """Its path among the converted images, less the format: `p1/a.dcm` or `p1/b.dcm.0003`."""
-        if output := next(filter(None, map(self.path, IMAGE_COLUMNS)), ""):
+        if output := next(filter(None, map(self.path, FRAME_FORMATS)), ""):
             return output.partition("/")[2].rpartition(".")[0]
         has_frames = self.source in self.manifest.multiframe_sources
         return f"{self.source}.{self.frame:04}" if has_frames else self.source

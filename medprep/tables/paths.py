@@ -8,8 +8,9 @@ from functools import cached_property
 from itertools import takewhile
 from operator import eq
 
+from medprep.file_formats import FRAME_FORMATS
 from medprep.privacy.pseudonyms import Pseudonyms, is_pseudonym
-from medprep.tables.manifest import IMAGE_COLUMNS, Manifest
+from medprep.tables.manifest import Manifest
 
 _NUMBER = re.compile(r"[0-9]{1,18}(\.0)?")  # pandas writes `.0` in a column that has blanks
 _FROM_OUTSIDE = re.compile(r"[/\\~]|\.\.[/\\]|[A-Za-z]:[/\\]|\w+://")
@@ -85,7 +86,7 @@ class Paths:
     @cached_property
     def _image_folders(self) -> set[str]:
         """A table may name the converted images, as `jpg/a.dcm.jpg`."""
-        paths = (next(filter(None, self._manifest.column(name)), "") for name in IMAGE_COLUMNS)
+        paths = (next(filter(None, self._manifest.column(name)), "") for name in FRAME_FORMATS)
         names = {path.partition("/")[0] for path in paths if path}
         return names | set(map(self.spelled, names))
 

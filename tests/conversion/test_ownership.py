@@ -75,9 +75,10 @@ def test_a_changed_file_at_the_top_stops_the_run(project, name):
     project.convert(**SINGLE)
     with (project.out / name).open("ab") as file:
         file.write(b"# mine\n")
+    before = modified_times(project.out)
     with pytest.raises(UsageError, match=f"{name} was changed"):
         project.convert(**SINGLE, size=8)
-    assert (project.out / name).read_bytes().endswith(b"# mine\n")
+    assert modified_times(project.out) == before
     (project.out / name).unlink()
     project.convert(**SINGLE, size=8)
     project.assert_clean(**SINGLE, size=8)

@@ -99,6 +99,17 @@ def test_without_the_key_originals_are_refused(command):
     assert set(Path("out").rglob("*")) == before
 
 
+@pytest.mark.parametrize("has_state", [True, False])
+def test_an_output_is_known_without_its_manifest_or_with_one_that_pandas_saved(has_state):
+    manifest = Path("out/manifest.csv")
+    if has_state:
+        manifest.unlink()
+    else:
+        shutil.rmtree("out/.medprep")
+        manifest.write_text("".join(f",{line}\n" for line in manifest.read_text().splitlines()))
+    assert "pseudonymised" in run(*WITHOUT_A_KEY[0].split()).stderr
+
+
 def test_what_was_written_with_the_key_needs_none():
     for name in ("boxes", "folds"):
         assert run(*COMMANDS[name].split(), *KEY).returncode == 0
