@@ -40,6 +40,16 @@ class Obey(Job):
         return loss
 
 
+class ObeyLater(Obey):
+    """Obeys in an item's second step, when others of its batch have begun too."""
+
+    def steps(self, item):
+        yield
+        result = self.run(item)
+        yield
+        return item, result
+
+
 def results_of(items, jobs=None, timeout=None):
     with Workers(jobs, timeout) as workers:
         return dict(workers.map(Obey(), items))

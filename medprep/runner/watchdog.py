@@ -91,10 +91,8 @@ class Watchdog(threading.Thread):
         limit = (words[ITEM] and self._timeout) or max(STALL_SECONDS, self._timeout or 0)
         memory = worker.memory_info()
         if batch.idle_seconds > limit:
-            batch.verdict = (
-                "timeout",
-                f"not done after {limit:g} s; if it is sound, raise --timeout",
-            )
+            remedy = "if it is sound, raise --timeout, which convert, scan and export have"
+            batch.verdict = "timeout", f"not done after {limit:g} s; {remedy}"
         elif memory.rss - getattr(memory, "shared", 0) > self._megabytes << 20:
             taken = f"its worker took over {self._megabytes} MB"
             batch.verdict = "crashed", f"{taken}; if it is sound, raise {MEMORY_VARIABLE}"

@@ -12,7 +12,7 @@ import psutil
 import pytest
 from dicoms import save_series
 from joblib.parallel import LokyBackend
-from runner_jobs import Obey, results_of
+from runner_jobs import Obey, ObeyLater, results_of
 
 from medprep.errors import OutputError
 from medprep.runner.job import Loss
@@ -65,6 +65,14 @@ def test_n_jobs_is_obeyed_unless_jobs_is_given():
 def test_threads_work_in_this_process(backend):
     with joblib.parallel_config(backend, n_jobs=2):
         assert results_of(range(50)) == dict.fromkeys(range(50), os.getpid())
+
+
+@posix
+def test_items_that_take_turns_keep_their_own_results_and_blame():
+    with Workers(2) as workers:
+        results = dict(workers.map(ObeyLater(), [*range(300), "crash", *range(300, 600)]))
+    assert results.pop("crash").reason == "crashed"
+    assert {item: own for item, (own, _) in results.items()} == {n: n for n in range(600)}
 
 
 @posix
