@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from medprep.conversion import PixelReader, StoredFrame, choose_format, saved_recipe
+from medprep.errors import UsageError
 from medprep.file_formats import PIXEL_FORMATS
 from medprep.imaging.frame import Array
 from medprep.recipe import Recipe
@@ -23,6 +24,11 @@ class ConvertedImages:
 
     def __init__(self, location: Location) -> None:
         self.manifest = Images.read(location)
+        if self.manifest.are_patches:
+            raise UsageError(
+                f"{location} lists patches. Give the manifest.csv that they were cut from: "
+                "`medprep preview MANIFEST --boxes TABLE` shows where each lies."
+            )
         self.recipe = saved_recipe(self.manifest.destination)
         self.rows = [row for row in self.manifest if row.is_converted and row.slice is not None]
         self._stand_ins = {

@@ -64,7 +64,7 @@ def read_samples(
     tables = [Targets.of_patches(images)] if images.are_patches else []
     if table is not None:
         tables.append(Targets.joined(table, images, on, pseudonyms, flags[0]))
-    if not tables and (labels or on or classes):
+    if not tables and (labels or classes or (on and boxes is None)):
         raise UsageError("Labels come from a table: give the one that `medprep folds` wrote too.")
     if tables:
         _add_folds(samples, tables, images, negatives)
@@ -73,7 +73,7 @@ def read_samples(
     for name in _several(columns):
         samples.columns[name] = _column(samples, name, tables, images)
     if boxes is not None:
-        _add_boxes(samples, boxes, images, pseudonyms)
+        _add_boxes(samples, boxes, images, None if tables else on, pseudonyms)
     return samples
 
 
@@ -204,9 +204,13 @@ def _add_masks(samples: Samples, table: Location, images: Images, unmasked: str)
 
 
 def _add_boxes(
-    samples: Samples, table: Location, images: Images, pseudonyms: Pseudonyms | None
+    samples: Samples,
+    table: Location,
+    images: Images,
+    on: str | Sequence[str] | None,
+    pseudonyms: Pseudonyms | None,
 ) -> None:
-    found = image_boxes(table, images, pseudonyms=pseudonyms)
+    found = image_boxes(table, images, on, pseudonyms)
     numbers = {name: number for number, name in enumerate(found.classes)}
     rows = [
         [(*box[1:5], numbers[box.class_name]) for box in found.by_image.get(place, ())]

@@ -36,7 +36,7 @@ class Dataset:
             held-out rows.
         labels: Names or globs of the table's columns. For a long table, its column of values or
             the names after the `_`.
-        on: The table's id column, or the several that make its key. By default they are found.
+        on: The id columns of `folds`, or else of `boxes`. By default they are found.
         masks: The masks.csv that `masks` wrote for this manifest.
         unit: Whether an item is a "frame" or a whole "stack".
         transform: Takes an item's dict, and returns what the loop gets.
@@ -109,7 +109,7 @@ class Dataset:
 
     @property
     def mask_classes(self) -> list[str]:
-        """The class of each channel of a `mask`, or of its values from 1."""
+        """The class of each channel of a `mask`, or of its values in rising order."""
         return list(filter(None, self._samples.masks.classes)) if self._samples.masks else []
 
     @property
@@ -193,8 +193,8 @@ def _in_split(samples: Samples, fold: int | None, split: str) -> Flags:
                 "Give as folds= the table that `medprep folds` wrote."
             )
         return np.ones(len(samples), bool)
-    if fold is not None and not 0 <= fold < samples.fold_count:
-        raise UsageError(f"fold={fold}: the table has folds 0 to {samples.fold_count - 1}.")
+    if fold is not None and fold not in range(samples.fold_count):
+        raise UsageError(f"fold={fold!r}: the table has folds 0 to {samples.fold_count - 1}.")
     is_held_out: Flags = samples.folds == HELD_OUT
     if split == "holdout":
         return is_held_out

@@ -71,7 +71,9 @@ class Targets:
                 f"{joined.problem(0)}. {flag} names the id columns."
             )
         if lost:
-            log.warning("Rows of %s that name no one image, and are left out: %d.", path, len(lost))
+            log.warning(
+                "Rows of %s that fit no image, or several, and are left out: %d.", path, len(lost)
+            )
         problems = ((row, joined.problem(row)) for row in lost)
         doubtful = (table.lines[row] for row, why in problems if why and why.reason != "no-image")
         are_lost = False

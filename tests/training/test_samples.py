@@ -77,6 +77,31 @@ def test_a_key_of_several_columns(manifest, tmp_path):
     assert {i["source"]: i["label"][0] for i in data} == {"a b.1/1.dcm": 5, "a b.2/2.dcm": 6}
 
 
+def test_without_folds_on_names_the_id_column_of_the_boxes(manifest, tmp_path):
+    boxes = table(tmp_path, "image,slide,x,y", "a b.0/0.dcm,a b.0/1.dcm,3,4")
+    data = Dataset(manifest, boxes=boxes, on="slide")
+    assert [len(data[index]["boxes"]) for index in range(2)] == [0, 1]
+
+
+@pytest.mark.parametrize("fold", ["0", 0.5])
+def test_a_fold_that_is_no_number_of_one_is_refused(study, manifest, fold):
+    with pytest.raises(MedprepError, match="the table has folds 0 to 2"):
+        Dataset(manifest, study / "f.csv", fold)
+
+
+def test_an_export_names_the_remedy_for_what_it_leaves_out(study, tmp_path, caplog):
+    settings = {"window": ["brain", "bone"], "neighbours": "-1,0,1", "where": "PatientID=P1"}
+    medprep.convert(study / "src", out=tmp_path, format="npy", **settings)
+    manifest, folds = tmp_path / "manifest.csv", table(tmp_path, "path,fold", "a b.0/0.dcm,0")
+    done = medprep.export("yolo", manifest, tmp_path / "y", boxes=study / "boxes.csv", folds=folds)
+    messages = {finding.code: finding.message for finding in done.findings}
+    assert messages["unsupported"].endswith("convert with at most three")
+    assert messages["no-row"].endswith("give --unlabelled negative")
+    caplog.clear()
+    medprep.export("nnunet", manifest, tmp_path / "n", dry_run=True)
+    assert ("for prediction" in caplog.text, "--folds" in caplog.text) == (True, False)
+
+
 def test_boxes_by_frame_and_by_stack(study, manifest):
     frames = Dataset(manifest, boxes=study / "png/boxes.csv")
     assert frames.box_classes == ["cyst", "mass"]
@@ -138,6 +163,8 @@ def test_patches_have_their_rows_labels_and_their_patients_folds(study, manifest
         assert (item["image"].min() > 200, is_ill) == (level == 0, int(ill[item["PatientID"]]))
     assert labels(Dataset(patches, labels="level")) == [[0], [1]] * 8
     assert medprep.export("webdataset", patches, tmp_path / "shards", label="level").ok == 16
+    with pytest.raises(MedprepError, match="lists patches"):
+        medprep.preview(patches)
 
 
 def test_mixed_channels_are_foreseen_and_windows_for_each_modality_read_back(tmp_path, caplog):

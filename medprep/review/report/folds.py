@@ -111,7 +111,8 @@ class FoldReview:
                 "no-fold",
                 f"{counted(len(unlisted), 'image')} in no fold",
                 "No row of the table names them, so `medprep.Dataset` leaves them out.",
-                "If they are to be trained on, label them and use `medprep folds --extend`.",
+                'If they have no finding, give `Dataset` `unlabelled="negative"`. Otherwise label '
+                "them, and use `medprep folds --extend`.",
                 file_table(unlisted, Patient=patient_of),
             )
 

@@ -36,7 +36,7 @@ EXPORT_REASONS = {
     "no-overlap": Code("A channel lies wholly outside the first."),
     "other-channels": Code("Most cases have another number of windows.", "Convert with -w none."),
     "bad-box": Code("YOLO and COCO cannot hold a point, or a box without area."),
-    "unsupported": Code("Its values do not fit a picture.", "Convert with a window and -f png."),
+    "unsupported": Code("Its values or channels do not fit a picture.", "Convert with -f png."),
     "damaged": Code("Its image or mask cannot be read.", "Run `medprep verify` on its table."),
     "in-the-way": Code("A file that medprep did not write, or that was changed, has its name."),
 }

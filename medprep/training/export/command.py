@@ -64,7 +64,7 @@ def export(
         format: The stored format to read, if several were written.
         unlabelled: "skip" or "negative", for images that `folds` does not list; see `Dataset`.
         unmasked: "skip", "empty-classes" or "empty", for lacking masks; see `Dataset`.
-        id_column: The columns of `folds` that say which image a row is about.
+        id_column: The columns of `folds`, or else of `boxes`, that name the images.
         key_file: The key of a pseudonymised manifest, if the tables have original ids.
         force: Redo finished work, and replace files that were changed since.
         dry_run: Count what would be done, and write nothing.
@@ -161,13 +161,15 @@ def _guard_privacy(images: Images, samples: Samples, destination: Destination) -
 
 def _warn_of_setbacks(exporter: Exporter, entries: list[Entry], has_table: bool) -> None:
     samples = exporter.samples
-    if not exporter.folds:
+    if not exporter.is_for_training:
+        log.warning("No --masks was given, so this export is for prediction, not for training.")
+    elif not exporter.folds:
         lack = "The table has no 'fold' column" if has_table else "No --folds was given"
         log.warning("%s, so the export has no split that keeps each patient on one side.", lack)
     parts = {entry.part for entry in entries if not entry.failure}
     if not parts:
         log.warning("Nothing can be exported. The `message` column of %s says why.", exporter.table)
-    elif empty := sorted(set(exporter.folds) - parts):
+    elif exporter.is_for_training and (empty := sorted(set(exporter.folds) - parts)):
         log.warning("Nothing is exported to validate on in %s.", ", ".join(empty))
     if samples.reader.format == "nifti" and not samples.by_stack:
         log.warning("Single slices are slow to read from NIfTI. Convert with -f png or -f h5.")

@@ -170,6 +170,10 @@ class Exporter(Maker[list[Entry], list[Report]]):
         return InputError(omission.value, f"it has {cause}{advice}")
 
     @property
+    def is_for_training(self) -> bool:
+        return True
+
+    @property
     def picture_format(self) -> str:
         return (
             self.samples.reader.format if self.samples.reader.format in PICTURE_FORMATS else "png"
@@ -186,6 +190,9 @@ class Exporter(Maker[list[Entry], list[Report]]):
             raise InputError(
                 "unsupported", "its values do not fit a picture; convert with a window"
             )
+        if image.ndim == 3 and image.shape[2] > 3:
+            cause = f"its {image.shape[2]} channels do not fit a picture"
+            raise InputError("unsupported", f"{cause}; convert with at most three")
         writer.write(entry.file, formats.encode(to_picture(image, Recipe()), "png"))
 
     def label_map(self, index: int, notes: Notes) -> Array:

@@ -40,6 +40,10 @@ class NnUNet(Exporter):
         entries, self._channel_names = CasePlanner(self, images).plan()
         return entries
 
+    @property
+    def is_for_training(self) -> bool:
+        return self.samples.masks is not None
+
     def groups(self, entries: list[Entry]) -> Iterable[list[Entry]]:
         for entry in entries:
             entry.file = self.files([entry])[0]
