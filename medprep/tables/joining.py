@@ -128,7 +128,8 @@ def _doubt_frames(key: Key, files: Files, columns: Sequence[str]) -> None:
     """A row about one slice must not stand for all frames of its file."""
     slices = (Role.SLICE, Role.SLICE_NUMBER)
     names = (c for c in columns if role_of(c) in slices or _FRAME_NAME.fullmatch(column_key(c)))
-    if (name := next(names, None)) is None:
+    name = next(names, None)
+    if name is None or key.finest.column.role is Role.SOURCE:  # `scan` lists whole files
         return
     why = f"its file has several frames; if '{name.strip()}' counts them from 0, call it `frame`"
     for ids, [file] in list(key.found.items()):

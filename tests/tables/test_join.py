@@ -162,6 +162,7 @@ CASES = [
         (FILES, [f"image_id,{name}", "a,0", "b,1"], [[0], "ambiguous"])
         for name in ("slice", "frame_number")
     ),
+    (FILES, ["source,frames,slice", "p2/s/b.dcm,2,0"], [[1, 2]]),
     (FILES, ["path", "../input/contest/train/p1/s/a.dcm"], [[0]]),
     ({"sources": "a/1.dcm", "root": "/d/x.zip"}, ["path", "x.zip/a/1.dcm", "x/a/1"], [[0], [0]]),
     (UW, ["id", "case1_day0_slice_0002"], [[0]]),
