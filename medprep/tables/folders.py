@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from functools import cache
 from itertools import product
 
 from medprep.tables.roles import Level
@@ -21,42 +22,48 @@ def usual_depth(
     counts = [Counter(depths[folder] for folder in folders) for folders in fitted]
     some = Counter(depth for count in counts for depth in count)
     one = Counter(depth for count in counts for depth in count if count[depth] == 1)
-    if of_patients in some and level is Level.PATIENT:
-        return of_patients
-    if of_patients in some and level is Level.SERIES and max(some) > of_patients:
-        del some[of_patients]
+    if of_patients is not None and of_patients in some:
+        if level is Level.PATIENT:
+            return of_patients
+        if level is Level.SERIES and max(some) > of_patients:
+            del some[of_patients]
     return max(some, key=lambda depth: (one[depth], some[depth], _lean(level, depth)), default=0)
 
 
 def nested_depths(
-    columns: Mapping[Level, Sequence[str]], folders: Collection[Folder]
-) -> dict[Level, int]:
+    columns: Sequence[tuple[Level, Sequence[str]]], folders: Collection[Folder]
+) -> dict[int, int]:
     """Return the depths at which most rows of several columns name a folder in a folder.
 
-    `columns` go from the coarsest. The result is empty where there is nothing to choose.
+    `columns` go from the coarsest, and the result is by their places. It leaves out a column that
+    names no folder, and all if there is nothing to choose.
     """
+    bare = cache(lambda name: name.lstrip("0"))  # as a spreadsheet leaves a number
+    folders = [{depth: bare(name) for depth, name in folder.items()} for folder in folders]
+    cells = [list(map(bare, column)) for _, column in columns]
     names = defaultdict(set)
     for folder in folders:
         for depth, name in folder.items():
             names[depth].add(name)
     choices = {
-        level: fitting
-        for level, cells in columns.items()
-        if (fitting := [depth for depth in sorted(names) if not names[depth].isdisjoint(cells)])
+        place: fitting
+        for place, column in enumerate(cells)
+        if (fitting := [depth for depth in sorted(names) if not names[depth].isdisjoint(column)])
     }
-    if len(choices) < 2 or all(len(fitting) == 1 for fitting in choices.values()):
+    # Columns for which the tree has no depth left name files.
+    places = list(choices)[: len(set().union(*choices.values()))]
+    if len(places) < 2 or all(len(choices[place]) == 1 for place in places):
         return {}
-    rows = set(zip(*map(columns.__getitem__, choices), strict=True))
+    rows = set(zip(*(cells[place] for place in places), strict=True))
     found = {
         depths: count
-        for depths in product(*choices.values())
+        for depths in product(*(choices[place] for place in places))
         if list(depths) == sorted(depths)
         and (count := len(rows & {tuple(map(folder.get, depths)) for folder in folders}))
     }
-    best = max(
-        found, key=lambda d: (found[d], len(set(d)), sum(map(_lean, choices, d))), default=()
-    )
-    return dict(zip(choices, best, strict=False))
+    levels = [columns[place][0] for place in places]
+    best = max(found, key=lambda d: (found[d], len(set(d)), sum(map(_lean, levels, d))), default=())
+    return dict(zip(places, best, strict=False))
 
 
 def _lean(level: Level, depth: int) -> int:

@@ -61,7 +61,7 @@ def join(
     columns = [_id_column(table, place) for place in dict.fromkeys(places)]
 
     files = Files(manifest, pseudonyms)
-    files.settle_depths({GROUPS[r]: c.cells for r in GROUPS for c in columns if c.role is r})
+    columns = _with_depths(columns, files, is_given=bool(named))
     finder, labels = KeyFinder(files, files_only), None
     if long_column is not None and long_column in places:
         place = places.index(long_column)
@@ -156,6 +156,19 @@ def _likely_ids(table: Table, besides: Collection[int | None], flag: str) -> lis
 def _id_column(table: Table, place: int) -> IdColumn:
     name = table.columns[place].strip()
     return IdColumn(place, name, role_of(name) or Role.ANY, [*map(str.strip, table.column(place))])
+
+
+def _with_depths(columns: list[IdColumn], files: Files, is_given: bool) -> list[IdColumn]:
+    """Let the columns tell together which folders are whose, since all may be numbered from 1."""
+    roles = (Role.PATIENT, Role.CASE, Role.STUDY, Role.SERIES)
+    nested = [column for role in roles for column in columns if column.role is role]
+    if is_given and any(column.role is Role.ANY for column in columns):  # only their order tells
+        nested = [column for column in columns if column.role in (*roles, Role.ANY)]
+    if len(nested) < 2:
+        return columns
+    found = files.depths([(GROUPS.get(c.role, Level.FOLDER), c.cells) for c in nested])
+    depths = {nested[place]: depth for place, depth in found.items()}
+    return [replace(column, depth=depths.get(column)) for column in columns]
 
 
 def _cut(

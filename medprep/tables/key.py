@@ -29,6 +29,8 @@ class IdColumn:
     name: str
     role: Role
     cells: list[str]
+    depth: int | None = None
+    """Of the folders that it names, if the other columns tell."""
 
     @cached_property
     def ids(self) -> list[str]:

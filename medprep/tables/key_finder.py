@@ -52,8 +52,8 @@ class KeyFinder:
     def _combined(self, fitting: Sequence[Key], numbers: Sequence[IdColumn]) -> Key:
         """Return the finest of these one-column keys, with those of the others that agree."""
         best = min(fitting, key=_rank)
-        if best.finest.column.role in GROUPS:  # each patient's series may be numbered from 1
-            groups = (key for key in fitting if key.finest.column.role in GROUPS)
+        if best.finest.column.role in (*GROUPS, Role.CASE):  # series may be numbered from 1
+            groups = (key for key in fitting if key.finest.column.role in (*GROUPS, Role.CASE))
             finest = min(groups, key=lambda key: _role_rank(key.finest.column))
             best = finest if finest.ambiguous else best
         coarser = sorted((key for key in fitting if key is not best), key=_rank)

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from unicodedata import normalize
@@ -56,17 +56,13 @@ class Files:
         """The places of each file's rows in the manifest."""
         self._paths = Paths(manifest, pseudonyms)
         self._headers: dict[str, list[str]] = {}
-        self._depths: dict[Level, int] = {}
 
-    def settle_depths(self, columns: Mapping[Level, Sequence[str]]) -> None:
-        """Let a table's patients, studies and series tell together which folders are whose."""
-        if len(columns) < 2:
-            return
+    def depths(self, columns: Sequence[tuple[Level, Sequence[str]]]) -> dict[int, int]:
+        """Return the depths of the folders that several columns name. See `nested_depths`."""
         spelled = cache(self._paths.spelled)
         above = {-1 - n: os.path.basename(path) for n, path in enumerate(self._above)}
         folders = [above | dict(enumerate(path.split("/"))) for path in self._folders] or [above]
-        cells = {level: list(map(spelled, column)) for level, column in columns.items()}
-        self._depths = nested_depths(cells, folders)
+        return nested_depths([(level, [*map(spelled, ids)]) for level, ids in columns], folders)
 
     def header(self, name: str) -> list[str]:
         """Return a column of the manifest with one cell for each file."""
@@ -149,8 +145,8 @@ class Files:
                     fit.files.setdefault(text, []).append(file)
         return fit
 
-    def by_folder(self, ids: Collection[str], level: Level) -> Fit:
-        """By a folder's name or path. It names every file below it."""
+    def by_folder(self, ids: Collection[str], level: Level, depth: int | None) -> Fit:
+        """By a folder's path, or its name at `depth`. It names every file below it."""
         names, files = [*self._folders, *self._above], [*self._folders.values()]
         files += [list(range(len(self.sources)))] * len(self._above)
         paths = {text: self._paths.spelled(text) for text in ids}
@@ -158,7 +154,7 @@ class Files:
         named = index(map(os.path.basename, names))
         bare = {text: named[path] for text, path in paths.items() if path in named}
         depths = [name.count("/") for name in self._folders] + [*range(-1, -1 - _MOST_ABOVE, -1)]
-        if (depth := self._depths.get(level)) is None:
+        if depth is None:
             depth = usual_depth(bare.values(), depths, level, self._depth_of_patients)
         for text, folders in bare.items():
             usual = [folder for folder in folders if depths[folder] == depth]
@@ -253,6 +249,9 @@ class Files:
             for folder, files in self._folders.items()
             if folder.rpartition("/")[2] == patients[files[0]]
         )
+        for up, path in enumerate(self._above):
+            if {*patients} - {""} == {os.path.basename(path)}:
+                return -1 - up
         return max(sorted(depths), key=depths.__getitem__, default=None)
 
     @cached_property

@@ -25,7 +25,7 @@ class Ways:
     def of(self, column: IdColumn, files_only: bool) -> Iterator[Fit]:
         """Yield what the column names in each way that is allowed, with the likeliest first."""
         fitted = False
-        for number, way in enumerate(self._allowed(column.role, files_only)):
+        for number, way in enumerate(self._allowed(column, files_only)):
             if (column, number) not in self._fits:
                 self._fits[column, number] = self._with_zeros(way, column.ids)
             fitted = fitted or bool(self._fits[column, number].files)
@@ -36,18 +36,20 @@ class Ways:
         if column.role not in NUMBERS and any(t.endswith(tuple(_ENDINGS)) for t in column.ids):
             yield self._by_ending(column, files_only)
 
-    def _allowed(self, role: Role, files_only: bool) -> list[Way]:
-        files = self._files
+    def _allowed(self, column: IdColumn, files_only: bool) -> list[Way]:
+        files, role = self._files, column.role
 
         def header(level: Level) -> Way:
             return partial(files.by_header, name=HEADERS[level], level=level)
 
         def folder(level: Level) -> Way:
-            return partial(files.by_folder, level=level)
+            return partial(files.by_folder, level=level, depth=column.depth)
 
         of_files = [header(Level.FILE), files.by_path, files.by_folder_and_stem]
         of_files += [files.by_frame_name, files.by_output_name]
         of_groups = [*map(header, (Level.SERIES, Level.STUDY, Level.PATIENT)), folder(Level.FOLDER)]
+        if column.depth is not None:  # its folders fit together with those of other columns
+            of_groups.insert(0, of_groups.pop())
         stem, instance, place = (
             partial(files.by_number, column=name) for name in ("", "InstanceNumber", "slice")
         )

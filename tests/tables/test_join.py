@@ -163,6 +163,11 @@ CASES = [
         for name in ("slice", "frame_number")
     ),
     (FILES, ["source,frames,slice", "p2/s/b.dcm,2,0"], [[1, 2]]),
+    (
+        {"sources": "1/a 2/a", "root": "/d/1", "PatientID": "1 1"},
+        ["patient_id", "1", "2"],
+        [[0, 1], "no-image"],
+    ),
     (FILES, ["path", "../input/contest/train/p1/s/a.dcm"], [[0]]),
     ({"sources": "a/1.dcm", "root": "/d/x.zip"}, ["path", "x.zip/a/1.dcm", "x/a/1"], [[0], [0]]),
     (UW, ["id", "case1_day0_slice_0002"], [[0]]),
@@ -238,6 +243,15 @@ def test_zeros_that_a_spreadsheet_dropped_are_put_back_unless_that_is_a_guess():
 def test_columns_of_any_name_make_a_key_when_they_are_given():
     result = join(table("a,b,c", "1,3,7", "2,1,7"), manifest(**SLICES), ["a", "b", "c"])
     assert (named(result), result.level) == ([[2], [3]], Level.FILE)
+
+
+def test_numbered_folders_are_told_apart_whatever_their_columns_are_called():
+    images = manifest("01/1/1 01/1/2 01/2/1 02/1/1 02/1/2 02/2/1", PatientID="1 1 1 2 2 2")
+    for names in ("a,b", "case_id,series_id"):
+        result = join(table(names, "1,2", "2,1", "1,1"), images, names.split(","))
+        assert named(result) == [[2], [3, 4], [0, 1]]
+    rows = table("a,b,file", "1,2,1", "2,1,2", "1,1,1")
+    assert named(join(rows, images, ["a", "b", "file"])) == [[2], [4], [0]]
 
 
 def test_without_a_record_of_src_only_one_folder_can_be_it():
