@@ -60,7 +60,7 @@ def merge(
         run = max(shards.values(), key=lambda one: one.started)
         pseudonyms = read_key(key_file) if key_file else None
         request = Request(tree, destination, Recipe().replace(**run.settings), pseudonyms)
-        if request.key_id != run.key:
+        if request.key_id != run.key_id:
             raise UsageError("Give `merge` the --key-file that the shards had, or none if none.")
         planner = Planner(ledger, request)
         sources = _finished_sources(planner, walk(request, src), list(shards.values()))

@@ -14,10 +14,10 @@ from medprep.conversion import saved_settings
 from medprep.conversion.dispatch import Dispatcher
 from medprep.conversion.finish import finish
 from medprep.conversion.inputs import walk
-from medprep.conversion.mixing import outputs_under_another_key, refuse_another_key
 from medprep.conversion.options import RunOptions
 from medprep.conversion.plan import Planner
 from medprep.conversion.prune import sweep
+from medprep.conversion.refusals import outputs_under_another_key, refuse_another_key
 from medprep.conversion.request import GEOMETRY, PART, Request, output_names, top_names
 from medprep.conversion.run_log import RunLog
 from medprep.conversion.select import Selection, select

@@ -29,8 +29,8 @@ class RunLog:
 
     def begin(self) -> None:
         """Record the run, unless it repeats a finished one and so may have nothing to do."""
-        runs = [(name, run.asked, run.choices, run.partial) for name, run in self._earlier.items()]
-        is_repeat = runs == [("", self.record.asked, self.record.choices, self.record.partial)]
+        runs = [(name, run.asked, run.options, run.partial) for name, run in self._earlier.items()]
+        is_repeat = runs == [("", self.record.asked, self.record.options, self.record.partial)]
         if self._journal.shard or self.was_interrupted or not is_repeat:
             self.mark(finished=False)
 
@@ -57,9 +57,9 @@ def _describe(request: Request, options: RunOptions) -> RunRecord:
     return RunRecord(
         settings=settings,
         asked=request.asked,
-        key=request.key_id,
+        key_id=request.key_id,
         started=request.started,
-        choices=shown,
+        options=shown,
         version=__version__,
         finished=True,  # until it has something to do
         folder=printable(os.getcwd()) if shown and not request.pseudonyms else "",

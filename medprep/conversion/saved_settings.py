@@ -90,7 +90,7 @@ def save_recipe(ledger: Ledger, run: RunRecord) -> None:
     """Write a run's recipe, unless the one that is there says the same."""
     if not _is_saved(ledger.destination, run):
         with ledger.publishing(_KEY, _NAME) as scratch:
-            text = _MARK + recipe_toml(run.settings, run.choices)
+            text = _MARK + recipe_toml(run.settings, run.options)
             scratch.write_bytes(text.encode(errors="replace"))
 
 
@@ -98,17 +98,17 @@ def announce_changes(before: RunRecord, now: RunRecord, recipe: Recipe) -> bool:
     """Say which settings changed, and return whether they reach any output of `recipe`."""
     old, new = (all_settings(Recipe().replace(**run.settings)) for run in (before, now))
     for settings, run in ((old, before), (new, now)):
-        settings["crop"] = "a box table" if "crop" in run.choices else settings["crop"]
+        settings["crop"] = "a box table" if "crop" in run.options else settings["crop"]
     changed = [name for name in SETTINGS if old[name] != new[name] and name != "where"]
     if changed:
         log.info("Settings changed: %s.", ", ".join(f"{n} {old[n]} -> {new[n]}" for n in changed))
-    if "exclude" in before.choices and "exclude" not in now.choices:
+    if "exclude" in before.options and "exclude" not in now.options:
         log.warning("The last run had --exclude and this one has none, so it leaves nothing out.")
     return any(SETTINGS[name].affects & {*recipe.outputs} for name in changed)
 
 
 def _is_saved(destination: Destination, run: RunRecord) -> bool:
-    return read_saved(destination) == (Recipe().replace(**run.settings), run.choices)
+    return read_saved(destination) == (Recipe().replace(**run.settings), run.options)
 
 
 def _flags_of_last_run(destination: Destination, saved: Saved) -> str:

@@ -6,8 +6,8 @@ from medprep.conversion.dispatch import Dispatcher
 from medprep.conversion.exclusions import Exclusions
 from medprep.conversion.inputs import open_key, refuse_no_images, walk
 from medprep.conversion.jobs import ScanJob
-from medprep.conversion.mixing import refuse_originals
 from medprep.conversion.plan import Planner
+from medprep.conversion.refusals import refuse_originals
 from medprep.conversion.request import Request
 from medprep.conversion.scan_tables import INDEX_COLUMNS, STACK_COLUMNS, ScanTables
 from medprep.dicom.dictionary import parse_tag

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from medprep.conversion.dispatch import Boxes, Dispatcher
 from medprep.conversion.inputs import refuse_no_images
-from medprep.conversion.mixing import refuse_another_tree
 from medprep.conversion.options import RunOptions
+from medprep.conversion.refusals import refuse_another_tree
 from medprep.conversion.stack_plan import refuse_nine_channels
 from medprep.conversion.subsets import first_images, partial_series, spread_sample
 from medprep.sources.tree import Source

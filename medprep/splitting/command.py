@@ -9,7 +9,7 @@ import numpy as np
 from medprep.errors import UsageError
 from medprep.privacy.keys import Originals, read_key
 from medprep.privacy.pseudonyms import Pseudonyms
-from medprep.splitting.assigning import assign, bind_to_earlier, with_other_rows
+from medprep.splitting.assignment import assign, bind_to_earlier, with_other_rows
 from medprep.splitting.balance import Balance, measure
 from medprep.splitting.bounds import Integers
 from medprep.splitting.counts import Counts, among, count_by_group

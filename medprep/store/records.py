@@ -92,14 +92,14 @@ class RunRecord(Struct, array_like=True, gc=False):
 
     settings: dict[str, Any]
     asked: str
-    key: str  # tells pseudonym keys apart, and reveals nothing of them; blank without one
+    key_id: str  # tells pseudonym keys apart, and reveals nothing of them; blank without one
     started: float
-    choices: dict[str, Any]  # as the saved recipe records them
+    options: dict[str, Any]  # as the saved recipe records them
     version: str  # of the medprep that began it
     finished: bool = False
     tree: str = ""  # of a shard that takes stacks: digest of all the sources that it divided
     boxes: str = ""  # of a shard: digest of its box table
-    folder: str = ""  # the working folder, from which the paths in `choices` lead
+    folder: str = ""  # the working folder, from which the paths in `options` lead
     partial: list[str] = []  # the series that its selection cuts short
 
 

@@ -44,12 +44,12 @@ def outputs_under_another_key(request: Request, ledger: Ledger, prune: bool) -> 
         refuse_originals(destination)
     elif not runs and not _has_pseudonymised_recipe(destination):
         _refuse_strangers(ledger, [])
-    if all(run.key == request.key_id for run in runs):
+    if all(run.key_id == request.key_id for run in runs):
         return None
     if not prune:
-        made = "with another key or without pseudonyms" if request.key_id else "with pseudonyms"
+        how = "with another key or without pseudonyms" if request.key_id else "with pseudonyms"
         raise UsageError(
-            f"{destination.locate('manifest.csv')} and its images were made {made}, and the two "
+            f"{destination.locate('manifest.csv')} and its images were made {how}, and the two "
             "must not mix. Choose another --out, or add --prune to remove them first."
         )
     Planner(ledger, request).salvage_the_rest()
