@@ -110,6 +110,29 @@ def test_channels_are_put_on_the_first_ones_grid(tmp_path):
     assert labelled.tolist() == [[2, 0, 0], [2, 1, 0], [3, 0, 0], [3, 1, 0]]
 
 
+def test_the_channel_with_the_most_classes_gives_the_labels(tmp_path):
+    write_series(tmp_path, 1, 1, Modality="PT")
+    write_series(tmp_path, 1, 2, Modality="CT")
+    medprep.convert(tmp_path / "src", out=tmp_path, window="none", format="nifti")
+    manifest = tmp_path / "manifest.csv"
+    rows = [row for row in read_rows(manifest) if row["slice"] == "0"]
+    for row, names in zip(rows, (["tumour"], ["liver", "tumour"]), strict=True):
+        image = nibabel.load(tmp_path / row["nifti"])
+        (folder := tmp_path / "drawn" / row["SeriesInstanceUID"]).mkdir(parents=True)
+        for number, name in enumerate(names):
+            labels = np.zeros(image.shape, "u1")
+            labels[3, 4, number] = 1
+            nibabel.Nifti1Image(labels, image.affine).to_filename(folder / f"{name}.nii.gz")
+    medprep.masks(tmp_path / "drawn", images=manifest)
+    channels = ["PET:Modality=PT", "CT:Modality=CT"]
+    medprep.export(
+        "nnunet", manifest, tmp_path / "d", masks=tmp_path / "masks.csv", channel=channels
+    )
+    (row,) = read_rows(tmp_path / "d/cases.csv")
+    assert (row["status"], row["notes"]) == ("ok", "unused-labels")
+    assert volume(tmp_path / f"d/labelsTr/{row['case']}.nii.gz")[3, 4].tolist() == [1, 2, 0, 0]
+
+
 def test_stacks_that_nnunet_cannot_take_are_rows_with_the_remedy(tmp_path):
     write_series(tmp_path, 1, 1)
     write_series(tmp_path, 2, 1, shear=0.3)

@@ -140,13 +140,16 @@ class CasePlanner:
             raise InputError("ambiguous", "one stack fits two channels; narrow their conditions")
 
     def _find_labels(self, entry: Entry) -> int | None:
-        """Return the channel whose stack has the case's labels. A test case needs none."""
+        """Return the first channel whose stack has the most classes. A test case needs none."""
         samples = self._samples
         if samples.masks is None:
             entry.part = TEST
             return None
-        is_listed = [samples.masks.listed[samples.places[i]].any() for i in entry.samples]
-        channel = int(np.argmax(is_listed))
+        masks, stacks = samples.masks, [samples.places[index] for index in entry.samples]
+        is_listed = [masks.listed[places].any() for places in stacks]
+        # A failed mask counts, so that the case is left out and not labelled in another way.
+        counts = [(masks.has[p] | masks.failed[p, None]).any(axis=0).sum() for p in stacks]
+        channel = int(np.argmax(np.multiply(is_listed, np.add(counts, 1))))
         index = entry.samples[channel]
         if sum(is_listed) > 1:
             used = list(self._channels)[channel]

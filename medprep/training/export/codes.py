@@ -47,7 +47,9 @@ EXPORT_NOTES = {
         "The channels' coordinates may not be comparable.", "Look at them together."
     ),
     "partial-overlap": Code("A channel covers less than half of the first."),
-    "unused-labels": Code("Several channels have labels, and the first of them gave the case's."),
+    "unused-labels": Code(
+        "Several channels have labels. The first with the most classes gave them."
+    ),
     "vanished": Code("A class has no voxel left on the first channel's grid."),
     "no-affine": Code("The slices have no positions, and are taken as 1 mm apart."),
     "incomplete": Code("A file of the stack failed, so a slice is missing."),
