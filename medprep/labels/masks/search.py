@@ -1,14 +1,16 @@
 """Finds the label files in a tree by their content, and reads them in workers.
 
 The parent learns what each file holds, but none of its shapes: a `Stored` stands for each, and the
-worker that draws it reads the file again.
+worker that draws it reads the file again. Only a lone, small file is handed on as it was parsed.
 """
 
+import pickle
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 import msgspec
 import numpy as np
@@ -31,6 +33,7 @@ from medprep.summary import Progress
 from medprep.tables import Manifest
 
 _MOST_CENTRES = 2000
+_MOST_HANDED_ON = 32 << 20  # bytes of a file, and of what was parsed from it
 
 
 class Stored(msgspec.Struct):
@@ -65,6 +68,8 @@ class Survey:
     centres: Floats
     """Of its contours, or of its structures' slices, spread evenly."""
     thickness: float | None
+    parsed: bytes = b""
+    """All that it holds, pickled, if it is to be handed on."""
 
 
 class LabelTree:
@@ -75,6 +80,7 @@ class LabelTree:
         self._options, self._is_private = options, bool(pseudonyms)
         self.files: dict[str, Source] = {}
         """The label files by name, once they have been searched for."""
+        self._parsed = b""
 
     def search(
         self,
@@ -101,8 +107,10 @@ class LabelTree:
         self, workers: Workers, progress: Progress | None
     ) -> Iterator[tuple[Source, Survey | InputError]]:
         """Yield each file with what it holds, or with why it cannot be read, in any order."""
-        for done, pair in enumerate(workers.map(_Survey(self), self.files.values()), 1):
-            yield pair
+        surveys = workers.map(_Survey(self), self.files.values())
+        for done, (source, survey) in enumerate(surveys, 1):
+            self._parsed = survey.parsed if isinstance(survey, Survey) else b""
+            yield source, survey
             if progress:
                 progress(done, len(self.files))
 
@@ -112,6 +120,8 @@ class LabelTree:
 
     def read(self, source: Source) -> Labels:
         """Return all that a label file holds, or raise InputError."""
+        if self._parsed:
+            return cast(Labels, pickle.loads(self._parsed))
         if source.problem:
             raise InputError(*source.problem[1:])
         try:
@@ -161,12 +171,15 @@ class _Survey(Job[Source, Survey | InputError]):
             return InputError(error.reason, error.message)
         except MemoryError:
             return InputError("crashed", "it needs more memory; give fewer --jobs")
+        is_lone = len(self.labels.files) == 1 and item.size <= _MOST_HANDED_ON
+        parsed = pickle.dumps(labels) if is_lone else b""
         layered = [a.shape for a in labels.annotations if isinstance(a.shape, Layered)]
         centres = np.concatenate([np.empty((0, 3)), *(shape.centres for shape in layered)])
         for place, annotation in enumerate(labels.annotations):
             annotation.shape = annotation.shape and Stored(item.name, item.stamp, place)
         thickness = layered[0].thickness if layered else None
-        return Survey(labels, centres[:: len(centres) // _MOST_CENTRES + 1].copy(), thickness)
+        centres = centres[:: len(centres) // _MOST_CENTRES + 1].copy()
+        return Survey(labels, centres, thickness, parsed if len(parsed) <= _MOST_HANDED_ON else b"")
 
     def recover(self, item: Source, loss: Loss) -> InputError:
         return InputError(loss.reason, loss.message)

@@ -3,6 +3,7 @@
 import re
 import zlib
 from collections.abc import Iterator
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from medprep.labels.shapes.canvas import Floats
 
 if TYPE_CHECKING:
     from pydicom import Dataset
+    from pydicom.tag import BaseTag
 
 MOST_BYTES = 1 << 30
 """Of an RTSTRUCT, and of any deflated label file once it is inflated."""
@@ -21,6 +23,8 @@ _UNDEFINED_LENGTH = 0xFFFFFFFF
 _DEFLATED = re.compile(rb"\x02\0\x10\0UI\x16\x001\.2\.840\.10008\.1\.2\.1\.99")
 # The SOP class of the file meta or the data set, or the modality, after a tag and four more bytes.
 _KIND = re.compile(rb"(?:\x02\0\x02\0|\x08\0\x16\0|\x08\0\x60\0)....([0-9.]+|[A-Z]+)", re.DOTALL)
+# A Referenced SOP Instance UID of digits, up to the next item or element, in little endian.
+_CITED = re.compile(rb"\x08\0\x55\x11(?:UI.\0|.\0\0\0)([0-9.]+)(?=[\0 \x08\xfe]|\Z)", re.DOTALL)
 
 
 def is_of_kind(file: LabelFile, *kinds: bytes) -> bool:
@@ -38,10 +42,9 @@ def read_in_parts(file: LabelFile, keyword: str) -> tuple["Dataset", Iterator["D
     All at once, pydicom's objects would take twenty times the memory of the file.
     """
     from pydicom.filereader import read_partial
-    from pydicom.tag import Tag
 
     _refuse_bomb(file)
-    wanted, stream = Tag(keyword), file.stream()
+    wanted, stream = _tag(keyword), file.stream()
     lengths: list[tuple[int, str | None]] = []  # with its VR, once the sequence is reached
 
     def is_reached(tag: Any, vr: str | None, length: int) -> bool:
@@ -62,10 +65,15 @@ def text(dataset: "Dataset", keyword: str) -> str:
     return "\\".join(map(str, value)) if isinstance(value, MultiValue) else str(value or "")
 
 
+def code(dataset: "Dataset", keyword: str) -> str:
+    """Return a UID or a code string from its bytes, since a file has thousands of them."""
+    raw = _raw(dataset, keyword)
+    return raw.strip(b" \0").decode("latin-1") if isinstance(raw, bytes) else str(raw or "")
+
+
 def numbers(dataset: "Dataset", keyword: str) -> Floats:
     """Return a decimal string's numbers from its bytes, which is fifty times pydicom's speed."""
-    element = dataset.get_item(keyword) if keyword in dataset else None
-    raw = element.value if element else None
+    raw = _raw(dataset, keyword)
     if isinstance(raw, bytes):
         raw = raw.strip(b" \0").split(b"\\") if raw.strip(b" \0") else None
     found = np.array([] if raw in (None, "") else raw, float, ndmin=1)
@@ -76,7 +84,10 @@ def numbers(dataset: "Dataset", keyword: str) -> Floats:
 
 def cited_images(dataset: "Dataset", keyword: str) -> list[str]:
     """Return the SOP Instance UIDs that a sequence of references holds."""
-    uids = (text(item, "ReferencedSOPInstanceUID") for item in dataset.get(keyword) or ())
+    raw = _raw(dataset, keyword)
+    if isinstance(raw, bytes) and (found := _CITED.findall(raw)):
+        return [uid.decode() for uid in found]
+    uids = (code(item, "ReferencedSOPInstanceUID") for item in dataset.get(keyword) or ())
     return [uid for uid in uids if uid]
 
 
@@ -87,6 +98,19 @@ def reference_of(dataset: "Dataset") -> StackReference:
         study=text(dataset, "StudyInstanceUID"),
         patient=text(dataset, "PatientID"),
     )
+
+
+def _raw(dataset: "Dataset", keyword: str) -> Any:
+    """Return an attribute's bytes, or its value if pydicom has already parsed them."""
+    element = dataset.get_item(_tag(keyword))
+    return None if element is None else element.value
+
+
+@cache
+def _tag(keyword: str) -> "BaseTag":
+    from pydicom.tag import Tag
+
+    return Tag(keyword)
 
 
 def _items(stream: Any, dataset: "Dataset", length: int, vr: str | None) -> Iterator["Dataset"]:

@@ -37,7 +37,7 @@ def read(file: LabelFile) -> Labels:
     for item in items:
         found = outlines.setdefault(int(item.ReferencedROINumber), [])
         for contour in item.get("ContourSequence") or ():
-            if dicom.text(contour, "ContourGeometricType").upper() in _OPEN_TYPES:
+            if dicom.code(contour, "ContourGeometricType").upper() in _OPEN_TYPES:
                 continue
             outline = dicom.numbers(contour, "ContourData").astype(np.float32).reshape(-1, 3)
             if (points := points + len(outline)) > MOST_POINTS:

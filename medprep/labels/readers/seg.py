@@ -75,7 +75,7 @@ def _describe(number: int, own: "Dataset", shared: "Dataset | None") -> _Frame:
     groups = [group for group in (own, shared) if group]
     segments = [item for g in groups for item in g.get("SegmentIdentificationSequence") or ()]
     sources = [
-        (dicom.text(source, "ReferencedSOPInstanceUID"), _source_frame(source))
+        (dicom.code(source, "ReferencedSOPInstanceUID"), _source_frame(source))
         for group in groups
         for derivation in group.get("DerivationImageSequence") or ()
         for source in derivation.get("SourceImageSequence") or ()
@@ -85,7 +85,7 @@ def _describe(number: int, own: "Dataset", shared: "Dataset | None") -> _Frame:
 
 
 def _source_frame(source: "Dataset") -> str:
-    number = dicom.text(source, "ReferencedFrameNumber")
+    number = dicom.code(source, "ReferencedFrameNumber")
     return str(int(number) - 1) if number.isdecimal() else ""
 
 
