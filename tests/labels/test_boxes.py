@@ -238,3 +238,12 @@ def test_a_row_on_a_frame_that_was_left_out_goes_to_the_nearest_slice(tmp_path):
     ]
     (tmp_path / "o/geometry.jsonl").unlink()  # as in an output of the first release
     assert medprep.boxes(path, images).skipped == 3
+
+
+def test_boxes_are_refused_once_their_images_are_converted_otherwise(tmp_path):
+    images = manifest(tmp_path, frame("a.dcm", (40, 40), size=(20, 20)))
+    medprep.boxes(table(tmp_path, "id,x,y", ["a", 10, 30]), images)
+    assert image_boxes(tmp_path / "boxes.csv", Manifest.read(images)).by_image[0][0].top == 15
+    images = manifest(tmp_path, frame("a.dcm", (40, 40), size=(80, 80)))
+    with pytest.raises(UsageError, match="`medprep boxes`"):
+        image_boxes(tmp_path / "boxes.csv", Manifest.read(images))

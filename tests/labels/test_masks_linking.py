@@ -99,7 +99,9 @@ def test_volumes_named_as_rsna_names_them(export, tmp_path):
     save_nifti(labels / "1.2.2.1_cowseg.nii", BLOCK, np.eye(4))
     save_nifti(labels / "1.2.2.1.nii", noise, ras_affine(second))
     save_nifti(labels / "777.nii", DOT, ras_affine(second))
-    summary, _, volumes = make_masks(labels, manifest, tmp_path / "o", classes=["a=1", "b=3"])
+    rules = ["a=1", "b=3", "in no file=4"]
+    summary, _, volumes = make_masks(labels, manifest, tmp_path / "o", classes=rules)
+    assert not volumes["1.2.1.2", "in no file"].any()
     assert np.array_equal(volumes["1.2.1.2", "b"], DOT)
     assert np.array_equal(volumes["1.2.2.1", "a"], BLOCK)
     assert not volumes["1.2.2.1", "b"].any()

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from medprep.labels.boxes.moving import BoxMover, MovedBox
+from medprep.labels.boxes.moving import GEOMETRY_COLUMN, BoxMover, MovedBox
 from medprep.labels.codes import MASK_NOTES
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.store.cells import path_cell, text_cell
@@ -12,7 +12,11 @@ from medprep.summary import Summary, Tally
 from medprep.tables import Table, public_table, status_for
 from medprep.tables.box_table import SPACE_COLUMN
 
-_OF_BOXES = ("source", "status", "reason", "message", "notes", SPACE_COLUMN, "slice")
+_OF_BOXES = (
+    *("source", "status", "reason", "message", "notes", "slice"),
+    SPACE_COLUMN,
+    GEOMETRY_COLUMN,
+)
 
 
 def shown_table(

@@ -12,7 +12,7 @@ from medprep.labels.boxes.columns import (
     summarise,
     with_added_columns,
 )
-from medprep.labels.boxes.moving import BoxMover, MovedBox
+from medprep.labels.boxes.moving import GEOMETRY_COLUMN, BoxMover, MovedBox
 from medprep.privacy.keys import read_key
 from medprep.store.cells import write_csv
 from medprep.store.destination import Destination, Location
@@ -74,6 +74,7 @@ def boxes(
 
     added = outcome_columns(mover, moved)
     added |= {SPACE_COLUMN: [space] * len(moved), "slice": slice_column(moved)}
+    added[GEOMETRY_COLUMN] = mover.geometries(moved) if not inverse else [""] * len(moved)
     shown = shown.with_columns(_coordinate_columns(given, moved))
     output = with_added_columns(shown, added, is_own=bool(given.space))
     summary = summarise(given.table, moved)

@@ -4,14 +4,17 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from medprep.errors import InputError
+from medprep.errors import InputError, UsageError
 from medprep.imaging.placement import Box
 from medprep.imaging.stack_geometry import SourceFrame
 from medprep.labels.boxes.corners import clip, differ, project
 from medprep.labels.slices import Slices, is_resliced
 from medprep.privacy.pseudonyms import Pseudonyms
+from medprep.store.tasks import fingerprint
 from medprep.tables import Manifest, ManifestRow, join
 from medprep.tables.box_table import BoxTable, Corners
+
+GEOMETRY_COLUMN = "image_geometry"
 
 
 class MovedBox(NamedTuple):
@@ -65,6 +68,7 @@ class BoxMover:
             problem = self.boxes.problems.get(row)
             try:
                 moved[row] = self._find(row)
+                self._refuse_other_geometry(row, moved[row].images[0])
                 if corners := self.boxes.corners[row]:
                     moved[row] = self._move(row, moved[row], corners)
             except InputError as error:
@@ -72,6 +76,32 @@ class BoxMover:
             if problem:
                 moved[row] = moved[row]._replace(problem=problem, notes=())
         return moved
+
+    def geometries(self, moved: Sequence[MovedBox]) -> list[str]:
+        """Return for each row a mark that changes when its image is converted to other pixels."""
+        images = {row.images[0].index: row.images[0] for row in moved if row.images}
+        marks = {place: self._geometry_of(images[place]) for place in sorted(images)}
+        return [marks[row.images[0].index] if row.images else "" for row in moved]
+
+    def _geometry_of(self, image: ManifestRow) -> str:
+        geometry: object = image.placement if image["scale_y"] else None
+        if is_resliced(image):
+            stack = self.slices.geometry(image.stack)
+            geometry = stack.shape, stack.slices[0].plane
+        return f"g{fingerprint(geometry)[:8]}"  # the letter keeps it text in a spreadsheet
+
+    def _refuse_other_geometry(self, row: int, image: ManifestRow) -> None:
+        """Raise UsageError if `medprep boxes` moved a row onto its image as that was before."""
+        typed = self._typed_geometries[row] if self.boxes.space == "converted" else ""
+        if not typed or typed == self._geometry_of(image):
+            return
+        repeats = (self.manifest[place] for place in self.join.places(row, any_frame=True))
+        if typed not in map(self._geometry_of, repeats):
+            raise UsageError(
+                f"The boxes of {self.boxes.table.path} were moved onto images that are sized, "
+                f"cropped or turned otherwise than those of {self.manifest.location}. "
+                "Run `medprep boxes` on the original table again."
+            )
 
     def _find(self, row: int) -> MovedBox:
         """Return the image and the slice that a row belongs on."""
@@ -166,5 +196,12 @@ class BoxMover:
 
     @cached_property
     def _typed_slices(self) -> list[str]:
-        column = self.boxes.table.find("medprep_slice", "slice")
+        return self._added_column("slice")
+
+    @cached_property
+    def _typed_geometries(self) -> list[str]:
+        return self._added_column(GEOMETRY_COLUMN)
+
+    def _added_column(self, name: str) -> list[str]:
+        column = self.boxes.table.find(f"medprep_{name}", name)
         return [""] * len(self.boxes.table) if column is None else self.boxes.table.column(column)

@@ -50,6 +50,11 @@ class Classes:
         ]
 
     @property
+    def by_value(self) -> set[str]:
+        """The classes that `--class` gave a value."""
+        return {name for name, own in self._patterns.items() if any(map(str.isdecimal, own))}
+
+    @property
     def left_out(self) -> list[str]:
         """The names of the structures that no `--class` took."""
         names = {name for (name, _, _), classes in self._found.items() if not classes}
@@ -69,7 +74,7 @@ class Classes:
                 f"as 'GTV.*'. The structures are: {listed}."
             )
         if self.left_out:
-            log.info("Left out %s structures that no --class took: %s.", len(self.left_out), listed)
+            log.info("Left out, since no --class took them (%s): %s.", len(self.left_out), listed)
         if unused := [name for name in self.given if name not in used]:
             log.warning("No structure fits --class %s.", _listing(unused))
         return self.given

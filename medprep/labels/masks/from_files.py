@@ -83,7 +83,9 @@ def aim_files(files: Sequence[Placed], classes: Classes) -> Targets:
         if file.labels.is_numbered and file.parts
         for a in file.labels.annotations
     )
-    numbers = {name for annotation in numbered for name in classes.of(annotation)}
+    numbers = {
+        name for annotation in numbered for name in classes.of(annotation)
+    } | classes.by_value
     names = classes.in_order()
     if targets and not names:  # every label map is blank
         names = list(numbers := {"1"})
