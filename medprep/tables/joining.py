@@ -34,6 +34,7 @@ def join(
     long: bool | str = False,
     flag: str = "--id-column",
     required: bool = True,
+    quiet: bool = False,
 ) -> Join:
     """Return which images each row of a table names, and log which columns named them.
 
@@ -47,6 +48,7 @@ def join(
         long: The column whose cells are `ID_label`, or True to try that if plain ids fit nothing.
         flag: How the user gives `on`, for messages; blank if they cannot.
         required: Whether to raise UsageError if no row names any file.
+        quiet: Whether to log nothing, for a table that the user did not give.
     """
     if not len(manifest):
         raise UsageError(f"{manifest.location} has no rows. Run `medprep convert` first.")
@@ -74,7 +76,7 @@ def join(
         _doubt_frames(key, files, [table.columns[p] for p in named] or table.columns)
 
     result = Join(table, files, key, frame_column, labels)
-    if any(key.score):
+    if any(key.score) and not quiet:
         _log(result, key, columns, flag)
     if required and not any(key.score):
         raise _nothing_named(result, columns, pseudonyms, flag)
