@@ -340,3 +340,11 @@ def test_a_tilted_stack_that_a_converter_made_square_keeps_its_voxels(tmp_path):
     summary, _, volumes = make_masks(path, convert(tmp_path / "src", tmp_path), tmp_path)
     assert np.array_equal(volumes["1.2.1.1", "1"], BLOCK)
     assert "assumed-grid" in codes(summary)
+
+
+def test_a_contour_beside_a_thick_slice_of_an_uneven_stack_belongs_to_it(tmp_path):
+    images = series(tmp_path / "src", heights=(0, 1, 2, 3, 8, 13))
+    images[4].ImagePositionPatient[2] += 0.8
+    path = save(structure_set(images, {"a": outlines(np.array([DOT[3]] * 6))}), tmp_path / "rs")
+    [mask] = make_masks(path, convert(tmp_path / "src", tmp_path), tmp_path)[2].values()
+    assert np.array_equal(mask, [DOT[3]] * 6)

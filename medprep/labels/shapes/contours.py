@@ -11,7 +11,7 @@ from medprep.errors import InputError
 from medprep.imaging.grid import Grid
 from medprep.imaging.placement import Box
 from medprep.labels.runs.codec import Numbers
-from medprep.labels.shapes.canvas import Floats, Pixels
+from medprep.labels.shapes.canvas import Canvas, Floats, Pixels
 from medprep.labels.shapes.flat import spread
 from medprep.labels.shapes.layered import SAME_PLANE, Coverage, Layered, find_levels, nearest_level
 
@@ -41,6 +41,13 @@ class Contours(Layered):
     def count_outside(self, coverage: Coverage) -> int:
         doubtful = np.flatnonzero(~coverage.holds(self.centres)).tolist()
         return sum(not coverage.holds(self._outlines[piece]).any() for piece in doubtful)
+
+    def _depth(self, usual: float, others: Floats, canvas: Canvas, is_native: bool) -> float:
+        # In an uneven stack, some contours and their slices are further apart than is usual.
+        if not (is_native and canvas.gap and canvas.gap > usual):
+            return usual
+        apart = np.abs(others)
+        return max(usual, float(apart[apart > SAME_PLANE].min(initial=canvas.gap)))
 
     def _fill(self, pieces: Numbers, grid: Grid, box: Box) -> Pixels:
         starts, ends = (grid.to_index(points)[:, 1:] - box[:2] for points in self._edges(pieces))

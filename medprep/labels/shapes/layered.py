@@ -112,9 +112,13 @@ class Layered(ABC):
         # Halfway between two pieces, a slice takes the one further along the shape's own normal.
         nudge = math.copysign(1e-4 * thickness, normal @ self.normal)
         nearest = heights[np.abs(heights - nudge).argmin()]
-        if abs(nearest - nudge) > thickness / 2:
+        if abs(nearest - nudge) > self._depth(thickness, heights - nearest, canvas, is_native) / 2:
             return np.empty(0, np.int64)
         return np.flatnonzero(np.abs(heights - nearest) < 0.2 * thickness)
+
+    def _depth(self, usual: float, others: Floats, canvas: Canvas, is_native: bool) -> float:
+        """Return the thickness of one piece, given how far all the pieces are from it."""
+        return usual
 
     @cached_property
     def _reach(self) -> float:
