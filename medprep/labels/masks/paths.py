@@ -93,7 +93,9 @@ def _first_that_name(
         tried |= wanted
         while rest := sorted(wanted - fits.keys()):  # one join reads all names in one way
             table = Table.of("Label files' paths", {"case": rest})
-            joined = join(table, manifest, "case", pseudonyms=pseudonyms, required=False)
+            joined = join(
+                table, manifest, "case", pseudonyms=pseudonyms, required=False, quiet=True
+            )
             if not joined.subjects:
                 break
             for row, name in enumerate(rest):
