@@ -90,7 +90,12 @@ class Dispatcher:
         """Record the outcome of a source that no worker needs to see."""
         previous = self.planner.checked_record(source.name)
         record = start_record(self.request, source, previous)
-        record.asked, record.status, record.reason, record.message = "", status, reason, message
+        record.request_digest, record.status, record.reason, record.message = (
+            "",
+            status,
+            reason,
+            message,
+        )
         self.planner.put(source.name, encode(record))
         self._worked_on.discard(source.name)
         self._settled += 1
@@ -151,7 +156,9 @@ class Dispatcher:
             for source in sources:
                 self._total += 1
                 record, own_boxes = planner.checked_record(source.name), boxes.get(source.name, ())
-                if reason := planner.redo_reason(source, record, self.request.made(own_boxes)):
+                if reason := planner.redo_reason(
+                    source, record, self.request.inputs_digest(own_boxes)
+                ):
                     self.note_redo(source.name, reason)
                     yield planner.work(source, record, own_boxes)
                 else:

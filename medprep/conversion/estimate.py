@@ -37,8 +37,10 @@ def estimate(request: Request, options: RunOptions, workers: Workers) -> Summary
         run.start(partial)
         sources, summary = list(selected), planner.sum_up(dispatcher.names)
         for source in sources:
-            record, made = planner.checked_record(source.name), boxes.get(source.name, ())
-            summary.unchanged += not planner.redo_reason(source, record, request.made(made))
+            record, own_boxes = planner.checked_record(source.name), boxes.get(source.name, ())
+            summary.unchanged += not planner.redo_reason(
+                source, record, request.inputs_digest(own_boxes)
+            )
         catalogue = catalogue_of(planner, dispatcher.sources, partial)
         stacks = {stack.name for series in catalogue for stack in series.stacks}
         files, weight = _count(request, catalogue)
@@ -95,7 +97,7 @@ def _try_sample(
                 dispatcher.convert_stacks(due_units(dispatcher, catalogue, sample, boxes))
             else:
                 dispatcher.convert_frames(sample, boxes)
-    records = [record for record in records_in(ledger.journal) if record.made]
+    records = [record for record in records_in(ledger.journal) if record.inputs_digest]
     outputs = [output for record in records for output in record.outputs]
     outputs += [output for _, stack in stacks_in(ledger.journal) for output in stack.outputs]
     headers = [output.size for output in outputs if output.format == "json"]

@@ -88,7 +88,7 @@ def _digest(planner: Planner, sources: Sources, partial: Sequence[str]) -> str:
     """Return a digest of all that the manifest is made from."""
     request, names = planner.request, {name for name, _ in sources}
     hasher = xxhash.xxh3_64(
-        encode((__version__, request.asked, ascii(request.destination.lead), partial))
+        encode((__version__, request.request_digest, ascii(request.destination.lead), partial))
     )
     for key, entry in planner.journal.entries.items():
         if key in names or key.startswith((STACK, JOINED_STACKS)):

@@ -58,4 +58,4 @@ def convert_file(request: Request, work: Work, file: ImageFile, record: Record) 
             writer.discard(unrecorded=work.loss is not None)
         raise
     writer.conclude(slices)
-    record.made = request.made(work.boxes)
+    record.inputs_digest = request.inputs_digest(work.boxes)

@@ -121,7 +121,7 @@ class StackWork(NamedTuple):
     members: list[tuple[int, int]]  # the place of the source in its unit, and the frame
     crop: Box | None
     incomplete: bool  # its series has a file that was left out, or failed before it was placed
-    made: str
+    inputs_digest: str
     previous: bytes | None
     distinction: dict[str, str]  # what sets it apart within its series
 
@@ -171,7 +171,7 @@ class StackJob(Job[Unit, UnitAnswer]):
 def start_record(request: Request, source: Source, previous: Record | None) -> Record:
     """Return a source's new record, which takes over what was written for it before."""
     notes = ("renamed",) if source.stem != source.name else ()
-    record = Record(source.name, source.stamp, request.asked, notes=notes)
+    record = Record(source.name, source.stamp, request.request_digest, notes=notes)
     # What an older medprep wrote stays suspect until the source's header is read again.
     has_work = previous is not None and bool(previous.outputs or previous.slices)
     record.revision = previous.revision if previous and has_work else REVISION

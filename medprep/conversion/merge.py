@@ -85,10 +85,10 @@ def _finished_sources(
     """Return the name and path of each source. Raises unless they are what the shards worked on."""
     trees = {run.tree for run in shards if run.tree}
     found = list(found) if trees else found
-    sources, answers = [], ("", shards[0].asked)
+    sources, answers = [], ("", shards[0].request_digest)
     for source in found:
         record = planner.record(source.name)
-        if record is None or record.stamp != source.stamp or record.asked not in answers:
+        if record is None or record.stamp != source.stamp or record.request_digest not in answers:
             raise UsageError(
                 f"{source.name} is new or changed since the shards ran: run them again."
             )
@@ -109,12 +109,12 @@ def _agreed_runs(runs: dict[str, RunRecord]) -> dict[str, RunRecord]:
     total = parse_shard(latest).total if latest else 1
     names = [str(Shard(number, total)) for number in range(total)] if latest else [""]
     present = sorted((runs[name] for name in names if name in runs), key=lambda run: -run.started)
-    usual = Counter((run.asked, run.boxes) for run in present).most_common(1)[0][0]
+    usual = Counter((run.request_digest, run.boxes) for run in present).most_common(1)[0][0]
     troubles: dict[str, list[str]] = {}
     for number, name in enumerate(names):
         if (run := runs.get(name)) is None:
             troubles.setdefault("missing", []).append(f"{number}/{total}")
-        elif (run.asked, run.boxes) != usual:
+        elif (run.request_digest, run.boxes) != usual:
             troubles.setdefault("with other settings", []).append(f"{number}/{total}")
         elif not run.finished:
             troubles.setdefault("unfinished", []).append(f"{number}/{total}")

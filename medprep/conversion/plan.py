@@ -66,7 +66,7 @@ class Planner:
         record = decode_stack(entry)
         self._mark_due(record.outputs, self._joined.get(name))
         if record.distinction not in (None, distinction):  # its series has gained or lost a stack
-            record.made = _DUE
+            record.inputs_digest = _DUE
             record.outputs = [replace(o, key=o.key and _DUE) for o in record.outputs]
         return record
 
@@ -74,13 +74,13 @@ class Planner:
         """Whether a record says all that reading the source's header would."""
         if record is None or self.ledger.force or (record.status == "failed" and not record.image):
             return False
-        recorded = record.stamp, record.asked, record.revision
-        return recorded == (source.stamp, self.request.asked, REVISION)
+        recorded = record.stamp, record.request_digest, record.revision
+        return recorded == (source.stamp, self.request.request_digest, REVISION)
 
     def redo_reason(self, source: Source, record: Record | None, inputs: str) -> Redo | None:
         """Return why a source needs a worker, or None if its `checked_record` is up to date.
 
-        `inputs` is `Request.made` of its boxes.
+        `inputs` is `Request.inputs_digest` of its boxes.
         """
         if record is None:
             return Redo.NEW
@@ -90,14 +90,14 @@ class Planner:
             return Redo.FAILED
         if record.stamp != source.stamp:
             return Redo.SOURCE if record.stamp else Redo.INTERRUPTED
-        if record.asked != self.request.asked:
+        if record.request_digest != self.request.request_digest:
             return Redo.SETTINGS
         if record.revision != REVISION:
             return Redo.UPGRADE
         if record.status == "skipped":
             return None
-        if record.made != inputs:
-            return Redo.BOX if record.made else Redo.NEW
+        if record.inputs_digest != inputs:
+            return Redo.BOX if record.inputs_digest else Redo.NEW
         return None if self.all_hold(record.outputs) else Redo.OUTPUT
 
     def all_hold(self, outputs: list[Output]) -> bool:
@@ -186,7 +186,7 @@ class Planner:
         own = {output_name(source, o.format, o.frame, n) for o in record.outputs for n in (1, 2)}
         if taken := [output for output in record.outputs if output.name not in own]:
             self._remove(taken)
-            record.outputs, record.asked = [o for o in record.outputs if o.name in own], ""
+            record.outputs, record.request_digest = [o for o in record.outputs if o.name in own], ""
             self.journal.put(source.name, encode(record))
 
     def _salvage_source(self, source: Source) -> None:
@@ -198,7 +198,7 @@ class Planner:
     def _salvage_stack(self, name: str) -> None:
         entry = self.journal.entries.get(STACK + name)
         record = decode_stack(entry) if entry else StackRecord("", [], [])
-        record.made = ""
+        record.inputs_digest = ""
         formats = (format for format in STACK_FORMATS if format in self._claimed)
         self._salvage(STACK + name, record, ((volume_name(name, f, ""), f, 0) for f in formats))
 

@@ -133,7 +133,7 @@ def _remove(
         record = decode(journal.entries[key])
         record.outputs = [output for output in record.outputs if output.name not in gone]
         if isinstance(record, StackRecord) and not is_listed(key):
-            record.made = ""
+            record.inputs_digest = ""
         if record.outputs or is_listed(key):
             journal.put(key, encode(record))
         else:

@@ -72,7 +72,7 @@ class Request:
         return self.pseudonyms.id("\0key") if self.pseudonyms else ""
 
     @cached_property
-    def asked(self) -> str:
+    def request_digest(self) -> str:
         """Equal for requests that give each source the same record."""
         parts = self.recipe.fingerprint(), self.key_id, *self.tags, "", *sorted(self.excluded_ids)
         return self.keyed_digest("\n".join(parts))
@@ -87,9 +87,9 @@ class Request:
         single = self.recipe.h5_layout == "single"
         return frozenset(PART if single and f == "h5" else f for f in self.recipe.outputs)
 
-    def made(self, boxes: tuple[Box | None, ...]) -> str:
+    def inputs_digest(self, boxes: tuple[Box | None, ...]) -> str:
         """Return a digest that is equal where a source with these boxes is converted alike."""
-        return digest(f"{self.asked}{boxes}".encode()) if boxes else self.asked
+        return digest(f"{self.request_digest}{boxes}".encode()) if boxes else self.request_digest
 
     def key(self, format: str, inputs: str) -> str:
         """Equal for outputs that are made from the same inputs in the same way."""

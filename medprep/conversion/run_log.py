@@ -29,8 +29,13 @@ class RunLog:
 
     def begin(self) -> None:
         """Record the run, unless it repeats a finished one and so may have nothing to do."""
-        runs = [(name, run.asked, run.options, run.partial) for name, run in self._earlier.items()]
-        is_repeat = runs == [("", self.record.asked, self.record.options, self.record.partial)]
+        runs = [
+            (name, run.request_digest, run.options, run.partial)
+            for name, run in self._earlier.items()
+        ]
+        is_repeat = runs == [
+            ("", self.record.request_digest, self.record.options, self.record.partial)
+        ]
         if self._journal.shard or self.was_interrupted or not is_repeat:
             self.mark(finished=False)
 
@@ -56,7 +61,7 @@ def _describe(request: Request, options: RunOptions) -> RunRecord:
     settings, shown = settings_on_record(request, own)
     return RunRecord(
         settings=settings,
-        asked=request.asked,
+        request_digest=request.request_digest,
         key_id=request.key_id,
         started=request.started,
         options=shown,

@@ -74,7 +74,7 @@ def _waiting(planner: Planner, listed: set[str]) -> tuple[set[str], set[str]]:
 def _leave_waiting(planner: Planner, record: Record) -> None:
     """Fail a source, so that no row points into a volume whose slices are not the listed ones."""
     fail(record, _WAITING)
-    record.made = ""
+    record.inputs_digest = ""
     planner.put(record.source, encode(record))
 
 
@@ -105,7 +105,7 @@ def _unit_if_due(
     for name in dict.fromkeys(member.source for stack in stacks for member in stack.members):
         record, own_boxes = planner.checked_record(name), boxes.get(name, ())
         assert record is not None
-        reasons.append(planner.redo_reason(sources[name], record, request.made(own_boxes)))
+        reasons.append(planner.redo_reason(sources[name], record, request.inputs_digest(own_boxes)))
         dispatcher.note_redo(name, reasons[-1])
         files[name] = planner.work(corrected(sources[name], record), record, own_boxes)
     places, works = {name: place for place, name in enumerate(files)}, []
@@ -113,11 +113,13 @@ def _unit_if_due(
         # Slices that share a file or each other's channels must share their geometry too.
         crop = union(boxes[m.source][m.frame] for m in stack.members if m.source in boxes)
         inputs = [(m.source, m.frame, files[m.source].source.stamp) for m in stack.members]
-        made = digest(f"{request.asked}{inputs}{crop}{series.incomplete}".encode())
+        inputs_digest = digest(
+            f"{request.request_digest}{inputs}{crop}{series.incomplete}".encode()
+        )
         correction = _nifti_correction(stack) if "nifti" in request.formats else ""
         before, first = planner.checked_stack(stack.name, stack.distinction), inputs[0][0]
-        reasons.append(_redo_reason(planner, before, made + correction))
-        if correction and before and before.made == made:
+        reasons.append(_redo_reason(planner, before, inputs_digest + correction))
+        if correction and before and before.inputs_digest == inputs_digest:
             dispatcher.count_redo(first, correction)
         elif not any(dispatcher.is_worked_on(member.source) for member in stack.members):
             dispatcher.note_redo(first, reasons[-1])
@@ -126,7 +128,7 @@ def _unit_if_due(
             members=[(places[member.source], member.frame) for member in stack.members],
             crop=crop,
             incomplete=series.incomplete,
-            made=made + correction,
+            inputs_digest=inputs_digest + correction,
             previous=encode(before) if before else None,
             distinction=stack.distinction,
         )
@@ -140,11 +142,11 @@ def _nifti_correction(stack: Stack) -> str:
     return nifti_correction([member.plane for member in stack.members])
 
 
-def _redo_reason(planner: Planner, before: StackRecord | None, made: str) -> Redo | None:
+def _redo_reason(planner: Planner, before: StackRecord | None, inputs_digest: str) -> Redo | None:
     if before is None:
         return Redo.STACK  # said only if none of its sources is new
-    if not before.made:
+    if not before.inputs_digest:
         return Redo.INTERRUPTED
-    if before.made != made:
+    if before.inputs_digest != inputs_digest:
         return Redo.STACK
     return None if planner.all_hold(before.outputs) else Redo.OUTPUT

@@ -82,7 +82,7 @@ class _Stack:
     def finish(self) -> bytes:
         sources = list(dict.fromkeys(file.source.name for file, _ in self._members))
         outputs = sorted(self._writer.outputs.values(), key=lambda output: output.format)
-        return encode(StackRecord(self._work.made, sources, outputs))
+        return encode(StackRecord(self._work.inputs_digest, sources, outputs))
 
 
 def _remove_volumes(request: Request, writer: Writer, kept: dict[str, str]) -> None:

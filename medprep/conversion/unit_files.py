@@ -77,7 +77,7 @@ class UnitFile:
         elif not self.slices:
             record.status, record.reason = "skipped", "not-sampled"
             record.message = "no output slice is nearest to it"
-        return encode(replace(record, made=self._request.made(self._work.boxes)))
+        return encode(replace(record, inputs_digest=self._request.inputs_digest(self._work.boxes)))
 
     @contextmanager
     def _opened(self) -> Iterator[Frames]:

@@ -30,7 +30,9 @@ def note_versions(journal: Journal) -> str:
 def read_versions(destination: Destination) -> list[dict[str, str]]:
     """Return each set of versions that made some of an output's images, by library."""
     journal = Journal(destination, "convert")
-    used = {record.versions for record in records_in(journal) if record.made and record.slices}
+    used = {
+        record.versions for record in records_in(journal) if record.inputs_digest and record.slices
+    }
     return [
         json.decode(e) for e in sorted(journal.entries.get(_KEY + n, _UNRECORDED) for n in used)
     ]

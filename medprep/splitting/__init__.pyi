@@ -5,6 +5,6 @@ from .command import Folds as Folds
 from .command import measure_folds as measure_folds
 from .files import HELD_OUT as HELD_OUT
 from .files import read_folds as read_folds
-from .labelling import label_columns as label_columns
-from .labelling import read_labels as read_labels
+from .label_reader import label_columns as label_columns
+from .label_reader import read_labels as read_labels
 from .labels import Label as Label

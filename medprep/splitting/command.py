@@ -14,15 +14,20 @@ from medprep.splitting.balance import Balance, measure
 from medprep.splitting.bounds import Integers
 from medprep.splitting.counts import Counts, among, count_by_group
 from medprep.splitting.files import HELD_OUT, FoldFiles, require_folds
-from medprep.splitting.grouping import (
+from medprep.splitting.groups import bind
+from medprep.splitting.label_reader import (
+    choose_labels,
+    is_manifest,
+    likely_labels,
+    read_indicators,
+)
+from medprep.splitting.label_table import LabelTable, some_rows
+from medprep.splitting.links import (
     choose_groups,
     link_rows,
     warn_of_split_patients,
     warn_of_weak_groups,
 )
-from medprep.splitting.groups import bind
-from medprep.splitting.label_table import LabelTable, some_rows
-from medprep.splitting.labelling import choose_labels, is_manifest, likely_labels, read_indicators
 from medprep.splitting.search import FREE
 from medprep.store.destination import Location
 from medprep.tables import Manifest, Table, public_table, read_table

@@ -55,7 +55,7 @@ class Record(Struct, array_like=True, gc=False):
 
     source: str
     stamp: str  # changes when the source does
-    asked: str  # digest of the request that this answers
+    request_digest: str  # of the request that this answers
     status: Status = "ok"
     reason: str = ""
     message: str = ""
@@ -64,7 +64,7 @@ class Record(Struct, array_like=True, gc=False):
     slices: list[Slice] = []
     outputs: list[Output] = []
     tags: dict[str, str] = {}
-    made: str = ""  # digest of the request and the source's boxes; blank until it is converted
+    inputs_digest: str = ""  # of the request and its boxes; blank until it is converted
     revision: int = 0  # of the rules by which its header was read; see `dicom.upgrade`
     correction: str = ""  # what an older version got wrong in it; a part of its outputs' keys
     versions: str = ""  # digest of the versions that converted it; blank for release 0.1
@@ -73,14 +73,14 @@ class Record(Struct, array_like=True, gc=False):
     @property
     def is_placed(self) -> bool:
         """Whether its frames have places in a stack, though not all need have been written."""
-        lacks_only_volume = bool(self.made and self.slices) or self.reason in _REFUSALS
+        lacks_only_volume = bool(self.inputs_digest and self.slices) or self.reason in _REFUSALS
         return self.status == "ok" or self.reason == "not-sampled" or lacks_only_volume
 
 
 class StackRecord(Struct, array_like=True, gc=False):
     """The files that hold a whole stack."""
 
-    made: str  # digest of the request and of all its sources
+    inputs_digest: str  # of the request and of all its sources
     sources: list[str]
     outputs: list[Output]
     notes: tuple[str, ...] = ()  # no longer used
@@ -91,7 +91,7 @@ class RunRecord(Struct, array_like=True, gc=False):
     """The latest run of `convert`, or the latest of one shard."""
 
     settings: dict[str, Any]
-    asked: str
+    request_digest: str
     key_id: str  # tells pseudonym keys apart, and reveals nothing of them; blank without one
     started: float
     options: dict[str, Any]  # as the saved recipe records them
