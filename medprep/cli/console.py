@@ -31,7 +31,7 @@ class Console(logging.Handler):
 
     def __init__(self, quiet: bool, as_json: bool, allowance: Allowance, unit: str) -> None:
         super().__init__()
-        self._quiet, self.as_json, self._allowance, self._unit = quiet, as_json, allowance, unit
+        self._quiet, self.as_json, self._allowance, self.unit = quiet, as_json, allowance, unit
         self.arguments: dict[str, Any] = {}  # the flags given, as keywords of the Python function
         self._on_terminal = sys.stderr.isatty()
         self._bar: Any = None
@@ -57,12 +57,12 @@ class Console(logging.Handler):
                 from tqdm import tqdm
 
                 self.close_bar()
-                self._bar = tqdm(total=total, initial=done, unit=f" {self._unit}s", leave=False)
+                self._bar = tqdm(total=total, initial=done, unit=f" {self.unit}s", leave=False)
             self._bar.total = total
             self._bar.update(done - self._bar.n)
         elif time.monotonic() > self._shown_at + _PLAIN_PROGRESS_SECONDS:
             self._shown_at = time.monotonic()
-            self._print(f"{done:,} of {total:,} {self._unit}s")
+            self._print(f"{done:,} of {total:,} {self.unit}s")
 
     def close_bar(self) -> None:
         if self._bar is not None:
@@ -86,7 +86,7 @@ class Console(logging.Handler):
         total = summary.ok + summary.skipped + summary.failed
         counts = f"{summary.ok:,} ok, {summary.skipped:,} skipped, {summary.failed:,} failed"
         earlier = f" ({summary.unchanged:,} already done)" if summary.unchanged else ""
-        self.say(f"{plural(total, self._unit)}: {counts}{earlier}")
+        self.say(f"{plural(total, self.unit)}: {counts}{earlier}")
         for finding in summary.findings:
             if finding.kind == "failed" or not self._quiet:
                 heading = f"{finding.kind} {finding.code} ({finding.count:,})"

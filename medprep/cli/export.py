@@ -78,4 +78,6 @@ def export(
     timeout: options.Timeout = None,
 ) -> None:
     """Hand images, labels and folds to nnU-Net, YOLO, COCO or WebDataset."""
+    if kind.lower() == "nnunet":
+        console.unit = "case"
     console.conclude(medprep.export(**console.arguments, progress=console.progress))

@@ -6,7 +6,7 @@ import nibabel
 import numpy as np
 import pytest
 from dicoms import ROOT_UID, save, slice_at
-from support import read_rows
+from support import read_rows, run
 
 import medprep
 
@@ -53,6 +53,11 @@ def test_windowed_images_get_a_warning_and_without_masks_are_for_prediction(
     assert "windowed to 8 bits" in caplog.text
     assert {volume(path).shape for path in tmp_path.glob("imagesTs/*")} == {(24, 32, 3)}
     assert not (tmp_path / "imagesTr").exists()
+
+
+def test_the_summary_names_what_it_counts(study, tmp_path):
+    done = run("export", "nnunet", study / "raw/manifest.csv", "-o", tmp_path, "--dry-run")
+    assert "8 cases: 8 ok" in done.stderr
 
 
 def write_series(folder, patient, series, step=1.0, slices=4, shear=0, heights=None, **attributes):
