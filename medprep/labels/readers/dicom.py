@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -82,12 +82,18 @@ def numbers(dataset: "Dataset", keyword: str) -> Floats:
     return found
 
 
+def items_of(dataset: "Dataset | None", keyword: str) -> Sequence["Dataset"]:
+    """Return a sequence's items. pydicom is slow to find that a keyword is absent."""
+    tag = _tag(keyword)
+    return (dataset[tag].value or ()) if dataset is not None and tag in dataset.keys() else ()  # noqa: SIM118
+
+
 def cited_images(dataset: "Dataset", keyword: str) -> list[str]:
     """Return the SOP Instance UIDs that a sequence of references holds."""
     raw = _raw(dataset, keyword)
     if isinstance(raw, bytes) and (found := _CITED.findall(raw)):
         return [uid.decode() for uid in found]
-    uids = (code(item, "ReferencedSOPInstanceUID") for item in dataset.get(keyword) or ())
+    uids = (code(item, "ReferencedSOPInstanceUID") for item in items_of(dataset, keyword))
     return [uid for uid in uids if uid]
 
 

@@ -60,7 +60,7 @@ def read(file: LabelFile) -> Labels:
 
 def _describe(number: int, own: "Dataset", shared: "Dataset | None") -> _Frame:
     def numbers(macro: str, keyword: str) -> list[float]:
-        items = own.get(macro) or (shared and shared.get(macro))
+        items = dicom.items_of(own, macro) or dicom.items_of(shared, macro)
         return dicom.numbers(items[0], keyword).tolist() if items else []
 
     position = numbers("PlanePositionSequence", "ImagePositionPatient")
@@ -72,13 +72,13 @@ def _describe(number: int, own: "Dataset", shared: "Dataset | None") -> _Frame:
         place = tuple(position), (*down, *across)
     gaps = numbers("PixelMeasuresSequence", "SpacingBetweenSlices")
     gaps = gaps or numbers("PixelMeasuresSequence", "SliceThickness")
-    groups = [group for group in (own, shared) if group]
-    segments = [item for g in groups for item in g.get("SegmentIdentificationSequence") or ()]
+    groups = own, shared
+    segments = [item for g in groups for item in dicom.items_of(g, "SegmentIdentificationSequence")]
     sources = [
         (dicom.code(source, "ReferencedSOPInstanceUID"), _source_frame(source))
         for group in groups
-        for derivation in group.get("DerivationImageSequence") or ()
-        for source in derivation.get("SourceImageSequence") or ()
+        for derivation in dicom.items_of(group, "DerivationImageSequence")
+        for source in dicom.items_of(derivation, "SourceImageSequence")
     ]
     segment = int(segments[0].ReferencedSegmentNumber) if segments else None
     return _Frame(number, segment, *place, abs(gaps[0]) or None if gaps else None, sources)

@@ -22,7 +22,7 @@ class RunCollector:
     """Takes slices of one size, one after another, and gives the runs of each value but 0."""
 
     def __init__(self) -> None:
-        self._parts: list[tuple[Numbers, Array, Array]] = []
+        self._parts: list[tuple[int, Array, Array, Array]] = []  # each slice's start, and its runs
         self._pixels = 0
         self.count = 0
 
@@ -35,23 +35,32 @@ class RunCollector:
         starts = np.flatnonzero(is_start)
         values, lengths = flat[starts], np.diff(starts, append=len(flat)).astype(np.int32)
         kept = values != 0
-        self._parts.append((starts[kept] + self._pixels, lengths[kept], values[kept]))
+        self._parts.append(
+            (self._pixels, starts[kept].astype(np.int32), lengths[kept], values[kept])
+        )
         self._pixels += len(flat)
-        self.count += len(self._parts[-1][0])
+        self.count += len(self._parts[-1][1])
         if self.count > MOST_RUNS:
             message = f"its rows change value over {MOST_RUNS:,} times; split it into several files"
             raise InputError("too-large", message)
-        return self._parts[-1][2]
+        return self._parts[-1][3]
 
     def by_value(self) -> dict[int, Runs]:
         """Return runs that count on from slice to slice, and never pass the end of a row."""
-        starts, lengths, values = map(np.concatenate, zip(*self._parts, strict=True))
-        order = np.argsort(values, kind="stable")
-        found, firsts = np.unique(values[order], return_index=True)
-        return {
-            int(value): Runs(starts[places], starts[places] + lengths[places])
-            for value, places in zip(found, np.split(order, firsts[1:]), strict=False)
+        values = np.concatenate([values for *_, values in self._parts])
+        found, counts = np.unique(values, return_counts=True)
+        runs = {
+            int(v): Runs(*np.empty((2, n), np.int64)) for v, n in zip(found, counts, strict=True)
         }
+        filled = dict.fromkeys(runs, 0)
+        # A slice at a time, since sorting them all at once would take twice the memory.
+        for offset, starts, lengths, values in self._parts:
+            for value in np.unique(values).tolist():
+                is_own, own = values == value, runs[int(value)]
+                part = slice(filled[value], filled[value] + np.count_nonzero(is_own))
+                own.starts[part] = starts[is_own] + np.int64(offset)
+                own.ends[part], filled[value] = own.starts[part] + lengths[is_own], part.stop
+        return runs
 
 
 class Voxels(Layered):
