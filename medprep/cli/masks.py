@@ -121,6 +121,8 @@ def masks(
     if console.arguments.pop("no_images") and images:
         raise UsageError("Give --images or --no-images, not both.")
     console.arguments["images"] = images or not no_images
+    if list:
+        console.unit = "file"
     summary = medprep.masks(**console.arguments, progress=console.progress)
     if list and not console.as_json:
         console.close_bar()

@@ -20,6 +20,8 @@ VOLUME_FORMAT = "nifti"
 """It has a file for each stack. The others have one for each image."""
 LAYOUTS = {"binary": "", "labels": "value", "channels": "channel", "instances": "instances"}
 """With the column that each adds to `masks.csv`, by which a table's layout is known."""
+SHARING_LAYOUTS = ("labels", "channels")
+"""Those in which all of an image's classes are in one file."""
 
 Size = tuple[int, int]
 
@@ -127,7 +129,7 @@ class MaskReader:
         """Yield each row that has pixels, with its place and its slice. A file is read once."""
         order = {name: place for place, name in enumerate(self.classes)}
         filled = [(index, row) for index, rows in enumerate(slices) for row in rows if row.pixels]
-        shares_files = self.layout in ("labels", "channels")
+        shares_files = self.layout in SHARING_LAYOUTS
         filled.sort(key=lambda p: (p[0] * shares_files, order[p[1].class_name]))
         held, array = "", np.empty(0)
         for index, row in filled:

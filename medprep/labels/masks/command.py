@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from medprep.errors import UsageError
 from medprep.file_formats import format_choice
-from medprep.labels.mask_files import LAYOUTS, MASK_FORMATS, VOLUME_FORMAT
+from medprep.labels.mask_files import LAYOUTS, MASK_FORMATS, SHARING_LAYOUTS, VOLUME_FORMAT
 from medprep.labels.masks.dialect import Flags
 from medprep.labels.masks.draw import Style
 from medprep.labels.masks.plan import Unit, choose_style, plan_units, settings_digest
@@ -125,7 +125,7 @@ def masks(
     with Workers(jobs) as workers:
         if destination is None:
             return request.list_structures(workers, progress)
-        aimed = request.aim(layout in ("labels", "channels"), workers, progress)
+        aimed = request.aim(layout in SHARING_LAYOUTS, workers, progress)
         guard_output(destination, pseudonyms, (target.id for target in aimed.targets))
         style = choose_style(aimed.classes, layout, format, skip_empty, is_ordered=bool(classes))
         units = plan_units(aimed, style, manifest)

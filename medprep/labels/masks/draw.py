@@ -10,6 +10,7 @@ from medprep.errors import InputError
 from medprep.file_formats import FORMATS
 from medprep.imaging.frame import Array
 from medprep.imaging.placement import Box
+from medprep.labels.mask_files import SHARING_LAYOUTS
 from medprep.labels.runs.codec import Size, check_size
 from medprep.labels.shapes.canvas import Canvas, Region, Shape, unite
 
@@ -58,7 +59,7 @@ class Style:
     @property
     def shares_files(self) -> bool:
         """Whether an image's classes are all in one file."""
-        return self.layout in ("labels", "channels")
+        return self.layout in SHARING_LAYOUTS
 
     @property
     def dtype(self) -> str:

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 from medprep.errors import InputError, UsageError
 from medprep.file_formats import format_of
 from medprep.labels.annotation import natural_order
-from medprep.labels.mask_files import MASK_FORMATS, VOLUME_FORMAT, MaskRow
+from medprep.labels.mask_files import MASK_FORMATS, SHARING_LAYOUTS, VOLUME_FORMAT, MaskRow
 from medprep.labels.predictions.reading import Prediction
 from medprep.labels.slices import is_resliced
 from medprep.store.destination import Location
@@ -18,7 +18,6 @@ IMAGE_FORMATS = tuple(name for name in MASK_FORMATS if name != VOLUME_FORMAT)
 RESLICED = InputError(
     "unsupported", "--orient exchanged its stack's axes, so only `seg` can undo it, as a whole"
 )
-_SHARED_FILES = ("labels", "channels")  # the layouts with all classes in one file
 
 
 def find_files(folder: Location, formats: Collection[str]) -> tuple[list[str], list[str]]:
@@ -48,10 +47,10 @@ def from_files(
     paths: Sequence[str], layout: str, classes: Sequence[str], manifest: Manifest | None = None
 ) -> list[Prediction]:
     """Return a prediction for each file, which is named `<id>.png` or `<class>/<id>.png`."""
-    if classes and layout not in _SHARED_FILES:
+    if classes and layout not in SHARING_LAYOUTS:
         raise UsageError("--class names labels or channels: give --layout labels or channels.")
     stems = [path.rpartition(".")[0] for path in paths]
-    has_classes = layout not in _SHARED_FILES and not (manifest and _are_paths(stems, manifest))
+    has_classes = layout not in SHARING_LAYOUTS and not (manifest and _are_paths(stems, manifest))
     named = dict(enumerate(classes, int(layout == "labels"))) or None
     predictions = []
     for path, stem in zip(paths, stems, strict=True):
@@ -96,7 +95,7 @@ def find_images(
 def from_mask_rows(rows: Iterable[MaskRow], layout: str) -> list[Prediction]:
     """Return a prediction for each image and file of a `masks.csv`, and for each row without."""
     predictions: dict[tuple[object, ...], Prediction] = {}
-    shares_files = layout in _SHARED_FILES
+    shares_files = layout in SHARING_LAYOUTS
     for row in rows:
         own_class = "" if shares_files else row.class_name
         key = row.id, row.source, row.frame, row.slice, own_class, row.is_lacking

@@ -40,7 +40,8 @@ class Contours(Layered):
 
     def count_outside(self, coverage: Coverage) -> int:
         doubtful = np.flatnonzero(~coverage.holds(self.centres)).tolist()
-        return sum(not coverage.holds(self._outlines[piece]).any() for piece in doubtful)
+        outlines = (self._outlines[piece].astype(float) for piece in doubtful)
+        return sum(not coverage.holds(outline).any() for outline in outlines)
 
     def _depth(self, usual: float, others: Floats, canvas: Canvas, is_native: bool) -> float:
         # In an uneven stack, some contours and their slices are further apart than is usual.

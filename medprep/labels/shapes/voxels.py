@@ -57,7 +57,7 @@ class RunCollector:
         for offset, starts, lengths, values in self._parts:
             for value in np.unique(values).tolist():
                 is_own, own = values == value, runs[int(value)]
-                part = slice(filled[value], filled[value] + np.count_nonzero(is_own))
+                part = slice(filled[value], filled[value] + int(is_own.sum()))
                 own.starts[part] = starts[is_own] + np.int64(offset)
                 own.ends[part], filled[value] = own.starts[part] + lengths[is_own], part.stop
         return runs
