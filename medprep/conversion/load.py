@@ -147,7 +147,8 @@ def load_stack(
             else one.array
             for sample, one in zip(samples, renderer.slices(samples), strict=True)
         )
-        volume = np.ascontiguousarray(renderer.gather(arrays, is_limited=False))
+        # A turn holds the volume twice. Without one, the caller gets whatever size it asked for.
+        volume = np.ascontiguousarray(renderer.gather(arrays, is_limited=bool(renderer.plan.turn)))
     if stack and with_geometry:
         return volume, Geometry(stack, inputs, reverse=renderer.plan.reverse[0])
     return volume

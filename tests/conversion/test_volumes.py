@@ -239,6 +239,7 @@ def test_a_whole_volume_takes_under_three_times_its_size_up_to_a_limit(monkeypat
     monkeypatch.setattr(stack_render, "MAX_VOLUME_BYTES", volume.nbytes - 1)
     with pytest.raises(InputError, match="--spacing, --size or --depth"):
         medprep.load_stack(files, window="none", orient="ASR")
+    assert medprep.load_stack(files, window="none").nbytes == volume.nbytes
 
 
 def test_what_sets_a_stack_apart_is_in_its_volumes(tmp_path):
