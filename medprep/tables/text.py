@@ -21,6 +21,7 @@ Record = tuple[int, list[str]]
 
 # Where two fit equally, the first wins: commas also stand in numbers and in phrases.
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars"}
+# Not utf_16_le or _be: nearly any bytes decode as those, so other tables would be garbled.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _NOT_A_ROW = re.compile(r"\x1a|```\w*\s*")  # DOS's end of file, and a fence from Markdown
@@ -60,8 +61,14 @@ def read_text(path: Path) -> str:
             if len(content) > most:
                 raise UsageError(f"{path} unpacks to over {most >> 20:,} MB. Unpack it first.")
     # No chunk is judged as language, since ids and units are none: it would garble `±2 µm`.
+    # Nor is a cell such as `charset=cp1252` taken for a declaration.
     match = from_bytes(
-        content, steps=1, chunk_size=0, threshold=1.0, cp_isolation=_ENCODINGS
+        content,
+        steps=1,
+        chunk_size=0,
+        threshold=1.0,
+        cp_isolation=_ENCODINGS,
+        preemptive_behaviour=False,
     ).best()
     if match is None or "\0" in (text := str(match)):
         raise UsageError(

@@ -48,6 +48,10 @@ def test_a_lone_accent_or_sign_is_not_taken_for_another_encoding(tmp_path, encod
     assert read(tmp_path, f"id,x\n{cell},1\n".encode(encoding)).rows == [[cell, "1"]]
 
 
+def test_a_cell_that_names_an_encoding_does_not_choose_it(tmp_path):
+    assert read(tmp_path, "id,note\nMüller,charset=windows-1252\n").column(0) == ["Müller"]
+
+
 def test_a_very_wide_table_reads_like_any_other(tmp_path):
     rows = [["id", *(f"label{n}" for n in range(300))], ["007", *"01" * 150], ["8", *[""] * 300]]
     table = read(tmp_path, "\n".join(map(",".join, rows)))
