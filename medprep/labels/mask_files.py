@@ -13,6 +13,7 @@ from medprep.errors import InputError, MedprepError, UsageError
 from medprep.file_formats import FORMATS, format_of
 from medprep.imaging.frame import Array
 from medprep.imaging.placement import Placement
+from medprep.labels.runs.codec import Size
 from medprep.store.disk import Disk
 
 MASK_FORMATS = tuple(name for name, format in FORMATS.items() if not format.is_lossy)
@@ -22,8 +23,8 @@ LAYOUTS = {"binary": "", "labels": "value", "channels": "channel", "instances": 
 """With the column that each adds to `masks.csv`, by which a table's layout is known."""
 SHARING_LAYOUTS = ("labels", "channels")
 """Those in which all of an image's classes are in one file."""
-
-Size = tuple[int, int]
+MOST_LABEL = 65_535
+"""The highest value in a label map, which has at most 16 bits."""
 
 
 class MaskRow(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -81,32 +82,8 @@ class MaskReader:
     values: dict[str, int]
     """Each class's value in a label map."""
 
-    def read_file(self, row: MaskRow) -> Array:
-        """Return the row's slice of its file, with all labels, channels or instances."""
-        if not row.path:
-            raise InputError(row.reason, f"its mask was not written ({row.reason}); see masks.csv")
-        return read_mask_file(self.disk, row.path, row.slice)
-
-    def planes(
-        self, rows: Sequence[MaskRow], size: Size
-    ) -> Iterator[tuple[str, NDArray[np.bool_]]]:
-        """Yield the name and pixels of each class that one image's rows have any pixels of."""
-        for _, row, array in self._arrays([rows], size):
-            yield row.class_name, row.select(array)
-
-    def read(self, rows: Sequence[MaskRow], size: Size) -> Array:
-        """Return a label map for the layout `labels`; else a channel a class, if there are any."""
-        if self.layout == "labels":
-            return self.labels(rows, size).astype(np.int64)
-        mask: Array = self.read_stack([rows], size)[0]
-        return mask[..., 0] if self.classes == [""] else mask
-
-    def labels(self, rows: Sequence[MaskRow], size: Size) -> Array:
-        """Return one image's map of `values`, whatever the layout. The later class wins."""
-        return np.asarray(self.volume([rows], size)[0])
-
     def volume(self, slices: Sequence[Sequence[MaskRow]], size: Size) -> Array:
-        """Return the label maps of several images as `(slices, rows, columns)`."""
+        """Return `values` as `(slices, rows, columns)`, in any layout. The later class wins."""
         dtype = np.min_scalar_type(max(self.values.values(), default=1))
         volume = np.zeros((len(slices), *size), dtype)
         for index, row, array in self._arrays(slices, size):

@@ -2,7 +2,7 @@
 
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import repeat
 from typing import Any
@@ -11,10 +11,12 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from medprep.errors import UsageError
+from medprep.errors import InputError, UsageError
 from medprep.imaging.frame import Array
 from medprep.imaging.placement import CROP_COLUMNS, MAPPING_COLUMNS, Placement
-from medprep.labels.mask_files import LAYOUTS, MaskReader, MaskRow, Size
+from medprep.labels.mask_files import LAYOUTS, MOST_LABEL, MaskReader, MaskRow, read_mask_file
+from medprep.labels.runs.codec import Size
+from medprep.labels.slices import Slices
 from medprep.store.destination import Destination, Location
 from medprep.tables import Manifest, ManifestRow, join_names, read_own_table
 
@@ -23,7 +25,6 @@ COLUMNS = (
     *("height", "width", "pixels", "top", "left", "bottom", "right", "dialect"),
 )
 _PLACEMENT_COLUMNS = ("height", "width", *MAPPING_COLUMNS, *CROP_COLUMNS)
-_MOST_VALUE = 65_535
 
 
 class MaskTable:
@@ -59,11 +60,9 @@ class MaskTable:
         """Return the pixels of the row's class, as `(height, width)`."""
         if row.reason == "empty":
             return np.zeros((row.height, row.width), bool)
-        return row.select(self.read_file(row))
-
-    def read_file(self, row: MaskRow) -> Array:
-        """Return the row's slice of its file, with all labels, channels or instances."""
-        return self.reader.read_file(row)
+        if not row.path:
+            raise InputError(row.reason, f"its mask was not written ({row.reason}); see masks.csv")
+        return row.select(read_mask_file(self.disk, row.path, row.slice))
 
     def rows_by_place(self, manifest: Manifest) -> dict[int, list[MaskRow]]:
         """Return the rows of each image that has any, whether or not they lie on it."""
@@ -144,17 +143,16 @@ class ImageMasks:
         """Return the classes that its label files do not have: unknown, and not background."""
         return [self.classes[number] for number in np.flatnonzero(self._lacks[place])]
 
-    def planes(self, place: int) -> Iterator[tuple[str, NDArray[np.bool_]]]:
-        """Yield the name and pixels of each class that has any."""
-        return self.reader.planes(self.rows(place), self.size(place))
-
     def labels(self, place: int) -> Array:
         """Return a map of `values`, whatever the layout. The later class wins."""
-        return self.reader.labels(self.rows(place), self.size(place))
+        return np.asarray(self.reader.volume([self.rows(place)], self.size(place))[0])
 
     def read(self, place: int) -> Array:
         """Return a label map for the layout `labels`; else a channel a class, if there are any."""
-        return self.reader.read(self.rows(place), self.size(place))
+        if self.layout == "labels":
+            return self.labels(place).astype(np.int64)
+        mask: Array = self.reader.read_stack([self.rows(place)], self.size(place))[0]
+        return mask[..., 0] if self.classes == [""] else mask
 
     def volume(self, places: Sequence[int]) -> Array:
         """Return the label maps of a stack's images as `(slices, rows, columns)`."""
@@ -168,7 +166,7 @@ class ImageMasks:
 def label_values(classes: Sequence[str]) -> tuple[int, ...]:
     """Return each class's value. Numbers keep them, if all are numbers; others count from 1."""
     numbers = [int(c) if c.isascii() and c.isdigit() and len(c) < 6 else 0 for c in classes]
-    if all(0 < n <= _MOST_VALUE and str(n) == c for n, c in zip(numbers, classes, strict=True)):
+    if all(0 < n <= MOST_LABEL and str(n) == c for n, c in zip(numbers, classes, strict=True)):
         return tuple(numbers)
     return tuple(range(1, len(classes) + 1))
 
@@ -180,37 +178,30 @@ def _rows_by_place(
 
     A resliced stack's images get its first slice's rows and all that failed, to stand for it.
     """
-    by_frame, by_stack = defaultdict(list), defaultdict(list)
-    by_slice = defaultdict(list)
-    for image in manifest:
-        if image.is_converted:
-            by_frame[image.source, image.frame].append(image.index)
-            by_stack[image.stack].append(image.index)
-            by_slice[image.stack, image.slice].append(image.index)
-    by_id = _places_by_id([row for row in table.rows if not (row.source or row.stack)], manifest)
+    slices = Slices(manifest)
+    by_id = _images_by_id([row for row in table.rows if not (row.source or row.stack)], manifest)
     by_place, resliced = defaultdict(list), defaultdict[str, list[list[MaskRow]]](list)
     for row in table.rows:
         if row.stack and row.slice is not None and not row.source:
-            slices = resliced[row.stack]
-            slices += ([] for _ in range(len(slices), row.slice + 1))
-            slices[row.slice].append(row)
-            places = by_slice[row.stack, row.slice]
+            own = resliced[row.stack]
+            own += ([] for _ in range(len(own), row.slice + 1))
+            own[row.slice].append(row)
+            images = slices.at(row.stack, row.slice)
             if row.slice == 0 or not row.is_usable:
-                places = places + by_slice[row.stack, None]
-        elif row.stack and row.slice is not None:
-            places = by_slice[row.stack, row.slice] or by_frame[row.source, row.frame or 0]
+                images = images + slices.at(row.stack, None)
         elif row.source:
-            places = by_frame[row.source, row.frame or 0]
+            images = slices.at(row.stack, row.slice) if row.stack and row.slice is not None else []
+            images = images or slices.showing(row.source, row.frame or 0)
         else:
-            places = by_stack[row.stack] if row.stack else by_id.get((row.id, row.frame), [])
-        for place in places:
-            by_place[place].append(row)
+            images = slices.images(row.stack) if row.stack else by_id.get((row.id, row.frame), [])
+        for image in images:
+            by_place[image.index].append(row)
     return by_place, resliced
 
 
-def _places_by_id(
+def _images_by_id(
     rows: Sequence[MaskRow], manifest: Manifest
-) -> dict[tuple[str, int | None], list[int]]:
+) -> dict[tuple[str, int | None], list[ManifestRow]]:
     """Return the images that rows without a source name by their id and frame."""
     failed = {(row.id, row.frame): row.status == "failed" for row in rows if not row.is_usable}
     keys = list(dict.fromkeys((row.id, row.frame) for row in rows))
@@ -221,9 +212,10 @@ def _places_by_id(
     found = {}
     for number, key in enumerate(keys):
         if failed.get(key):  # no image that it may be about can pass for an empty one
-            found[key] = joined.candidates(number)
+            found[key] = [manifest[place] for place in joined.candidates(number)]
         elif not joined.problem(number) and len(joined.images(number)) == 1:
-            found[key] = [place for place in joined.places(number) if manifest[place].is_converted]
+            images = (manifest[place] for place in joined.places(number))
+            found[key] = [image for image in images if image.is_converted]
     return found
 
 

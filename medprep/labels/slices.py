@@ -1,7 +1,9 @@
-"""Looks up the slices of a manifest's stacks: their rows, and where they lie."""
+"""Looks up a manifest's converted rows by stack, slice or source frame, and where they lie."""
 
 import logging
+from collections.abc import Callable, Iterable
 from functools import cached_property, lru_cache
+from typing import TypeVar
 
 from medprep.errors import UsageError
 from medprep.imaging.stack_geometry import SourceFrame, StackGeometry
@@ -10,6 +12,7 @@ from medprep.tables.geometry import Geometries
 
 log = logging.getLogger(__name__)
 
+Key = TypeVar("Key")
 FrameKey = tuple[str, int]
 """A source and the number of one of its frames."""
 
@@ -42,7 +45,15 @@ class Slices:
         images = self.images(stack)
         if images and is_resliced(images[0]):
             return images[0]
-        return self._by_slice.get((stack, index))
+        return next(reversed(self.at(stack, index)), None)
+
+    def at(self, stack: str, index: int | None) -> list[ManifestRow]:
+        """Return the rows with this `slice`. The source frames of a resliced stack have None."""
+        return self._by_slice.get(stack, {}).get(index, [])
+
+    def showing(self, source: str, frame: int) -> list[ManifestRow]:
+        """Return the rows of a source frame. `--depth` and a slice spacing may give it several."""
+        return self._by_frame.get((source, frame), [])
 
     @cached_property
     def has_geometry(self) -> bool:
@@ -68,17 +79,27 @@ class Slices:
 
     @cached_property
     def _images(self) -> dict[str, list[ManifestRow]]:
-        images: dict[str, list[ManifestRow]] = {}
-        for image in self.manifest:
-            if image.is_converted:
-                images.setdefault(image.stack, []).append(image)
-        return images
+        return _group(self.manifest, lambda row: row.stack)
 
     @cached_property
-    def _by_slice(self) -> dict[tuple[str, int | None], ManifestRow]:
-        return {(row.stack, row.slice): row for rows in self._images.values() for row in rows}
+    def _by_slice(self) -> dict[str, dict[int | None, list[ManifestRow]]]:
+        return {stack: _group(rows, lambda row: row.slice) for stack, rows in self._images.items()}
+
+    @cached_property
+    def _by_frame(self) -> dict[FrameKey, list[ManifestRow]]:
+        return _group(self.manifest, lambda row: (row.source, row.frame))
 
 
 def is_resliced(image: ManifestRow) -> bool:
     """Whether `--orient` exchanged the axes of its stack, so that no slice is a source frame."""
     return "resliced" in image.notes
+
+
+def _group(
+    rows: Iterable[ManifestRow], key: Callable[[ManifestRow], Key]
+) -> dict[Key, list[ManifestRow]]:
+    groups: dict[Key, list[ManifestRow]] = {}
+    for row in rows:
+        if row.is_converted:
+            groups.setdefault(key(row), []).append(row)
+    return groups

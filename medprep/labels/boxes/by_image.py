@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from medprep.errors import InputError, UsageError
 from medprep.labels.annotation import natural_order
-from medprep.labels.boxes.moving import BoxMover, MovedBox
-from medprep.labels.slices import is_resliced
+from medprep.labels.box_rows.mover import BoxMover, MovedBox
+from medprep.labels.slices import Slices, is_resliced
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.store.destination import Location
 from medprep.tables import Manifest, status_for
@@ -57,7 +57,7 @@ def image_boxes(
     """
     boxes = read_boxes(table)
     mover = BoxMover(boxes, manifest, on, pseudonyms, required=required)
-    places = _Places(manifest)
+    places = _Places(mover.slices)
     by_image: dict[int, list[LabelledBox]] = {}
     failed: dict[int, InputError] = {}
     lost: list[InputError] = []
@@ -87,23 +87,22 @@ def image_boxes(
 class _Places:
     """The places in a manifest of the images that a moved box is on."""
 
-    def __init__(self, manifest: Manifest) -> None:
-        self._location = manifest.location
-        self._by_frame: dict[tuple[str, int], list[int]] = {}  # --depth may repeat a frame
+    def __init__(self, slices: Slices) -> None:
+        self._slices = slices
         self._resliced: dict[str, dict[int | None, int]] = {}  # rows for slices, with no source
-        for image in manifest:
-            if image.is_converted and image.source:
-                self._by_frame.setdefault((image.source, image.frame), []).append(image.index)
-            elif image.is_converted:
+        for image in slices.manifest:
+            if image.is_converted and not image.source:
                 self._resliced.setdefault(image.stack, {})[image.slice] = image.index
 
     def of(self, moved: MovedBox) -> list[int]:
         if not (moved.images and is_resliced(moved.images[0])):
-            return [p for image in moved.images for p in self._by_frame[image.source, image.frame]]
+            shown = (self._slices.showing(image.source, image.frame) for image in moved.images)
+            return [image.index for images in shown for image in images]
         if (slices := self._resliced.get(moved.images[0].stack)) is None:
             raise UsageError(
-                f"--orient exchanged the axes of the stacks of {self._location}, so its rows are "
-                "no images to put boxes on. `medprep boxes` gives each box's `slice`."
+                f"--orient exchanged the axes of the stacks of {self._slices.manifest.location}, "
+                "so its rows are no images to put boxes on. "
+                "`medprep boxes` gives each box's `slice`."
             )
         if moved.corners and moved.slice in slices:
             return [slices[moved.slice]]

@@ -1,10 +1,10 @@
 """`medprep boxes`: boxes and points from source pixels to converted images, and back."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from medprep.errors import UsageError
-from medprep.labels.boxes.columns import (
+from medprep.labels.box_rows.mover import GEOMETRY_COLUMN, BoxMover, MovedBox
+from medprep.labels.box_rows.table import (
     number_cell,
     outcome_columns,
     shown_table,
@@ -12,10 +12,10 @@ from medprep.labels.boxes.columns import (
     summarise,
     with_added_columns,
 )
-from medprep.labels.boxes.moving import GEOMETRY_COLUMN, BoxMover, MovedBox
+from medprep.labels.outputs import choose_destination
 from medprep.privacy.keys import read_key
 from medprep.store.cells import write_csv
-from medprep.store.destination import Destination, Location
+from medprep.store.destination import Location
 from medprep.summary import Summary
 from medprep.tables import Manifest
 from medprep.tables.box_table import SPACE_COLUMN, BoxTable, read_boxes
@@ -58,11 +58,8 @@ def boxes(
         >>> medprep.boxes("found.csv", "small/manifest.csv").outputs
         ['small/boxes.csv']
     """
-    if inverse or out is not None:  # predictions do not replace the labels beside the manifest
-        destination = Destination.for_input(table, out, table=True)
-    else:
-        destination = Destination.of_table(images)
-    refuse_to_replace(table, destination, _TABLE)
+    # Predictions that are moved back must not replace the labels beside the manifest.
+    destination = choose_destination(table, None if inverse else images, out, _TABLE)
     pseudonyms = read_key(key_file, destination) if key_file else None
     given, space = read_boxes(table), "source" if inverse else "converted"
     if given.space == space:
@@ -83,11 +80,6 @@ def boxes(
             write_csv(scratch, output.columns, output.rows)
         summary.outputs.append(destination.locate(_TABLE))
     return summary
-
-
-def refuse_to_replace(table: Location, destination: Destination, name: str) -> None:
-    if Path(destination.locate(name)).resolve() == Path(table).resolve():
-        raise UsageError(f"The output would replace the input, {table}. Choose another --out.")
 
 
 def _coordinate_columns(given: BoxTable, moved: Sequence[MovedBox]) -> dict[int, list[str]]:

@@ -9,18 +9,19 @@ from medprep.labels.mask_files import LAYOUTS, MASK_FORMATS, SHARING_LAYOUTS, VO
 from medprep.labels.masks.dialect import Flags
 from medprep.labels.masks.draw import Style
 from medprep.labels.masks.plan import Unit, choose_style, plan_units, settings_digest
-from medprep.labels.masks.request import Request, limited_size
+from medprep.labels.masks.request import Request
 from medprep.labels.masks.rows import Rows
 from medprep.labels.masks.targets import Targets
 from medprep.labels.masks.worker import MaskMaker
+from medprep.labels.outputs import choose_destination
 from medprep.labels.readers.file import ReadOptions
-from medprep.labels.runs.codec import Size
+from medprep.labels.runs.codec import Size, parse_mask_size
 from medprep.labels.runs.dialects import DIALECTS, Dialect
 from medprep.privacy.guard import guard_output
 from medprep.privacy.keys import read_key
 from medprep.runner.workers import Workers
 from medprep.settings import choice
-from medprep.store.destination import Destination, Location, is_url
+from medprep.store.destination import Location, is_url
 from medprep.store.ledger import Ledger, open_ledger
 from medprep.store.tasks import Plan
 from medprep.summary import Progress, Summary
@@ -109,7 +110,8 @@ def masks(
         raise UsageError(
             f"{'--key-file' if key_file else '--format nifti'} needs --images MANIFEST."
         )
-    destination = None if list else _find_destination(table, manifest, out)
+    beside = manifest.location if manifest else None
+    destination = None if list else choose_destination(table, beside, out, "masks.csv")
     pseudonyms = read_key(key_file, destination) if key_file else None
     request = Request(
         table,
@@ -118,8 +120,8 @@ def masks(
         pseudonyms=pseudonyms,
         rules=_several(classes),
         flags=Flags(Dialect.named(dialect) if dialect else None, order, base, relative),
-        source_size=limited_size(source_size, "--source-size"),
-        size=limited_size(size, "--size"),
+        source_size=parse_mask_size(source_size, "--source-size"),
+        size=parse_mask_size(size, "--size"),
         fit=choice("pad", "stretch", "crop")(fit, "--fit"),
     )
     with Workers(jobs) as workers:
@@ -174,15 +176,3 @@ def _make(
 
 def _several(given: str | Sequence[str] | None) -> Sequence[str]:
     return [given] if isinstance(given, str) else given or ()
-
-
-def _find_destination(
-    table: Location, manifest: Manifest | None, out: Location | None
-) -> Destination:
-    if manifest and out is None:
-        destination = Destination.of_table(manifest.location)
-    else:
-        destination = Destination.for_input(table, out, table=True)
-    if os.path.realpath(destination.locate("masks.csv")) == os.path.realpath(table):
-        raise UsageError(f"The output would replace the input, {table}. Choose another --out.")
-    return destination

@@ -10,7 +10,7 @@ from medprep.errors import InputError
 from medprep.file_formats import FORMATS
 from medprep.imaging.frame import Array
 from medprep.imaging.placement import Box
-from medprep.labels.mask_files import SHARING_LAYOUTS
+from medprep.labels.mask_files import MOST_LABEL, SHARING_LAYOUTS
 from medprep.labels.runs.codec import Size, check_size
 from medprep.labels.shapes.canvas import Canvas, Region, Shape, unite
 
@@ -110,7 +110,7 @@ def _paint(style: Style, mask: Array, name: str, regions: Sequence[Region]) -> R
     """Put a class's instances into the mask, and return all its pixels."""
     whole = unite(regions)
     if style.layout == "instances":
-        if len(regions) > np.iinfo(np.uint16).max:
+        if len(regions) > MOST_LABEL:
             raise InputError("too-large", "it has over 65,535 instances; use another --layout")
         for number, region in enumerate(regions, 1):
             np.copyto(mask[region.window], number, where=region.pixels)

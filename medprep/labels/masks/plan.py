@@ -9,19 +9,18 @@ import msgspec
 from medprep.errors import UsageError
 from medprep.file_formats import FORMATS
 from medprep.imaging.stack_geometry import StackGeometry
-from medprep.labels.mask_files import VOLUME_FORMAT
+from medprep.labels.mask_files import MOST_LABEL, VOLUME_FORMAT
 from medprep.labels.mask_table import label_values
 from medprep.labels.masks.draw import Style
 from medprep.labels.masks.names import file_names, is_inside
 from medprep.labels.masks.targets import Target, Targets
 from medprep.labels.masks.worker import Shapes, Work
 from medprep.labels.shapes.flat import RunText
+from medprep.labels.slices import Slices
 from medprep.store.records import Failure
 from medprep.store.tasks import Task, fingerprint
 from medprep.tables import Manifest
-from medprep.tables.geometry import Geometries
 
-_MOST_LABELS = 65_535
 _DRAWING_VERSION = 1  # raise it when the same labels and settings give another file
 
 
@@ -42,8 +41,8 @@ def choose_style(
             f"A PNG has three channels, and there are {len(classes)} classes. "
             "Give --format npy or h5, or another --layout."
         )
-    if layout == "labels" and len(classes) > _MOST_LABELS:
-        raise UsageError(f"--layout labels holds {_MOST_LABELS:,} classes. Check --class-column.")
+    if layout == "labels" and len(classes) > MOST_LABEL:
+        raise UsageError(f"--layout labels holds {MOST_LABEL:,} classes. Check --class-column.")
     numbers: Sequence[int] = range(len(classes))
     if layout == "labels":
         numbers = range(1, len(classes) + 1) if is_ordered else label_values(classes)
@@ -75,12 +74,12 @@ def plan_units(aimed: Targets, style: Style, manifest: Manifest | None) -> list[
             units += _image_units(target, aimed.classes, style, folders)
     if not by_stack or manifest is None:
         return _with_own_keys(units)
-    geometries = Geometries(manifest.location)
+    slices = Slices(manifest)
     names = {
         (row.source, row.frame): row.name for row in manifest.converted() if row.stack in by_stack
     }
     stacks = [
-        _stack_unit(targets, geometries[stack], names, aimed.classes, style, folders)
+        _stack_unit(targets, slices.geometry(stack), names, aimed.classes, style, folders)
         for stack, targets in sorted(by_stack.items())
     ]
     return _with_own_keys([*stacks, *units])

@@ -7,22 +7,21 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from medprep.errors import InputError, UsageError
+from medprep.errors import UsageError
 from medprep.imaging.placement import place
 from medprep.labels.annotation import Labels, natural_order
 from medprep.labels.masks.classes import Classes
 from medprep.labels.masks.dialect import Flags, recognise_data_set
 from medprep.labels.masks.from_files import Placed, aim_files, count_patients, place_files
 from medprep.labels.masks.from_table import TableImages
-from medprep.labels.masks.rows import status_of
 from medprep.labels.masks.search import LabelTree
 from medprep.labels.masks.targets import Targets
+from medprep.labels.outputs import status_of
 from medprep.labels.readers import TABLES, format_of
 from medprep.labels.readers.file import LabelFile, ReadOptions
-from medprep.labels.runs.codec import Size, check_size
+from medprep.labels.runs.codec import Size
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.runner.workers import Workers
-from medprep.settings import parse_size
 from medprep.sources.readers import FileReader
 from medprep.store.destination import Location, is_url
 from medprep.summary import Progress, Summary, Tally
@@ -129,14 +128,6 @@ class Request:
         tree = LabelTree(self.src, self.options, self.pseudonyms)
         tree.search(self.manifest, self.pseudonyms, workers, progress)
         return tree, place_files(tree, self.manifest, self.pseudonyms, workers, progress)
-
-
-def limited_size(typed: str | int | Size | None, flag: str) -> Size | None:
-    """Return a flag's height and width, or raise UsageError if no mask can have them."""
-    try:
-        return None if typed is None else check_size(parse_size(typed, flag))
-    except InputError as error:
-        raise UsageError(f"{flag}: {error}.") from None
 
 
 def _is_archive_of_files(path: Path) -> bool:

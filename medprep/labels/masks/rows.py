@@ -12,11 +12,11 @@ from medprep.labels.masks.draw import Extent, Failure, Style
 from medprep.labels.masks.plan import Unit
 from medprep.labels.masks.targets import Target, Targets
 from medprep.labels.masks.worker import Drawn
+from medprep.labels.outputs import status_of
 from medprep.labels.runs.codec import Size
 from medprep.store.cells import path_cell, text_cell
 from medprep.store.tasks import Outcome
 from medprep.summary import Tally
-from medprep.tables import status_for
 
 _MOVED_COLUMNS = ("source_height", "source_width", *MAPPING_COLUMNS, *CROP_COLUMNS)
 _NO_BOX = (None,) * 4
@@ -180,13 +180,6 @@ class Rows:
         own = [annotation for annotation in own if annotation.problem] or own
         is_known = own and own[0].line and "line " not in failure.message
         return f"{self._aimed.row_word} {own[0].line}: " if is_known else ""
-
-
-def status_of(reason: str) -> str:
-    """Return the status of a row with this reason, or with none."""
-    if reason in ("no-structure", "not-a-label"):
-        return "skipped"
-    return status_for(reason) if reason else "ok"
 
 
 def _extents(outcome: Outcome[Drawn]) -> Iterator[Extent]:

@@ -5,34 +5,25 @@ from collections.abc import Iterator, Mapping, Sequence
 from medprep.conversion import PixelReader, choose_format
 from medprep.errors import InputError, UsageError
 from medprep.file_formats import FORMATS, FRAME_FORMATS, format_choice
-from medprep.imaging.placement import MAPPING_COLUMNS
-from medprep.labels.boxes.columns import (
-    number_cell,
-    outcome_columns,
-    shown_table,
-    slice_column,
-    summarise,
-    with_added_columns,
-)
-from medprep.labels.boxes.command import refuse_to_replace
-from medprep.labels.boxes.moving import BoxMover, MovedBox
+from medprep.labels.box_rows.mover import BoxMover
+from medprep.labels.box_rows.table import shown_table, summarise, with_added_columns
+from medprep.labels.outputs import choose_destination
+from medprep.labels.patches.columns import patch_columns
 from medprep.labels.patches.cutting import Patch, PatchCutter
 from medprep.labels.patches.planning import FOLDER, Settings, plan_patches
-from medprep.labels.slices import is_resliced
 from medprep.privacy.keys import read_key
 from medprep.recipe import SETTINGS
 from medprep.runner.overlap import overlapped
 from medprep.runner.workers import Workers
 from medprep.settings import millimetres, parse_size
-from medprep.store.cells import path_cell, text_cell
-from medprep.store.destination import Destination, Location
+from medprep.store.destination import Location
 from medprep.store.disk import Disk
 from medprep.store.ledger import open_ledger
-from medprep.store.tasks import Plan, Task, fingerprint
+from medprep.store.records import Failure
+from medprep.store.tasks import Outcome, Plan, Task, fingerprint
 from medprep.summary import Progress, Summary
-from medprep.tables import Manifest, ManifestRow
+from medprep.tables import Manifest
 from medprep.tables.box_table import read_boxes
-from medprep.tables.manifest import IDENTITY_COLUMNS
 
 _TABLE = "patches.csv"
 _LONGEST_SIDE = 4096
@@ -94,8 +85,7 @@ def patches(
     )
     if max(settings.size) > _LONGEST_SIDE:
         raise UsageError(f"--size: a patch has at most {_LONGEST_SIDE:,} pixels a side.")
-    destination = Destination.of_table(images) if out is None else Destination.for_input(table, out)
-    refuse_to_replace(table, destination, _TABLE)
+    destination = choose_destination(table, images, out, _TABLE)
     pseudonyms = read_key(key_file, destination) if key_file else None
     given, manifest = read_boxes(table), Manifest.read(images)
     mover = BoxMover(given, manifest, id_column, pseudonyms)
@@ -109,34 +99,19 @@ def patches(
         ) as ledger,
         Workers(jobs) as workers,
     ):
-        tasks = _tasks(planned, reader.disk)
-        plan = Plan(
-            ledger,
-            tasks,
-            fingerprint(settings),
-            prune=prune,
-            pseudonymous=manifest.is_pseudonymised,
-        )
+        tasks, is_private = _tasks(planned, reader.disk), manifest.is_pseudonymised
+        plan = Plan(ledger, tasks, fingerprint(settings), prune=prune, pseudonymous=is_private)
         outcomes = plan.run(workers, PatchCutter(reader, settings.format), progress)
-        unchanged = 0
-        for row, patch in list(planned.items()):
-            outcome = outcomes[_task_key(patch)]
-            unchanged += outcome.unchanged
-            if failure := outcome.failure or (outcome.result or {}).get(patch.name):
-                moved[row] = moved[row]._replace(
-                    problem=InputError(failure.reason, failure.message)
-                )
-                del planned[row]
-        paths = [
-            path_cell(destination.path(planned[row].name)) if row in planned else ""
-            for row in range(len(moved))
-        ]
-        added = {"patch": paths, **outcome_columns(mover, moved), **_image_columns(moved, planned)}
+        failures = _failures(planned, outcomes)
+        moved = [box._replace(problem=failures.get(n, box.problem)) for n, box in enumerate(moved)]
+        written = {row: patch for row, patch in planned.items() if row not in failures}
+        added = patch_columns(mover, moved, written, destination)
         output = with_added_columns(shown, added, is_own=bool(given.space))
         ledger.publish(output.columns, output.rows)
 
     summary = summarise(given.table, moved)
-    summary.unchanged, summary.details["removed"] = unchanged, ledger.removed
+    summary.unchanged = sum(outcomes[_task_key(patch)].unchanged for patch in planned.values())
+    summary.details["removed"] = ledger.removed
     summary.outputs += [] if dry_run else [destination.locate(FOLDER), destination.locate(_TABLE)]
     return summary
 
@@ -164,26 +139,13 @@ def _tasks(planned: Mapping[int, Patch], disk: Disk) -> Iterator[Task[Sequence[P
         yield Task(key, [patch.name for patch in own], inputs, own)
 
 
-def _image_columns(moved: Sequence[MovedBox], planned: Mapping[int, Patch]) -> dict[str, list[str]]:
-    """Return the columns that say whose image a patch is from, and where on its source it lies."""
-    images: list[Mapping[str, str]] = [row.images[0] if row.images else {} for row in moved]
-    columns = {"stack": [path_cell(image.get("stack", "")) for image in images]}
-    columns["slice"] = slice_column(moved)
-    names = ("height", "width", *MAPPING_COLUMNS)
-    columns |= {name: [""] * len(moved) for name in names}
+def _failures(
+    planned: Mapping[int, Patch], outcomes: Mapping[str, Outcome[dict[str, Failure]]]
+) -> dict[int, InputError]:
+    """Return, by row, why its patch or its whole stack failed."""
+    failures = {}
     for row, patch in planned.items():
-        for name, number in zip(names, _mapping(moved[row].images[0], patch), strict=False):
-            columns[name][row] = number_cell(number, 9)
-    for name in (*IDENTITY_COLUMNS, "Modality"):
-        columns[name] = [text_cell(image.get(name, "")) for image in images]
-    columns["InstanceNumber"] = [image.get("InstanceNumber", "") for image in images]
-    return columns
-
-
-def _mapping(image: ManifestRow, patch: Patch) -> Sequence[float]:
-    """Return the patch's size, then its scales and offsets from source pixels if it has any."""
-    if is_resliced(image):
-        return patch.placement[:2]
-    first, second = image.placement, patch.placement
-    scales = first.scale_y * second.scale_y, first.scale_x * second.scale_x
-    return (*second[:2], *scales, *second.point(first.offset_y, first.offset_x))
+        outcome = outcomes[_task_key(patch)]
+        if failure := outcome.failure or (outcome.result or {}).get(patch.name):
+            failures[row] = InputError(failure.reason, failure.message)
+    return failures

@@ -8,7 +8,7 @@ from medprep.conversion import StoredFrame, saved_recipe
 from medprep.errors import InputError
 from medprep.file_formats import FORMATS
 from medprep.imaging.placement import Placement
-from medprep.labels.boxes.moving import BoxMover, MovedBox
+from medprep.labels.box_rows.mover import BoxMover, MovedBox
 from medprep.labels.patches.cutting import Patch
 from medprep.labels.slices import Slices, is_resliced
 from medprep.tables import ManifestRow

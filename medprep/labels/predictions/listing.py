@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -12,12 +13,13 @@ from medprep.labels.mask_files import MASK_FORMATS, SHARING_LAYOUTS, VOLUME_FORM
 from medprep.labels.predictions.reading import Prediction
 from medprep.labels.slices import is_resliced
 from medprep.store.destination import Location
-from medprep.tables import Join, Manifest, ManifestRow, join_names
+from medprep.tables import Manifest, ManifestRow, join_names
 
 IMAGE_FORMATS = tuple(name for name in MASK_FORMATS if name != VOLUME_FORMAT)
 RESLICED = InputError(
     "unsupported", "--orient exchanged its stack's axes, so only `seg` can undo it, as a whole"
 )
+_UNMATCHED = InputError("unmatched", "its name fits no image of the manifest, or several")
 
 
 def find_files(folder: Location, formats: Collection[str]) -> tuple[list[str], list[str]]:
@@ -70,9 +72,13 @@ def find_images(
     if not by_name:
         raise UsageError(f"{manifest.location} lists no converted image. Run `medprep convert`.")
     ids = list({one.id: None for one in predictions if one.id not in by_name})
-    joined = join_names(ids, manifest, what=str(folder), required=False) if ids else None
-    found = {name: joined.image(n) for n, name in enumerate(ids) if joined and _is_one(joined, n)}
-    images = [by_name.get(one.id) or found.get(one.id) for one in predictions]
+    by_id: dict[str, ManifestRow] = {}
+    if ids:
+        joined = join_names(ids, manifest, what=str(folder), required=False)
+        for row, name in enumerate(ids):
+            with suppress(InputError):
+                by_id[name] = joined.image(row)
+    images = [by_name.get(one.id) or by_id.get(one.id) for one in predictions]
     if not any(images):
         raise UsageError(
             f"No mask under {folder} is named for one image of {manifest.location}. "
@@ -80,12 +86,9 @@ def find_images(
         )
     for prediction, image in zip(predictions, images, strict=True):
         if image is None:
-            unmatched = InputError(
-                "unmatched", "its name fits no image of the manifest, or several"
-            )
-            prediction.status, prediction.problem = "failed", unmatched
+            prediction.problem = _UNMATCHED
         elif is_resliced(image):
-            prediction.status, prediction.problem = "failed", RESLICED
+            prediction.problem = RESLICED
         else:
             prediction.placement, prediction.source_size = image.placement, image.source_size
             prediction.frame = image.frame if image.source in manifest.multiframe_sources else None
@@ -115,10 +118,6 @@ def from_mask_rows(rows: Iterable[MaskRow], layout: str) -> list[Prediction]:
 
 def is_named_like(prediction: Prediction, image: ManifestRow) -> bool:
     return prediction.id == _unescaped(image.name)
-
-
-def _is_one(joined: Join, row: int) -> bool:
-    return not joined.problem(row) and len(joined.images(row)) == 1
 
 
 def _are_paths(stems: Sequence[str], manifest: Manifest) -> bool:

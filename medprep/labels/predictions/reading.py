@@ -12,8 +12,8 @@ from medprep.file_formats import format_of
 from medprep.imaging.frame import Array
 from medprep.imaging.placement import Placement, place
 from medprep.imaging.resample import move_image
-from medprep.labels.mask_files import VOLUME_FORMAT, Size, read_mask_file
-from medprep.labels.runs.codec import is_binary
+from medprep.labels.mask_files import VOLUME_FORMAT, read_mask_file
+from medprep.labels.runs.codec import Size, is_binary
 from medprep.store.disk import Disk
 
 log = logging.getLogger(__name__)
@@ -37,8 +37,9 @@ class Prediction:
     placement: Placement | None = None
     """From its source to the converted image that it lies on."""
     source_size: Size | None = None
-    status: str = "ok"
     problem: InputError | None = None
+    status: str = "failed"
+    """What it counts as if it gives no mask."""
 
 
 @dataclass

@@ -8,17 +8,17 @@ from pathlib import Path
 from medprep.errors import InputError, UsageError, suggest
 from medprep.labels.annotation import natural_order
 from medprep.labels.codes import MASK_NOTES
-from medprep.labels.mask_files import LAYOUTS, Size
+from medprep.labels.mask_files import LAYOUTS
 from medprep.labels.mask_table import MaskTable
 from medprep.labels.predictions import listing
 from medprep.labels.predictions.reading import Prediction, PredictionReader
 from medprep.labels.rle.encoding import Encoded, Encoder
 from medprep.labels.rle.submission import Masks, write_submission
-from medprep.labels.runs.codec import MOST_PIXELS
+from medprep.labels.runs.codec import Size, parse_mask_size
 from medprep.labels.runs.dialects import Dialect
 from medprep.privacy.guard import guard_output
 from medprep.runner.workers import Workers
-from medprep.settings import choice, parse_size, whole
+from medprep.settings import choice, whole
 from medprep.store.destination import Destination, Location, lone_file
 from medprep.store.disk import Disk
 from medprep.summary import Progress, Summary, Tally
@@ -85,22 +85,14 @@ def rle(
     """
     fit = choice("pad", "stretch", "crop")(fit, "--fit")
     min_area = whole(0, 999_999_999)(min_area, "--min-area")
-    size = None if source_size is None else parse_size(source_size, "--source-size")
-    if size and size[0] * size[1] > MOST_PIXELS:
-        raise UsageError(f"--source-size: a mask has at most {MOST_PIXELS:,} pixels.")
+    size = parse_mask_size(source_size, "--source-size")
     tally = Tally()
     if (images and size) or (id_column and not images):
         raise UsageError("Give --images, with --id-column if you wish, or else --source-size.")
     if Path(masks).is_dir():
         layout, usual = choice(*LAYOUTS)(layout or "binary", "--layout"), "kaggle"
         disk, default = Disk(str(masks)), Destination.for_input(masks, None)
-        paths, others = listing.find_files(masks, listing.IMAGE_FORMATS)
-        for path in others:
-            tally.count(path, "skipped", "not-a-mask", "it is not a .png, .npy or .h5 file")
-        manifest = Manifest.read(images) if images else None
-        predictions = listing.from_files(paths, layout, classes, manifest)
-        if manifest:
-            _give_submission_ids(predictions, manifest, masks, id_column)
+        predictions = _from_folder(masks, layout, classes, images, id_column, tally)
         for prediction in predictions:
             prediction.source_size = prediction.source_size or size
     else:
@@ -138,6 +130,25 @@ def rle(
     return summary
 
 
+def _from_folder(
+    folder: Location,
+    layout: str,
+    classes: Sequence[str],
+    images: Location | None,
+    id_column: str | None,
+    tally: Tally,
+) -> list[Prediction]:
+    """Return a prediction for each mask file, and count the other files as skipped."""
+    paths, others = listing.find_files(folder, listing.IMAGE_FORMATS)
+    for path in others:
+        tally.count(path, "skipped", "not-a-mask", "it is not a .png, .npy or .h5 file")
+    manifest = Manifest.read(images) if images else None
+    predictions = listing.from_files(paths, layout, classes, manifest)
+    if manifest:
+        _give_submission_ids(predictions, manifest, folder, id_column)
+    return predictions
+
+
 def _give_submission_ids(
     predictions: Sequence[Prediction], manifest: Manifest, folder: Location, id_column: str | None
 ) -> None:
@@ -148,13 +159,12 @@ def _give_submission_ids(
         )
     ids = manifest.column(id_column) if id_column else competition_ids(manifest)
     images = listing.find_images(predictions, manifest, folder)
-    for prediction, image in zip(predictions, images, strict=True):
-        if image and (id_column or listing.is_named_like(prediction, image)):
+    found = [(one, image) for one, image in zip(predictions, images, strict=True) if image]
+    for prediction, image in found:
+        if id_column or listing.is_named_like(prediction, image):
             prediction.id = ids[image.index]
     if not id_column:
-        example = next(
-            prediction.id for prediction, image in zip(predictions, images, strict=True) if image
-        )
+        example = found[0][0].id
         log.info("Ids are like %s. --id-column takes them from a column of the manifest.", example)
 
 
@@ -165,7 +175,7 @@ def _from_table(table: MaskTable) -> list[Prediction]:
     multiframe = {one.id for one in all_slices if one.frame or _FIRST_FRAME.search(one.path)}
     for number, one in enumerate(all_slices):
         if one.slice is not None and one.placement is None and not one.problem:
-            one.status, one.problem = "failed", listing.RESLICED
+            one.problem = listing.RESLICED
         key = (number,) if one.problem or one.slice is None else (one.id, one.frame, one.class_name)
         one.frame = one.frame if one.id in multiframe else None
         predictions.setdefault(key, one)
@@ -194,8 +204,7 @@ def _gather(
     for place, prediction in enumerate(predictions):
         result, name = results[place], prediction.path or prediction.id
         if isinstance(result, InputError):
-            status = prediction.status if prediction.problem else "failed"
-            tally.count(name, status, result.reason, result.message)
+            tally.count(name, prediction.status, result.reason, result.message)
             continue
         known = gathered.setdefault((prediction.id, prediction.frame), Encoded(result.size))
         if known.cells.keys() & result.cells.keys():

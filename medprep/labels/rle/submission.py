@@ -76,9 +76,8 @@ def _coco_results(
                 counts = cell if dialect.name == "coco" else json.loads(cell)
                 result["category_id"] = categories[name]
                 result["segmentation"] = {"size": mask.size, "counts": counts}
-                if isinstance(
-                    counts, list
-                ):  # pycocotools loads these only if it need not read them
+                # pycocotools loads a list of counts only if it need not work out the box.
+                if isinstance(counts, list):
                     result["bbox"] = _bounding_box(counts, mask.size[0])
                 yield result | {"score": 1.0}
 
@@ -87,10 +86,8 @@ def _bounding_box(counts: Sequence[int], height: int) -> list[int]:
     """Return x, y, width and height, from COCO's lengths of zeros and ones down the columns."""
     ends = np.cumsum(counts)
     last = ends[1::2] - 1
-    (first_x, first_y), (last_x, last_y) = (
-        divmod(ends[::2][: len(last)], height),
-        divmod(last, height),
-    )
+    first_x, first_y = divmod(ends[::2][: len(last)], height)
+    last_x, last_y = divmod(last, height)
     top, bottom = (0, height - 1) if (first_x < last_x).any() else (first_y.min(), last_y.max())
     return [int(n) for n in (first_x[0], top, last_x[-1] - first_x[0] + 1, bottom - top + 1)]
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from medprep.errors import InputError, UsageError
 from medprep.labels.runs import coco_counts as coco
 from medprep.labels.runs.dialects import Dialect
+from medprep.settings import parse_size
 
 Numbers = NDArray[np.int64]
 Size = tuple[int, int]
@@ -18,20 +19,8 @@ MOST_PIXELS = 2**31
 """Of one mask, over all of its channels."""
 
 _EMPTY = {
-    "",
-    "-1",
-    "-1.0",
-    "0",
-    "1 0",
-    "0 0",
-    "[]",
-    "-",
-    "nan",
-    "na",
-    "n/a",
-    "<na>",
-    "none",
-    "null",
+    *("", "-", "[]", "-1", "-1.0", "0", "1 0", "0 0"),
+    *("nan", "na", "n/a", "<na>", "none", "null"),
 }
 _PLAIN = b"0123456789 \t\r\n"
 
@@ -126,6 +115,14 @@ def check_size(size: Size, channels: int = 1) -> Size:
         message = f"{height}x{width} is above the limit of {MOST_PIXELS:,} pixels; check the size"
         raise InputError("too-large", message)
     return height, width
+
+
+def parse_mask_size(typed: str | int | Size | None, flag: str) -> Size | None:
+    """Return a flag's height and width, or raise UsageError if no mask can have them."""
+    try:
+        return None if typed is None else check_size(parse_size(typed, flag))
+    except InputError as error:
+        raise UsageError(f"{flag}: {error}.") from None
 
 
 def is_binary(mask: NDArray[Any]) -> bool:

@@ -1,12 +1,13 @@
 """The steps of `medprep seg`, in order."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from medprep.errors import UsageError, import_extra
-from medprep.labels.codes import MASK_NOTES
 from medprep.labels.mask_files import LAYOUTS
+from medprep.labels.outputs import choose_destination
 from medprep.labels.seg.gathering import Gathered, gather
-from medprep.labels.seg.making import Order, SegMaker, Written
+from medprep.labels.seg.making import Order, SegMaker
+from medprep.labels.seg.rows import COLUMNS, SegRows
 from medprep.labels.slices import Slices
 from medprep.privacy.guard import guard_output, is_pseudonymised
 from medprep.privacy.keys import read_key
@@ -16,19 +17,14 @@ from medprep.runner.workers import Workers
 from medprep.settings import choice
 from medprep.sources.kinds import open_tree
 from medprep.sources.tree import Source, Tree
-from medprep.store.cells import path_cell, text_cell
 from medprep.store.destination import Destination, Location
 from medprep.store.ledger import open_ledger
 from medprep.store.records import Failure
-from medprep.store.tasks import Outcome, Plan, Task, fingerprint
-from medprep.summary import Progress, Summary, Tally
+from medprep.store.tasks import Plan, Task, fingerprint
+from medprep.summary import Progress, Summary
 from medprep.tables import Manifest
 
 _TABLE, _FOLDER = "seg.csv", "seg"
-_COLUMNS = (
-    *("stack", "status", "reason", "message", "notes"),
-    *("seg", "classes", "voxels", "prediction"),
-)
 _EXTENSIONS = {"dicom": "dcm", "nifti": "nii.gz"}
 _parse_format = choice(*_EXTENSIONS, dcm="dicom", seg="dicom", nii="nifti")
 
@@ -84,9 +80,7 @@ def seg(
     format = _parse_format(format, "--format")
     layout = layout and choice(*LAYOUTS)(layout, "--layout")
     import_extra("highdicom" if format == "dicom" else "nibabel", "labels", "`medprep seg`")
-    destination = (
-        Destination.of_table(images) if out is None else Destination.for_input(images, out)
-    )
+    destination = choose_destination(predictions, images, out, _TABLE)
     manifest = Manifest.read(images)
     pseudonyms = read_key(key_file, destination) if key_file else None
     tree = _open_source(source, manifest, destination, pseudonyms) if format == "dicom" else None
@@ -104,15 +98,10 @@ def seg(
         plan = Plan(ledger, tasks, settings, prune=prune)
         outcomes = plan.run(workers, SegMaker(reader, tree, pseudonyms), progress)
         paths = {task.key: destination.path(task.names[0]) for task in tasks}
-        tally = Tally()
-        rows = [
-            _stack_row(stack, gathered, outcomes.get(stack), paths.get(stack, ""), tally)
-            for stack in slices.stacks
-        ]
-        rows += _unused_rows(gathered, tally, hide_names=is_pseudonymised(destination, _TABLE))
-        ledger.publish(_COLUMNS, ([row.get(name) for name in _COLUMNS] for row in rows))
+        rows = SegRows(gathered, hide_names=is_pseudonymised(destination, _TABLE))
+        ledger.publish(COLUMNS, rows.of(slices.stacks, outcomes, paths))
 
-    summary = tally.summary()
+    summary = rows.tally.summary()
     summary.unchanged = sum(outcome.unchanged for outcome in outcomes.values())
     summary.details["removed"] = ledger.removed
     summary.outputs += [] if dry_run else [destination.locate(_FOLDER), destination.locate(_TABLE)]
@@ -159,17 +148,10 @@ def _tasks(
         sources = {name: found[name] for name in names if name in found}
         stamps = list(overlapped(gathered.reader.disk.stamp, predictions.paths))
         parts = [(index, one.path, one.class_name) for index, one in predictions.by_slice]
-        inputs = [
-            geometry,
-            predictions.classes,
-            parts,
-            stamps,
-            [one.stamp for one in sources.values()],
-        ]
+        source_stamps = [source.stamp for source in sources.values()]
+        inputs = fingerprint([geometry, predictions.classes, parts, stamps, source_stamps])
         name = f"{_FOLDER}/{stack}.{extension}"
-        yield Task(
-            stack, [name], fingerprint(inputs), Order(name, geometry, predictions, sources), failure
-        )
+        yield Task(stack, [name], inputs, Order(name, geometry, predictions, sources), failure)
 
 
 def _find_sources(tree: Tree, names: set[str], pseudonyms: Pseudonyms | None) -> dict[str, Source]:
@@ -181,45 +163,3 @@ def _find_sources(tree: Tree, names: set[str], pseudonyms: Pseudonyms | None) ->
             f"--source has no file such as {min(names)}. Give what `convert` read{key}."
         )
     return found
-
-
-def _stack_row(
-    stack: str, gathered: Gathered, outcome: Outcome[Written] | None, path: str, tally: Tally
-) -> Mapping[str, object]:
-    """Count a stack, and return its row."""
-    row: dict[str, object] = {"stack": path_cell(stack)}
-    if outcome is None:
-        return row | _outcome(stack, "skipped", "no-prediction", "no prediction is for it", tally)
-    row["prediction"] = path_cell(next(iter(gathered.by_stack[stack].paths), ""))
-    if outcome.result is None:
-        assert outcome.failure
-        return row | _outcome(
-            stack, "failed", outcome.failure.reason, outcome.failure.message, tally
-        )
-    written = outcome.result
-    for code, details in written.notes.items():
-        tally.note(stack, code, details or MASK_NOTES[code].meaning)
-    return (
-        row
-        | _outcome(stack, "ok", "", "; ".join(filter(None, written.notes.values())), tally)
-        | {
-            "notes": ";".join(sorted(written.notes)),
-            "seg": path_cell(path),
-            "classes": ";".join(f"{number}={name}" for number, name in written.classes.items()),
-            "voxels": written.voxels,
-        }
-    )
-
-
-def _unused_rows(
-    gathered: Gathered, tally: Tally, hide_names: bool
-) -> Iterator[Mapping[str, object]]:
-    """Count the files that belong to no stack. Their names may be original ids."""
-    for path, (status, error) in gathered.unused.items():
-        shown = "" if hide_names else path_cell(path)
-        yield _outcome(path, status, error.reason, error.message, tally) | {"prediction": shown}
-
-
-def _outcome(name: str, status: str, reason: str, message: str, tally: Tally) -> dict[str, object]:
-    tally.count(name, status, reason, message)
-    return {"status": status, "reason": reason, "message": text_cell(message)}

@@ -108,10 +108,6 @@ def _from_files(
     if layout in ("binary", "instances"):
         names = sorted({prediction.class_name for prediction in predictions}, key=natural_order)
         named = dict(zip(label_values(names), names, strict=True))
-    places: dict[tuple[str, int], list[int]] = {}  # --depth may repeat a frame
-    for image in slices.manifest:
-        if image.is_converted and image.slice is not None:
-            places.setdefault((image.source, image.frame), []).append(image.slice)
 
     reader = PredictionReader.of(Disk(str(folder)), layout, threshold, predictions)
     gathered, seen = Gathered(reader, {}, {}), set[tuple[int, str]]()
@@ -120,7 +116,8 @@ def _from_files(
             gathered.unused[prediction.path] = "failed", prediction.problem or listing.RESLICED
             continue
         own = gathered.by_stack.setdefault(found.stack, StackPredictions(named))
-        own.by_slice += [(index, prediction) for index in places[found.source, found.frame]]
+        shown = slices.showing(found.source, found.frame)
+        own.by_slice += [(image.slice, prediction) for image in shown if image.slice is not None]
         if (found.index, prediction.class_name) in seen:
             own.problem = InputError(
                 "duplicate", f"an earlier file has the image and class of {prediction.path}"

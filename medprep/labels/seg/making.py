@@ -13,9 +13,10 @@ from msgspec import Struct
 from medprep.errors import InputError
 from medprep.imaging.frame import Array
 from medprep.imaging.stack_geometry import StackGeometry
+from medprep.labels.mask_files import MOST_LABEL
 from medprep.labels.predictions.reading import Prediction, PredictionReader
 from medprep.labels.seg.sources import read_sources
-from medprep.labels.seg.volumes import MOST_LABEL, checked_label, read_labels, write_labels
+from medprep.labels.seg.volumes import checked_label, read_labels, write_labels
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.runner import heartbeat
 from medprep.sources.tree import Source, Tree

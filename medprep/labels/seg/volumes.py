@@ -14,9 +14,9 @@ from medprep.imaging.frame import Array
 from medprep.imaging.grid import Grid
 from medprep.imaging.resample import resample
 from medprep.imaging.stack_geometry import StackGeometry
+from medprep.labels.mask_files import MOST_LABEL
 from medprep.labels.predictions.reading import class_names
 
-MOST_LABEL = 65_535
 _MOST_VOXELS = 1 << 31
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from medprep.errors import InputError, UsageError
 from medprep.imaging.placement import Box
 from medprep.imaging.stack_geometry import SourceFrame
-from medprep.labels.boxes.corners import clip, differ, project
+from medprep.labels.box_rows.corners import clip, differ, project
 from medprep.labels.slices import Slices, is_resliced
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.store.tasks import fingerprint

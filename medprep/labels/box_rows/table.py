@@ -1,18 +1,19 @@
-"""What `boxes` and `patches` add to the rows of a user's table."""
+"""The table that `boxes` and `patches` write: the user's, with columns added."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from medprep.labels.boxes.moving import GEOMETRY_COLUMN, BoxMover, MovedBox
+from medprep.labels.box_rows.mover import GEOMETRY_COLUMN, BoxMover, MovedBox
 from medprep.labels.codes import MASK_NOTES
+from medprep.labels.outputs import status_of
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.store.cells import path_cell, text_cell
 from medprep.store.destination import Destination
 from medprep.summary import Summary, Tally
-from medprep.tables import Table, public_table, status_for
+from medprep.tables import Table, public_table
 from medprep.tables.box_table import SPACE_COLUMN
 
-_OF_BOXES = (
+_BOXES_COLUMNS = (
     *("source", "status", "reason", "message", "notes", "slice"),
     SPACE_COLUMN,
     GEOMETRY_COLUMN,
@@ -24,10 +25,7 @@ def shown_table(
 ) -> Table:
     """Return the user's table as the output `name` may show it."""
     boxes = mover.boxes
-    keep = [
-        *boxes.coordinate_columns,
-        *([] if boxes.class_column is None else [boxes.class_column]),
-    ]
+    keep = [place for place in (*boxes.coordinate_columns, boxes.class_column) if place is not None]
     return public_table(boxes.table, mover.join, destination, name, pseudonyms, keep)
 
 
@@ -42,7 +40,7 @@ def outcome_columns(mover: BoxMover, moved: Sequence[MovedBox]) -> dict[str, lis
             str(row.images[0].frame) if len(row.images) == 1 else typed
             for row, typed in zip(moved, typed_frames, strict=True)
         ],
-        "status": [status_for(reason) if reason else "ok" for reason in reasons],
+        "status": [status_of(reason) for reason in reasons],
         "reason": reasons,
         "message": [text_cell(row.problem.message) if row.problem else "" for row in moved],
         "notes": [";".join(sorted(row.notes)) for row in moved],
@@ -61,7 +59,7 @@ def with_added_columns(table: Table, added: Mapping[str, Sequence[str]], is_own:
     columns, cells = list(table.columns), {}
     for name, column in added.items():
         place = table.find(f"medprep_{name}", name)
-        if place is None or not (name == "frame" or (is_own and name in _OF_BOXES)):
+        if place is None or not (name == "frame" or (is_own and name in _BOXES_COLUMNS)):
             columns.append(name if place is None else f"medprep_{name}")
             place = len(columns) - 1
         cells[place] = column
@@ -69,14 +67,12 @@ def with_added_columns(table: Table, added: Mapping[str, Sequence[str]], is_own:
 
 
 def summarise(table: Table, moved: Sequence[MovedBox]) -> Summary:
+    """Return the counts of the rows, which are named by their lines."""
     tally = Tally()
     for line, row in zip(table.lines, moved, strict=True):
         name = f"line {line}"
-        if problem := row.problem:
-            message = problem.message.removeprefix(f"{name}: ")
-            tally.count(name, status_for(problem.reason), problem.reason, message)
-        else:
-            tally.count(name, "ok")
+        reason, message = row.problem.args if row.problem else ("", "")
+        tally.count(name, status_of(reason), reason, message.removeprefix(f"{name}: "))
         for code in row.notes:
             tally.note(name, code, MASK_NOTES[code].meaning)
     return tally.summary()
