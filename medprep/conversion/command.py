@@ -6,12 +6,12 @@ from functools import partial
 from typing import Any
 
 from medprep.conversion.exclusions import Exclusions
+from medprep.conversion.filters import check_keywords
 from medprep.conversion.inputs import open_key
 from medprep.conversion.options import RunOptions
 from medprep.conversion.request import Request
 from medprep.conversion.run import convert_tree
 from medprep.conversion.saved_settings import refuse_forgotten_settings
-from medprep.conversion.selection import check_keywords
 from medprep.conversion.shards import convert_shard, parse_shard
 from medprep.errors import UsageError, import_extra
 from medprep.recipe import Recipe

@@ -6,12 +6,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from medprep.conversion.dispatch import Boxes
+from medprep.conversion.request import Request
 from medprep.errors import UsageError
 from medprep.imaging.placement import Box, union
-from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.records import Image
 from medprep.store.destination import Location
-from medprep.store.origin import origin_of
 from medprep.tables import Manifest, join
 from medprep.tables.box_table import Form, read_boxes
 from medprep.tables.manifest import IDENTITY_COLUMNS
@@ -42,10 +41,10 @@ class CropTable:
 
     def boxes_of(
         self,
+        request: Request,
         src: Location,
         names: Iterable[str],
         image_of: Callable[[str], Image | None],
-        pseudonyms: Pseudonyms | None,
         is_partial: bool,
     ) -> Boxes:
         """Return each frame's box, around all of its rows, for the sources that the table names.
@@ -55,12 +54,12 @@ class CropTable:
         table = self._boxes.table
         cells = zip(*_frame_rows(names, image_of), strict=True)
         manifest = Manifest.of(dict(zip(_COLUMNS, map(list, cells), strict=True)), src)
-        manifest.origin = pseudonyms.path(origin_of(src)) if pseudonyms else origin_of(src)
+        manifest.origin = request.origin(src)
         joined = join(
             table,
             manifest,
             self._id_columns,
-            pseudonyms=pseudonyms,
+            pseudonyms=request.pseudonyms,
             besides=self._boxes.coordinate_columns,
             required=not is_partial,
         )

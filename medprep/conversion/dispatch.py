@@ -7,10 +7,10 @@ from dataclasses import replace
 from itertools import chain, islice
 
 from medprep.conversion.exclusions import Exclusions
+from medprep.conversion.filters import BY_LIST
 from medprep.conversion.jobs import Answer, FrameJob, HeaderJob, StackJob, Unit, start_record
 from medprep.conversion.plan import Planner
 from medprep.conversion.request import Request, Work
-from medprep.conversion.selection import BY_LIST
 from medprep.conversion.versions import note_versions
 from medprep.imaging.placement import Box
 from medprep.privacy.keys import Originals
@@ -90,12 +90,8 @@ class Dispatcher:
         """Record the outcome of a source that no worker needs to see."""
         previous = self.planner.checked_record(source.name)
         record = start_record(self.request, source, previous)
-        record.request_digest, record.status, record.reason, record.message = (
-            "",
-            status,
-            reason,
-            message,
-        )
+        record.status, record.reason, record.message = status, reason, message
+        record.request_digest = ""
         self.planner.put(source.name, encode(record))
         self._worked_on.discard(source.name)
         self._settled += 1

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from medprep.conversion.selection import ids_of
+from medprep.conversion.filters import ids_of
 from medprep.errors import UsageError
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.records import Image

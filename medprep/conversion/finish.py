@@ -9,9 +9,9 @@ from msgspec import Struct, json
 from medprep.conversion.plan import Planner
 from medprep.conversion.prune import clear_leftovers
 from medprep.conversion.request import GEOMETRY, PART, output_names
-from medprep.conversion.single_file import join_stacks, remove_parts
+from medprep.conversion.single_file import build_single_file, remove_parts
 from medprep.conversion.stack_plan import catalogue_of
-from medprep.conversion.state import JOINED_STACKS
+from medprep.conversion.state import SINGLE_FILE_STACKS
 from medprep.store.records import PUBLISHED, STACK, TABLE, encode
 from medprep.summary import Summary
 from medprep.version import __version__
@@ -74,7 +74,7 @@ def _conclude(
     )
     if not ledger.dry_run:
         if PART in request.formats:
-            join_stacks(ledger)
+            build_single_file(ledger)
         remove_parts(request.destination)
         with ledger.publishing(PUBLISHED + GEOMETRY, GEOMETRY) as scratch:
             manifest.write_geometry(scratch)
@@ -91,7 +91,7 @@ def _digest(planner: Planner, sources: Sources, partial: Sequence[str]) -> str:
         encode((__version__, request.request_digest, ascii(request.destination.lead), partial))
     )
     for key, entry in planner.journal.entries.items():
-        if key in names or key.startswith((STACK, JOINED_STACKS)):
+        if key in names or key.startswith((STACK, SINGLE_FILE_STACKS)):
             hasher.update(entry)
     return hasher.hexdigest()
 

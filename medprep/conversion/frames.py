@@ -19,11 +19,7 @@ class Frames:
     """An open file's frames, under the `[[when]]` table that the file meets."""
 
     def __init__(self, file: ImageFile, image: Image, recipe: Recipe) -> None:
-        self.file, self._image, self._recipe = (
-            file,
-            image,
-            recipe.variants[image.when],
-        )
+        self.file, self._image, self._recipe = file, image, recipe.variants[image.when]
 
     def decode(self, index: int) -> Frame:
         frame = self.file.frame(index)

@@ -32,7 +32,7 @@ def open_key(key_file: Location | None, output: Destination, dry_run: bool) -> P
 def walk(request: Request, src: Location) -> Iterator[Source]:
     """Return the tree's sources. Raises if there is none, so an empty mount prunes nothing."""
     pseudonyms, disk = request.pseudonyms, request.destination.disk
-    sources = request.tree.walk(request.disguise, disk.ignores_case())
+    sources = request.tree.walk(pseudonyms.name if pseudonyms else None, disk.ignores_case())
     first = next(sources, None)
     if first is None:
         raise UsageError(f"There are no files in {src}. Check the path, and that it is mounted.")

@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
+from medprep.conversion.filters import why_left_out
 from medprep.conversion.label_files import read_label_file
-from medprep.conversion.opening import ImageFile, as_failure, open_image
+from medprep.conversion.opening import NOT_IMAGES, ImageFile, as_failure, open_image
 from medprep.conversion.request import Request, Work
-from medprep.conversion.selection import why_left_out
 from medprep.dicom.dictionary import parse_tag
 from medprep.errors import InputError, MedprepError
 from medprep.imaging.placement import Box
@@ -22,7 +22,7 @@ from medprep.sources.tree import Source
 from medprep.store.ledger import Redo
 from medprep.store.records import Record, decode_record, encode
 
-_NOT_FAULTS = ("not-dicom", "not-image", "no-pixels", "excluded")
+_NOT_FAULTS = (*NOT_IMAGES, "excluded")
 
 
 class Answer(NamedTuple):

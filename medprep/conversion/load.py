@@ -7,10 +7,10 @@ from typing import Any, Literal, overload
 
 import numpy as np
 
+from medprep.conversion.filters import check_keywords, why_unselected
 from medprep.conversion.frames import Frames, encode_frame
 from medprep.conversion.load_geometry import Geometry, Input
-from medprep.conversion.opening import ImageFile, open_image
-from medprep.conversion.selection import check_keywords, why_unselected
+from medprep.conversion.opening import NOT_IMAGES, ImageFile, open_image
 from medprep.errors import InputError, UsageError
 from medprep.file_formats import FORMATS
 from medprep.formats import decode
@@ -26,8 +26,6 @@ from medprep.recipe_files import RecipeSource, resolve_recipe
 from medprep.records import Image
 from medprep.sources.kinds import open_tree
 from medprep.sources.readers import BytesReader, FileReader
-
-_NOT_IMAGES = ("not-dicom", "not-image", "no-pixels")
 
 
 @overload
@@ -199,7 +197,7 @@ def _only_stack(inputs: list[Input], recipe: Recipe) -> tuple[list[Member], list
             with _opened(one, recipe) as file:
                 image, is_left_out = file.describe(), why_unselected(recipe, file)
         except InputError as error:
-            if error.reason not in _NOT_IMAGES:
+            if error.reason not in NOT_IMAGES:
                 raise
             continue
         by_name[name] = one

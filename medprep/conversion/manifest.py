@@ -10,9 +10,8 @@ from typing import NamedTuple
 from medprep.conversion.catalogue import Catalogue, Series
 from medprep.conversion.request import DATASET, PART, Request
 from medprep.errors import InputError
-from medprep.imaging.grid import have_one_orientation
 from medprep.imaging.placement import Box, Placement
-from medprep.imaging.planes import measure_spacing
+from medprep.imaging.planes import have_one_orientation, measure_spacing
 from medprep.imaging.sampling import plan_stack
 from medprep.imaging.stack_geometry import StackGeometry
 from medprep.imaging.stacks import Member, Stack

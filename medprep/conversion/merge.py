@@ -10,10 +10,9 @@ from medprep.conversion.prune import sweep
 from medprep.conversion.request import GEOMETRY, Request
 from medprep.conversion.saved_settings import save_recipe
 from medprep.conversion.shards import Shard, parse_shard, tree_digest
-from medprep.conversion.state import runs_in
+from medprep.conversion.state import recipe_of, runs_in
 from medprep.errors import UsageError
 from medprep.privacy.keys import read_key
-from medprep.recipe import Recipe
 from medprep.sources.kinds import open_tree
 from medprep.sources.tree import Source
 from medprep.store.destination import Destination, Location
@@ -59,7 +58,7 @@ def merge(
         shards = _agreed_runs(runs)
         run = max(shards.values(), key=lambda one: one.started)
         pseudonyms = read_key(key_file) if key_file else None
-        request = Request(tree, destination, Recipe().replace(**run.settings), pseudonyms)
+        request = Request(tree, destination, recipe_of(run), pseudonyms)
         if request.key_id != run.key_id:
             raise UsageError("Give `merge` the --key-file that the shards had, or none if none.")
         planner = Planner(ledger, request)

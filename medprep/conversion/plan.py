@@ -7,7 +7,7 @@ from itertools import chain
 from msgspec.structs import replace
 
 from medprep.conversion.request import DATASET, PART, Request, Work, output_name, volume_name
-from medprep.conversion.state import joined_stacks
+from medprep.conversion.state import single_file_stacks
 from medprep.file_formats import FRAME_FORMATS, STACK_FORMATS
 from medprep.imaging.placement import Box
 from medprep.records import REVISION
@@ -36,7 +36,7 @@ class Planner:
 
     def __init__(self, ledger: Ledger, request: Request) -> None:
         self.ledger, self.journal, self.request = ledger, ledger.journal, request
-        self._joined = joined_stacks(self.journal) if ledger.has(DATASET) else {}
+        self._in_single_file = single_file_stacks(self.journal) if ledger.has(DATASET) else {}
         keys = chain(self.journal.unfinished, self.journal.entries)
         self.had_records = any(not key.startswith("/") or key.startswith(STACK) for key in keys)
         self._to_remove: list[Output] | None = []
@@ -64,7 +64,7 @@ class Planner:
         if (entry := self.journal.entries.get(STACK + name)) is None:
             return None
         record = decode_stack(entry)
-        self._mark_due(record.outputs, self._joined.get(name))
+        self._mark_due(record.outputs, self._in_single_file.get(name))
         if record.distinction not in (None, distinction):  # its series has gained or lost a stack
             record.inputs_digest = _DUE
             record.outputs = [replace(o, key=o.key and _DUE) for o in record.outputs]
@@ -172,11 +172,11 @@ class Planner:
         self._to_remove += outputs
         return []
 
-    def _mark_due(self, outputs: list[Output], joined_key: str | None = None) -> None:
+    def _mark_due(self, outputs: list[Output], key_in_single_file: str | None = None) -> None:
         for output in outputs:
             if output.key and output.format in self.request.formats:
-                is_joined = output.format == PART and output.key == joined_key
-                if self.ledger.force or not (is_joined or self.ledger.has(output.name)):
+                is_in_single_file = output.format == PART and output.key == key_in_single_file
+                if self.ledger.force or not (is_in_single_file or self.ledger.has(output.name)):
                     output.key = _DUE
 
     def _vacate(self, source: Source) -> None:

@@ -5,14 +5,15 @@ from collections import Counter
 from collections.abc import Callable, Container
 from enum import Enum, auto
 
+from medprep.conversion.filters import BY_LIST
 from medprep.conversion.request import DATASET, PART, PARTS, Request
-from medprep.conversion.selection import BY_LIST
-from medprep.conversion.state import JOINED_STACKS, out_of_reach, records_in, stacks_in
+from medprep.conversion.state import SINGLE_FILE_STACKS, out_of_reach, records_in, stacks_in
 from medprep.file_formats import PIXEL_FORMATS
 from medprep.store.destination import CLAIMS, STATE, Destination
+from medprep.store.disk import is_temporary
 from medprep.store.ledger import Ledger
 from medprep.store.records import (
-    JOINED,
+    SINGLE_FILE,
     STACK,
     Output,
     Record,
@@ -86,10 +87,10 @@ def clear_leftovers(
         if fate not in (_Fate.LISTED, _Fate.UNSELECTED) and not stack.outputs:
             journal.drop(STACK + name)
     _remove(ledger, leaving, lambda key: key in sources or key.removeprefix(STACK) in stacks)
-    joined = ledger.recorded(JOINED)
-    if joined and prune and PART not in request.formats and not ledger.remove([joined]):
-        journal.drop(JOINED)
-        journal.drop(JOINED_STACKS)
+    single = ledger.recorded(SINGLE_FILE)
+    if single and prune and PART not in request.formats and not ledger.remove([single]):
+        journal.drop(SINGLE_FILE)
+        journal.drop(SINGLE_FILE_STACKS)
     for fate, warning in _WARNINGS.items():
         if staying[fate]:
             log.warning(warning, f"{staying[fate]:,}")
@@ -126,7 +127,7 @@ def _remove(
     files = (output for outputs in leaving.values() for output in outputs if output.format != PART)
     kept = {output.name for output in ledger.remove(files)}
     for key, outputs in leaving.items():
-        if any(output.format == PART for output in outputs):  # it goes when the file is rejoined
+        if any(output.format == PART for output in outputs):  # it goes when the file is rebuilt
             ledger.removed.append(f"{DATASET}/{key.removeprefix(STACK)}")
         gone = {output.name for output in outputs} - kept
         decode = decode_stack if key.startswith(STACK) else decode_record
@@ -148,11 +149,11 @@ def sweep(destination: Destination, everywhere: bool, own_only: bool = False) ->
     disk = destination.disk
     if not disk.is_local:  # an upload appears whole or not at all
         return
-    mark = f".medprep-{disk.writer}{'-' if own_only else ''}"
+    mark = f"{disk.writer}-" if own_only else disk.writer
     names = (CLAIMS, f"{STATE}/convert", *((*FOLDERS, PARTS) if everywhere else ()))
     folders = map(destination.path, names)
     for path in [*disk.names(""), *(p for f in folders for p in disk.files_under(f))]:
-        if path.rpartition("/")[2].startswith(mark) and path.endswith(".tmp"):
+        if is_temporary(path.rpartition("/")[2], mark):
             disk.remove(path)
     for name in FOLDERS if everywhere and not own_only else ():  # even empty, they are named by ids
         disk.remove_empty_folders(destination.path(name))

@@ -19,8 +19,8 @@ from medprep.runner.job import Job, Loss
 from medprep.sources.tree import Source
 from medprep.store.destination import STATE, Destination, Location, digest
 from medprep.store.ledger import Ledger
-from medprep.store.origin import origin_of, read_origin
-from medprep.store.records import JOINED, Output
+from medprep.store.origin import read_origin
+from medprep.store.records import SINGLE_FILE, Output
 from medprep.store.writer import digest_of
 
 log = logging.getLogger(__name__)
@@ -55,7 +55,7 @@ def outputs_under_another_key(request: Request, ledger: Ledger, prune: bool) -> 
     Planner(ledger, request).salvage_the_rest()
     outputs = [output for record in records_in(ledger.journal) for output in record.outputs]
     outputs += [o for _, s in stacks_in(ledger.journal) for o in s.outputs if o.format != PART]
-    outputs += filter(None, [ledger.recorded(JOINED)])
+    outputs += filter(None, [ledger.recorded(SINGLE_FILE)])
     if request.pseudonyms:
         _refuse_strangers(ledger, outputs)
     return outputs
@@ -66,7 +66,7 @@ def refuse_originals(destination: Destination) -> None:
     if _has_pseudonymised_recipe(destination) or is_pseudonymised(destination):
         raise UsageError(
             f"The images in or above {destination.locate('')} are pseudonymised, and original "
-            "ids must not join them. Add --privacy pseudonymise and its --key-file, or choose "
+            "ids must not lie among them. Add --privacy pseudonymise and its --key-file, or choose "
             "another --out."
         )
 
@@ -93,8 +93,7 @@ def refuse_another_tree(
     """Return `sources`, unless SRC is elsewhere than before and has other images by those names."""
     request, planner = dispatcher.request, dispatcher.planner
     origin = read_origin(request.destination)
-    here = request.pseudonyms.path(origin_of(src)) if request.pseudonyms else origin_of(src)
-    if origin == here or planner.ledger.force or not planner.had_records:
+    if origin == request.origin(src) or planner.ledger.force or not planner.had_records:
         return sources
     sources = list(sources)
     done = [source for source in sources if (old := planner.record(source.name)) and old.slices]

@@ -1,6 +1,6 @@
 """What a run was asked to do, in the form in which it travels to the workers."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -12,7 +12,8 @@ from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.recipe import Recipe
 from medprep.runner.job import Loss
 from medprep.sources.tree import Source, Tree
-from medprep.store.destination import STATE, Destination, digest
+from medprep.store.destination import STATE, Destination, Location, digest
+from medprep.store.origin import origin_of
 from medprep.store.records import Output, Record
 from medprep.store.writer import Writer
 
@@ -61,10 +62,9 @@ class Request:
     def policy(self) -> HeaderPolicy:
         return HeaderPolicy(self.recipe.privacy, self.recipe.keep_tag, self.pseudonyms)
 
-    @property
-    def disguise(self) -> Callable[[str], str] | None:
-        """What replaces the name of each file and folder, if anything does."""
-        return self.pseudonyms.name if self.pseudonyms else None
+    def origin(self, src: Location) -> str:
+        """Return where the tree is, as the output may show it."""
+        return self.pseudonyms.path(origin_of(src)) if self.pseudonyms else origin_of(src)
 
     @cached_property
     def key_id(self) -> str:

@@ -23,8 +23,8 @@ from medprep.conversion.run_log import RunLog
 from medprep.conversion.select import Selection, select
 from medprep.conversion.single_file import refuse_changed_dataset, remove_parts
 from medprep.conversion.stack_plan import catalogue_of, due_units
+from medprep.conversion.state import recipe_of
 from medprep.privacy.keys import Originals
-from medprep.recipe import Recipe
 from medprep.runner.workers import Workers
 from medprep.sources.tree import Source
 from medprep.store.ledger import Ledger, open_ledger
@@ -121,10 +121,8 @@ class Run:
         log.record = replace(log.record, partial=partial, tree=tree, boxes=boxes)
         recipe = self.request.recipe
         if log.latest and PART in self.request.formats:
-            before = Recipe().replace(**log.latest.settings)
-            if before.fingerprint("h5") != Recipe().replace(**log.record.settings).fingerprint(
-                "h5"
-            ):
+            before, now = (recipe_of(run).fingerprint("h5") for run in (log.latest, log.record))
+            if before != now:
                 refuse_changed_dataset(ledger)  # now, and not once every stack is converted again
         ledger.remove(self._under_other_key or [])
         self.planner.start()
@@ -142,7 +140,7 @@ class Run:
         sweep(destination, everywhere=is_littered, own_only=self._is_share)
         log.begin()
         saved_settings.save_recipe(ledger, log.record)
-        write_origin(destination, self._options.src, self.request.disguise)
+        write_origin(destination, self.request.origin(self._options.src))
 
     def convert(self, selection: Selection) -> None:
         """Convert the sources that are due."""

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from medprep.conversion.request import Request, top_names
-from medprep.conversion.state import runs_in
+from medprep.conversion.state import recipe_of, runs_in
 from medprep.dicom.allowed import TECHNICAL
 from medprep.errors import UsageError
 from medprep.recipe import SETTINGS, Recipe
@@ -96,7 +96,7 @@ def save_recipe(ledger: Ledger, run: RunRecord) -> None:
 
 def announce_changes(before: RunRecord, now: RunRecord, recipe: Recipe) -> bool:
     """Say which settings changed, and return whether they reach any output of `recipe`."""
-    old, new = (all_settings(Recipe().replace(**run.settings)) for run in (before, now))
+    old, new = (all_settings(recipe_of(run)) for run in (before, now))
     for settings, run in ((old, before), (new, now)):
         settings["crop"] = "a box table" if "crop" in run.options else settings["crop"]
     changed = [name for name in SETTINGS if old[name] != new[name] and name != "where"]
@@ -108,7 +108,7 @@ def announce_changes(before: RunRecord, now: RunRecord, recipe: Recipe) -> bool:
 
 
 def _is_saved(destination: Destination, run: RunRecord) -> bool:
-    return read_saved(destination) == (Recipe().replace(**run.settings), run.options)
+    return read_saved(destination) == (recipe_of(run), run.options)
 
 
 def _flags_of_last_run(destination: Destination, saved: Saved) -> str:

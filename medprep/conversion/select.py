@@ -51,7 +51,7 @@ def select(
     if options.crop_table:
         names, is_partial = whole_tree or dispatcher.names, is_subset or whole_tree is not None
         boxes = options.crop_table.boxes_of(
-            options.src, names, dispatcher.image_of, request.pseudonyms, is_partial
+            request, options.src, names, dispatcher.image_of, is_partial
         )
     if not recipe.needs_stacks:
         return Selection(sources, boxes, [])

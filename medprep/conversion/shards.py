@@ -2,7 +2,6 @@
 
 import csv
 import heapq
-import io
 import logging
 import os
 import re
@@ -19,7 +18,7 @@ from medprep.errors import UsageError
 from medprep.imaging.stacks import series_name
 from medprep.runner.workers import Workers
 from medprep.sources.tree import Source, printable
-from medprep.store.cells import cell_path
+from medprep.store.cells import cell_path, read_csv
 from medprep.store.destination import Destination, Location, digest
 from medprep.summary import Summary
 
@@ -162,12 +161,11 @@ def _read_index(
     disk, file_name = Destination.of_table(index).disk, os.path.basename(index)
     try:
         with disk.open(file_name) as file:
-            rows = csv.DictReader(io.TextIOWrapper(file, "utf-8-sig", newline=""))
             known = {
                 cell_path(row["source"]): (row["series"], row["frames"], row["bytes"])
-                for row in rows
+                for row in read_csv(file)
             }
-    except (OSError, KeyError, UnicodeError, csv.Error) as error:
+    except (OSError, KeyError, csv.Error) as error:
         raise UsageError(
             f"Cannot read --index {index} ({error}); `medprep scan` writes it."
         ) from error

@@ -1,6 +1,6 @@
-"""`--h5-layout single`: joins finished stacks into the one file.
+"""`--h5-layout single`: gathers finished stacks into the one file.
 
-Each stack is first a file of its own in the state, so a killed run loses none. The joined file is
+Each stack is first a file of its own in the state, so a killed run loses none. The single file is
 built under another name, so there is never one that will not open.
 """
 
@@ -8,15 +8,15 @@ from itertools import groupby
 from pathlib import Path
 
 from medprep.conversion.request import DATASET, PART, PARTS
-from medprep.conversion.state import JOINED_STACKS, joined_stacks, stacks_in
+from medprep.conversion.state import SINGLE_FILE_STACKS, single_file_stacks, stacks_in
 from medprep.errors import OutputError, UsageError
 from medprep.store.destination import Destination, digest_stream
 from medprep.store.ledger import Ledger
-from medprep.store.records import JOINED, encode
+from medprep.store.records import SINGLE_FILE, encode
 from medprep.store.writer import digest_of
 
 
-def join_stacks(ledger: Ledger) -> None:
+def build_single_file(ledger: Ledger) -> None:
     """Rebuild the file if a stack is new, changed or pruned. The others are copied from it."""
     journal, destination = ledger.journal, ledger.destination
     parts = {
@@ -26,7 +26,9 @@ def join_stacks(ledger: Ledger) -> None:
         if output.format == PART
     }
     exists = destination.disk.census()
-    before = joined_stacks(journal) if destination.disk.exists(destination.path(DATASET)) else {}
+    before = (
+        single_file_stacks(journal) if destination.disk.exists(destination.path(DATASET)) else {}
+    )
     homes = {
         name: part.name if is_new else DATASET
         for name, part in parts.items()
@@ -36,37 +38,37 @@ def join_stacks(ledger: Ledger) -> None:
     if keys == before and {*homes.values()} <= {DATASET}:
         return
     refuse_changed_dataset(ledger)
-    with ledger.publishing(JOINED, DATASET) as scratch:
-        _copy_stacks(ledger, homes, scratch)
-        if JOINED not in journal.entries and not ledger.force:
+    with ledger.publishing(SINGLE_FILE, DATASET) as scratch:
+        _gather(ledger, homes, scratch)
+        if SINGLE_FILE not in journal.entries and not ledger.force:
             _refuse_other_bytes(destination, scratch)
-    journal.put(JOINED_STACKS, encode(keys))
+    journal.put(SINGLE_FILE_STACKS, encode(keys))
     journal.save()
 
 
 def refuse_changed_dataset(ledger: Ledger) -> None:
     """Raise if the file was edited. That reads all of it, so ask only if it is to be replaced."""
-    if JOINED_STACKS in ledger.journal.entries:  # without it, the file is known to be damaged
-        ledger.refuse_if_changed(ledger.recorded(JOINED))
+    if SINGLE_FILE_STACKS in ledger.journal.entries:  # without it, the file is known to be damaged
+        ledger.refuse_if_changed(ledger.recorded(SINGLE_FILE))
 
 
 def remove_parts(destination: Destination) -> None:
-    """Remove the stacks that waited to be joined."""
+    """Remove the stacks that waited to be gathered."""
     for part in list(destination.disk.files_under(destination.path(PARTS))):
         destination.disk.remove(part)
 
 
-def _copy_stacks(ledger: Ledger, homes: dict[str, str], scratch: Path) -> None:
+def _gather(ledger: Ledger, homes: dict[str, str], scratch: Path) -> None:
     """Copy each stack from the file that holds it."""
-    from medprep.formats.hdf5 import joining
+    from medprep.formats.hdf5 import copy_stacks, creating_single_file
 
     destination = ledger.destination
-    with joining(scratch) as joiner:
+    with creating_single_file(scratch) as root:
         for home, names in groupby(homes, homes.__getitem__):
             with destination.disk.open(destination.path(home)) as file:
-                absent = joiner.add(file, names)
+                absent = copy_stacks(file, names, root)
             if absent:
-                ledger.journal.drop(JOINED_STACKS)
+                ledger.journal.drop(SINGLE_FILE_STACKS)
                 raise OutputError(f"{destination.locate(home)} lacks {absent[0]}: run again.")
 
 

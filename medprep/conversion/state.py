@@ -9,11 +9,12 @@ from functools import cache
 
 from msgspec import json
 
+from medprep.recipe import Recipe
 from medprep.store.destination import Destination
 from medprep.store.journal import Journal
 from medprep.store.records import (
-    JOINED,
     RUN,
+    SINGLE_FILE,
     STACK,
     Record,
     RunRecord,
@@ -24,7 +25,7 @@ from medprep.store.records import (
     decode_stack,
 )
 
-JOINED_STACKS = "/groups"
+SINGLE_FILE_STACKS = "/groups"
 
 
 def read_records(destination: Destination) -> Iterator[Record]:
@@ -49,11 +50,16 @@ def runs_in(journal: Journal) -> dict[str, RunRecord]:
     return {key.removeprefix(RUN): decode_run(journal.entries[key]) for key in keys}
 
 
-def joined_stacks(journal: Journal) -> dict[str, str]:
+def recipe_of(run: RunRecord) -> Recipe:
+    """Return the recipe of a recorded run."""
+    return Recipe().replace(**run.settings)
+
+
+def single_file_stacks(journal: Journal) -> dict[str, str]:
     """Return the key of each stack in the single HDF5 file; none if `verify` found it damaged."""
-    if JOINED in journal.entries and not decode_output(journal.entries[JOINED]).key:
+    if SINGLE_FILE in journal.entries and not decode_output(journal.entries[SINGLE_FILE]).key:
         return {}
-    return dict(json.decode(journal.entries.get(JOINED_STACKS, b"{}")))
+    return dict(json.decode(journal.entries.get(SINGLE_FILE_STACKS, b"{}")))
 
 
 def out_of_reach(journal: Journal, listed: Container[str]) -> Callable[[str], bool] | None:

@@ -15,7 +15,7 @@ import numpy as np
 from medprep.errors import UsageError
 from medprep.formats.volumes import Volume
 from medprep.imaging.frame import Array
-from medprep.imaging.grid import have_one_orientation
+from medprep.imaging.planes import have_one_orientation
 
 FORMAT_VERSION = 1
 
@@ -80,31 +80,27 @@ def read(file: IO[bytes], stack: str, index: int | None) -> Array:
 
 
 @contextmanager
-def joining(path: Path) -> Iterator["Joiner"]:
-    """Build one file with a group for each stack. Chunks are copied as they are."""
+def creating_single_file(path: Path) -> Iterator[Any]:
+    """Give the root of a new file, which is to have a group for each stack."""
     with _creating(path) as root:
         root.attrs["format_version"] = FORMAT_VERSION
-        yield Joiner(root)
+        yield root
 
 
-class Joiner:
-    def __init__(self, root: Any) -> None:
-        self._root = root
-
-    def add(self, file: IO[bytes], stacks: Iterable[str]) -> list[str]:
-        """Copy these stacks from a file of one or of many, and name those that it lacks."""
-        absent = []
-        with h5py.File(file) as source:
-            for name in stacks:
-                group = source if "orientation" in source.attrs else source.get(name)
-                if group is None:
-                    absent.append(name)
-                    continue
-                target = self._root.require_group(name)
-                target.attrs.update(group.attrs)
-                for member in (m for m in group if isinstance(group[m], h5py.Dataset)):
-                    group.copy(member, target)
-        return absent
+def copy_stacks(file: IO[bytes], stacks: Iterable[str], root: Any) -> list[str]:
+    """Copy stacks, chunk for chunk, from a file of one or of many. Return those that it lacks."""
+    absent = []
+    with h5py.File(file) as source:
+        for name in stacks:
+            group = source if "orientation" in source.attrs else source.get(name)
+            if group is None:
+                absent.append(name)
+                continue
+            target = root.require_group(name)
+            target.attrs.update(group.attrs)
+            for member in (m for m in group if isinstance(group[m], h5py.Dataset)):
+                group.copy(member, target)
+    return absent
 
 
 class _Forgiving:

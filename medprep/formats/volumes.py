@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from medprep.imaging.frame import Array
-from medprep.imaging.grid import Grid, have_one_orientation, have_one_spacing, slice_gap
+from medprep.imaging.grid import Grid, slice_gap
+from medprep.imaging.planes import have_one_orientation, have_one_spacing
 from medprep.records import Plane
 
 

@@ -8,14 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from medprep.imaging.frame import Array
-from medprep.imaging.planes import heights, measure_spacing
-from medprep.records import Plane, Vector
+from medprep.imaging.planes import have_one_orientation, have_one_spacing, heights, measure_spacing
+from medprep.records import Plane
 
 _LPS_TO_RAS = np.diag([-1, -1, 1, 1])
 _REVERSED_AXES = [2, 1, 0, 3]  # NIfTI counts columns first, and an array counts slices first
 _SIDES = ("LR", "PA", "SI")  # where each of the patient's axes points, forwards and backwards
-_SAME_COSINE = 0.005
-_SAME_SPACING = 0.003  # relative
 _ROUNDED_POSITION = 0.18  # millimetres: the error between two positions with one decimal
 _ROUNDED_COSINE = 0.001
 _ROUNDED_RIGHT_ANGLE = 0.02  # the cosine between two axes with two decimals
@@ -170,24 +168,6 @@ def are_parallel(planes: Sequence[Plane]) -> bool:
     """Return whether all have a position, and share one orientation and one pixel spacing."""
     is_placed = all(plane.position and plane.orientation and plane.spacing for plane in planes)
     return bool(planes) and is_placed and have_one_orientation(planes) and have_one_spacing(planes)
-
-
-def have_one_orientation(planes: Sequence[Plane]) -> bool:
-    """Return whether the planes' orientations are the same but for rounding, or all unknown."""
-    return _alike({plane.orientation for plane in planes}, _SAME_COSINE)
-
-
-def have_one_spacing(planes: Sequence[Plane]) -> bool:
-    """Return whether the planes' pixel spacings are the same but for rounding, or all unknown."""
-    return _alike(
-        {plane.spacing for plane in planes}, _SAME_SPACING * max(planes[0].spacing or [0])
-    )
-
-
-def _alike(vectors: set[Vector | None], slack: float) -> bool:
-    if len(vectors) == 1 or None in vectors:
-        return len(vectors) == 1
-    return bool(np.ptp(np.array(list(vectors)), axis=0).max() <= slack)
 
 
 def axes_of(plane: Plane) -> Array:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from medprep.imaging.channels import join_channels
 from medprep.imaging.frame import Array, Calibration, FileWindow, Frame, Lut
 from medprep.imaging.values import Histogram, extremes, lossless
 from medprep.recipe import Recipe
@@ -65,14 +66,14 @@ def apply_windows(
         )
     curves = _curves(frame, calibration, recipe, notes, stack)
     if stored.dtype.kind == "f" or stored.itemsize > 2:
-        return _merge([_greys(stored, calibration, curve, depth) for curve in curves])
+        return join_channels([_greys(stored, calibration, curve, depth) for curve in curves])
     low, high = (int(end) // _TABLE_STEP * _TABLE_STEP for end in extremes(stored))
     reach = range(low, high + _TABLE_STEP)
     tables = _tables(stored.dtype.str, reach, calibration._replace(voi=None), curves, depth)
     words = stored.view(f"u{stored.itemsize}")
     if tables[0].dtype == np.int32:
         return _look_up_three(words, tables[0])
-    return _merge([_look_up(words, table) for table in tables])
+    return join_channels([_look_up(words, table) for table in tables])
 
 
 def greys_of_value(value: float, frame: Frame, recipe: Recipe) -> list[int]:
@@ -209,7 +210,3 @@ def _look_up_three(words: Array, table: Array) -> Array:
             packed.reshape(len(packed), -1, 4), cv2.COLOR_RGBA2RGB, greys[top : top + step]
         )
     return greys
-
-
-def _merge(channels: list[Array]) -> Array:
-    return channels[0] if len(channels) == 1 else cv2.merge(channels)

@@ -7,8 +7,12 @@ from typing import NamedTuple
 
 from medprep.records import Plane, Vector
 
-_SAME_COSINE = 0.002  # about a tenth of a degree; scanners round each slice's cosines differently
-_SAME_SPACING = 0.001  # relative
+# Scanners round each slice's numbers differently. A plane may stray so far from its stack's first:
+_COSINE_TO_FIRST = 0.002  # about a tenth of a degree
+_SPACING_TO_FIRST = 0.001  # relative
+# Two can stray in opposite ways, so a whole stack has over twice the slack.
+_COSINE_SPREAD = 0.005
+_SPACING_SPREAD = 0.003
 _TILT = math.tan(math.radians(0.5))
 
 
@@ -42,7 +46,7 @@ def measure_spacing(planes: Sequence[Plane]) -> Spacing:
         return Spacing(None, frozenset())
     if (along := heights(planes)) is None:
         return Spacing(None, frozenset({"no-positions"}))
-    if not share_orientation(planes):  # only under --stack-by, which notes it
+    if not have_one_orientation(planes):  # only under --stack-by, which notes it
         return Spacing(None, frozenset())
     notes = set()
     gaps = [b - a for a, b in pairwise(along)]
@@ -63,17 +67,22 @@ def measure_spacing(planes: Sequence[Plane]) -> Spacing:
     return Spacing(None if "uneven-spacing" in notes else mean, frozenset(notes))
 
 
-def share_orientation(planes: Sequence[Plane]) -> bool:
-    """Whether the planes are parallel, and their rows and columns too."""
-    # Twice the slack, since two planes of a stack can stray from a third in opposite ways.
-    orientations = {plane.orientation for plane in planes}
-    return all(_alike(one, planes[0].orientation, 2 * _SAME_COSINE) for one in orientations)
+def have_one_orientation(planes: Sequence[Plane]) -> bool:
+    """Return whether the planes' orientations are the same but for rounding, or all unknown."""
+    return _alike({plane.orientation for plane in planes}, _COSINE_SPREAD)
 
 
-def fit_one_stack(first: Plane, second: Plane) -> bool:
-    """Whether two planes have the same orientation and pixel spacing."""
-    same_spacing = _alike(first.spacing, second.spacing, _SAME_SPACING * max(first.spacing or [0]))
-    return same_spacing and _alike(first.orientation, second.orientation, _SAME_COSINE)
+def have_one_spacing(planes: Sequence[Plane]) -> bool:
+    """Return whether the planes' pixel spacings are the same but for rounding, or all unknown."""
+    slack = _SPACING_SPREAD * max(planes[0].spacing or [0])
+    return _alike({plane.spacing for plane in planes}, slack)
+
+
+def fit_one_stack(first: Plane, other: Plane) -> bool:
+    """Return whether a plane has the orientation and pixel spacing of a stack's first."""
+    is_parallel = _alike({first.orientation, other.orientation}, _COSINE_TO_FIRST)
+    slack = _SPACING_TO_FIRST * max(first.spacing or [0])
+    return is_parallel and _alike({first.spacing, other.spacing}, slack)
 
 
 def _skips_slices(gaps: list[float]) -> bool:
@@ -88,7 +97,8 @@ def _skips_slices(gaps: list[float]) -> bool:
     return max(multiples) > 1.5 and all(m > 0.5 and abs(m - round(m)) < slack for m in multiples)
 
 
-def _alike(first: Vector | None, second: Vector | None, slack: float) -> bool:
-    if first is None or second is None:
-        return first is second
-    return all(abs(a - b) <= slack for a, b in zip(first, second, strict=True))
+def _alike(vectors: set[Vector | None], slack: float) -> bool:
+    known = [vector for vector in vectors if vector is not None]
+    if len(known) < len(vectors):
+        return not known
+    return all(max(parts) - min(parts) <= slack for parts in zip(*known, strict=True))

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from medprep.errors import InputError
-from medprep.imaging.grid import Grid, Turn, are_parallel, axes_of, have_one_orientation, slice_gap
-from medprep.imaging.planes import heights
+from medprep.imaging.grid import Grid, Turn, are_parallel, axes_of, slice_gap
+from medprep.imaging.planes import have_one_orientation, heights
 from medprep.recipe import Recipe
 from medprep.records import Plane
 

@@ -8,9 +8,9 @@ from msgspec import Struct
 
 from medprep.errors import InputError, UsageError
 from medprep.imaging.frame import Array
-from medprep.imaging.grid import Grid, Turn, axes_of, have_one_orientation
+from medprep.imaging.grid import Grid, Turn, axes_of
 from medprep.imaging.placement import Placement
-from medprep.imaging.planes import heights
+from medprep.imaging.planes import have_one_orientation, heights
 from medprep.imaging.sampling import Blend, StackPlan
 from medprep.imaging.stacks import Member
 from medprep.records import Plane, Vector

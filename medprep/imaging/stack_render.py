@@ -16,9 +16,9 @@ from medprep.imaging.body import Body, find_body, stack_box
 from medprep.imaging.channels import join_channels
 from medprep.imaging.chest_wall import MAMMOGRAM_MODALITIES, find_chest_wall
 from medprep.imaging.frame import Array, Frame
-from medprep.imaging.grid import have_one_spacing
 from medprep.imaging.intensity import greys_of_value
 from medprep.imaging.placement import Box, Placement
+from medprep.imaging.planes import have_one_spacing
 from medprep.imaging.render import Rendered, placement_of, render
 from medprep.imaging.sampling import Blend, Sample, plan_stack
 from medprep.imaging.stack_geometry import StackGeometry

@@ -12,10 +12,10 @@ import xxhash
 from medprep.imaging.passes import Shot, group_by, split_passes
 from medprep.imaging.planes import (
     fit_one_stack,
+    have_one_orientation,
     heights,
     measure_spacing,
     normal_of,
-    share_orientation,
 )
 from medprep.records import DAY, Image, Plane
 
@@ -116,7 +116,7 @@ def split_series(name: str, members: list[Member], stack_by: str = "geometry") -
     places = sorted((-len(one.members), n) for n, some in enumerate(passes) for one in some)
     queues = list(map(iter, passes))
     stacks = [next(queues[n]) for _, n in places]
-    is_mixed = not share_orientation([m.plane for m in members if not m.image.stands_alone])
+    is_mixed = not have_one_orientation([m.plane for m in members if not m.image.stands_alone])
     for number, stack in enumerate(stacks, 1):
         stack.name = name if number == 1 else f"{name}_{number}"
         stack.notes |= {"mixed-orientation"} if is_mixed else set()

@@ -24,7 +24,7 @@ from medprep.sources.tree import (
     name_children,
     own_outputs,
 )
-from medprep.store.disk import Disk, as_system_name, as_text
+from medprep.store.disk import Disk, as_system_name, as_text, is_temporary
 
 _LOOP = Entry(problem=("skipped", "link-loop", "a link that leads back to itself"))
 _FIRST_READ = 16 << 10  # holds most headers
@@ -126,7 +126,7 @@ class Folder(Tree):
                     listing[as_text(entry.name)] = False
         for name in own_outputs(listing, Disk(self._locate(path)).names):
             listing.pop(name, None)
-        return {name: folder for name, folder in listing.items() if not _is_temporary(name)}
+        return {name: folder for name, folder in listing.items() if not is_temporary(name)}
 
     def _locate(self, path: str) -> str:
         return self._root + as_system_name(path)
@@ -148,7 +148,3 @@ def _entry(status: os.stat_result) -> Entry:
 def _identity(folder: str | Path) -> _Identity:
     status = os.stat(folder)
     return status.st_dev, status.st_ino or os.path.realpath(folder)  # some mounts have no inodes
-
-
-def _is_temporary(name: str) -> bool:
-    return name.startswith(".medprep-") and name.endswith(".tmp")

@@ -1,9 +1,10 @@
-"""Writing CSV that is safe to open in a spreadsheet."""
+"""medprep's own CSV files, which are safe to open in a spreadsheet."""
 
 import csv
 import io
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import IO
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -35,6 +36,11 @@ def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Sequence[object
         writer = csv.writer(_UnixLines(file), lineterminator="\r\n")
         writer.writerow(columns)
         writer.writerows(rows)
+
+
+def read_csv(file: IO[bytes]) -> "csv.DictReader[str]":
+    """Return the rows of such a file one by one, for a command that does not load pandas."""
+    return csv.DictReader(io.TextIOWrapper(file, "utf-8-sig", "replace", newline=""))
 
 
 class _UnixLines:

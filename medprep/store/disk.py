@@ -33,6 +33,11 @@ def as_system_name(text: str) -> str:
     return text if _NAMES_ARE_UTF8 else os.fsdecode(text.encode(errors="surrogateescape"))
 
 
+def is_temporary(name: str, writer: str = "") -> bool:
+    """Whether a file is an unfinished one of medprep's, whose writer's mark begins as given."""
+    return name.startswith(f".medprep-{writer}") and name.endswith(".tmp")
+
+
 class Disk:
     """Files named by `/`-separated paths under one folder."""
 
@@ -130,7 +135,7 @@ class Disk:
     def sweep(self, folder: str) -> None:
         """Remove the temporary files that a killed writer left in a folder."""
         for name in self.names(folder):
-            if name.startswith(f".medprep-{self.writer}-") and name.endswith(".tmp"):
+            if is_temporary(name, f"{self.writer}-"):
                 self.remove(f"{folder}/{name}" if folder else name)
 
     def files_under(self, folder: str) -> Iterator[str]:

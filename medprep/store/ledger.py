@@ -6,7 +6,6 @@ is replaced or removed only with `--force`. `writer.py` holds to that in the wor
 """
 
 import csv
-import io
 import logging
 import os
 import time
@@ -20,7 +19,7 @@ from msgspec import Struct, json
 
 from medprep.errors import UsageError
 from medprep.runner.overlap import overlapped
-from medprep.store.cells import write_csv
+from medprep.store.cells import read_csv, write_csv
 from medprep.store.destination import CLAIMS, STATE, Destination, digest, digest_stream
 from medprep.store.journal import Journal
 from medprep.store.lock import lock
@@ -228,7 +227,6 @@ def _is_own_table(destination: Destination, table: str) -> bool:
     """Whether its header shows that medprep wrote it."""
     try:
         with destination.disk.open(destination.path(table)) as file:
-            header = next(csv.reader(io.TextIOWrapper(file, "utf-8-sig", newline="")), [])
-    except (OSError, UnicodeError, csv.Error):
+            return _OUTCOME_COLUMNS.issubset(read_csv(file).fieldnames or ())
+    except (OSError, csv.Error):
         return False
-    return _OUTCOME_COLUMNS.issubset(header)

@@ -1,7 +1,6 @@
 """Where the converted tree was, so that a table's longer paths can be checked against it."""
 
 import os
-from collections.abc import Callable
 
 from medprep.store.destination import STATE, Destination, Location, is_url
 
@@ -15,11 +14,8 @@ def origin_of(src: Location) -> str:
     return text.replace("\\", "/").strip("/").removesuffix(".zip")
 
 
-def write_origin(
-    destination: Destination, src: Location, disguise: Callable[[str], str] | None = None
-) -> None:
-    """Record `origin_of(src)` with the output, each folder's name passed through `disguise`."""
-    origin = "/".join(map(disguise or str, origin_of(src).split("/")))
+def write_origin(destination: Destination, origin: str) -> None:
+    """Record with the output where its tree was."""
     if origin != read_origin(destination):
         destination.disk.write(destination.path(_ORIGIN), origin.encode())
 

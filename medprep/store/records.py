@@ -9,7 +9,7 @@ from medprep.records import Image, LabelFile, Slice, Status
 
 STACK, RUN, LEFT_OVER = "/stack/", "/run/", "/file/"  # followed by a name, a shard and a name
 PUBLISHED = "/published/"  # followed by the name of a file that goes with the table
-TABLE, JOINED = "/manifest", "/joined"  # a command's table, and the single HDF5 file
+TABLE, SINGLE_FILE = "/manifest", "/joined"  # a command's table, and the single HDF5 file
 _REFUSALS = ("uneven-spacing", "no-affine")  # of a whole stack, by one format
 
 
@@ -126,7 +126,7 @@ Entry = Output | Record | StackRecord | TaskRecord
 
 def decode_entry(command: str, key: str, entry: bytes) -> Entry | None:
     """Decode an entry of any command's journal, or return None if it records no file."""
-    if key in (TABLE, JOINED) or key.startswith(PUBLISHED):
+    if key in (TABLE, SINGLE_FILE) or key.startswith(PUBLISHED):
         return decode_output(entry)
     if command != "convert":
         return decode_task(key, entry)

@@ -1,7 +1,6 @@
 """`medprep verify`: are the outputs still the bytes that were written?"""
 
 import csv
-import io
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -14,7 +13,7 @@ from medprep.runner import heartbeat
 from medprep.runner.job import Job, Loss
 from medprep.runner.overlap import overlapped
 from medprep.runner.workers import Workers
-from medprep.store.cells import cell_path
+from medprep.store.cells import cell_path, read_csv
 from medprep.store.destination import STATE, Destination, Location, digest_stream
 from medprep.store.journal import Journal
 from medprep.store.lock import lock
@@ -138,8 +137,7 @@ def _table_name(table: Location) -> str:
 def _listed_paths(destination: Destination, name: str, columns: Sequence[str]) -> set[str]:
     try:
         with destination.disk.open(destination.path(name)) as file:
-            rows = csv.DictReader(io.TextIOWrapper(file, "utf-8-sig", "replace", newline=""))
-            return {cell_path(row[c]) for row in rows for c in columns if row.get(c)}
+            return {cell_path(row[c]) for row in read_csv(file) for c in columns if row.get(c)}
     except (OSError, csv.Error) as error:
         cause = getattr(error, "strerror", None) or error
         raise UsageError(f"Cannot read {destination.locate(name)}: {cause}.") from error
