@@ -35,13 +35,13 @@ def test_runs_reveal_their_counting(tmp_path, order, base, relative, width):
     choice = choose(
         tmp_path, [ellipse(width=width), corners], order=order, base=base, relative=relative
     )
-    assert choice == (DIALECTS["kaggle"].but(order, base, relative).code, [])
+    assert choice == (DIALECTS["kaggle"].overridden(order, base, relative).code, [])
 
 
 @pytest.mark.parametrize("base", [0, 1])
 def test_a_shape_at_the_edge_reveals_the_base(tmp_path, base):
     choice = choose(tmp_path, [ellipse(top=30 if base else -10)], base=base)
-    assert choice == (DIALECTS["kaggle"].but(None, base, None).code, [])
+    assert choice == (DIALECTS["kaggle"].overridden(None, base, None).code, [])
 
 
 def test_what_cannot_be_known_is_assumed_aloud(tmp_path, caplog):

@@ -81,7 +81,7 @@ class Classes:
 
 
 def _fits(pattern: str, name: str) -> bool:
-    """A name such as `GTV (new)` or `PTV+5` also fits as it is typed."""
+    """Return whether a name fits a regular expression, or equals it, as `PTV+5` may."""
     with suppress(re.error):
         if re.fullmatch(pattern, name, re.IGNORECASE | re.DOTALL):
             return True

@@ -6,12 +6,10 @@ from collections.abc import Sequence
 from medprep.errors import UsageError
 from medprep.file_formats import format_choice
 from medprep.labels.mask_files import LAYOUTS, MASK_FORMATS, SHARING_LAYOUTS, VOLUME_FORMAT
-from medprep.labels.masks.dialect import Flags
-from medprep.labels.masks.draw import Style
-from medprep.labels.masks.plan import Unit, choose_style, plan_units, settings_digest
+from medprep.labels.masks.dialect import DialectFlags
+from medprep.labels.masks.plan import choose_style, plan_units, settings_digest
 from medprep.labels.masks.request import Request
 from medprep.labels.masks.rows import Rows
-from medprep.labels.masks.targets import Targets
 from medprep.labels.masks.worker import MaskMaker
 from medprep.labels.outputs import choose_destination
 from medprep.labels.readers.file import ReadOptions
@@ -22,10 +20,12 @@ from medprep.privacy.keys import read_key
 from medprep.runner.workers import Workers
 from medprep.settings import choice
 from medprep.store.destination import Location, is_url
-from medprep.store.ledger import Ledger, open_ledger
+from medprep.store.ledger import open_ledger
 from medprep.store.tasks import Plan
 from medprep.summary import Progress, Summary
 from medprep.tables import Manifest
+
+_TABLE, _FOLDER = "masks.csv", "masks"
 
 
 def masks(
@@ -102,7 +102,7 @@ def masks(
     """
     layout = choice(*LAYOUTS)(layout, "--layout")
     format = format_choice(*MASK_FORMATS)(format, "--format")
-    DIALECTS["kaggle"].but(order, base, relative)
+    DIALECTS["kaggle"].overridden(order, base, relative)  # refuses bad flags before a table is read
     manifest = None
     if not isinstance(images, bool) and (is_url(images) or os.path.isfile(images)):
         manifest = Manifest.read(images)
@@ -111,7 +111,7 @@ def masks(
             f"{'--key-file' if key_file else '--format nifti'} needs --images MANIFEST."
         )
     beside = manifest.location if manifest else None
-    destination = None if list else choose_destination(table, beside, out, "masks.csv")
+    destination = None if list else choose_destination(table, beside, out, _TABLE)
     pseudonyms = read_key(key_file, destination) if key_file else None
     request = Request(
         table,
@@ -119,7 +119,7 @@ def masks(
         images=manifest or images,
         pseudonyms=pseudonyms,
         rules=_several(classes),
-        flags=Flags(Dialect.named(dialect) if dialect else None, order, base, relative),
+        flags=DialectFlags(Dialect.named(dialect) if dialect else None, order, base, relative),
         source_size=parse_mask_size(source_size, "--source-size"),
         size=parse_mask_size(size, "--size"),
         fit=choice("pad", "stretch", "crop")(fit, "--fit"),
@@ -127,50 +127,27 @@ def masks(
     with Workers(jobs) as workers:
         if destination is None:
             return request.list_structures(workers, progress)
-        aimed = request.aim(layout in SHARING_LAYOUTS, workers, progress)
-        guard_output(destination, pseudonyms, (target.id for target in aimed.targets))
-        style = choose_style(aimed.classes, layout, format, skip_empty, is_ordered=bool(classes))
-        units = plan_units(aimed, style, manifest)
+        targets = request.find_targets(layout in SHARING_LAYOUTS, workers, progress)
+        guard_output(destination, pseudonyms, (target.id for target in targets.all))
+        style = choose_style(targets.classes, layout, format, skip_empty, is_ordered=bool(classes))
+        units = plan_units(targets, style, manifest)
+        tasks, settings = (unit.task for unit in units), settings_digest(style, targets, threshold)
         with open_ledger(
-            destination, "masks", "masks.csv", ["masks"], force=force, dry_run=dry_run
+            destination, "masks", _TABLE, [_FOLDER], force=force, dry_run=dry_run
         ) as ledger:
-            return _make(request, aimed, units, style, ledger, prune, workers, progress)
+            plan = Plan(ledger, tasks, settings, prune=prune, pseudonymous=bool(pseudonyms))
+            outcomes = plan.run(workers, MaskMaker(style, targets.tree), progress)
+            rows = Rows(targets, units, style, destination.path(_FOLDER), bool(manifest))
+            ledger.publish(rows.columns, rows.of(outcomes))
 
-
-def _make(
-    request: Request,
-    aimed: Targets,
-    units: Sequence[Unit],
-    style: Style,
-    ledger: Ledger,
-    prune: bool,
-    workers: Workers,
-    progress: Progress | None,
-) -> Summary:
-    """Bring the files up to date, write the table, and return the summary."""
-    destination = ledger.destination
-    settings = settings_digest(style, aimed, request.options.threshold)
-    tasks, is_private = (unit.task for unit in units), bool(request.pseudonyms)
-    plan = Plan(ledger, tasks, settings, prune=prune, pseudonymous=is_private)
-    outcomes = plan.run(workers, MaskMaker(style, aimed.tree), progress)
-    rows = Rows(aimed, units, style, destination.path("masks"), bool(request.manifest))
-    ledger.publish(rows.columns, rows.of(outcomes))
-
-    summary = rows.tally.summary()
-    summary.unchanged = rows.unchanged
+    summary = rows.summary()
     summary.details = {
         "files_to_make": sum(len(unit.task.names) for unit in units if unit.task.key in plan.due),
         "files_to_remove": len(ledger.removed),
         "removed": ledger.removed,
-        "dialect": aimed.dialect and aimed.dialect.code,
-        "classes": aimed.classes,
-        **({"values": style.numbers} if style.layout == "labels" else {}),
-        **({"left_out": aimed.left_out} if aimed.left_out else {}),
-        **({"lacking": dict(rows.lacking)} if rows.lacking else {}),
-        **rows.losses,
+        **summary.details,
     }
-    if not ledger.dry_run:
-        summary.outputs = [destination.locate("masks"), destination.locate("masks.csv")]
+    summary.outputs += [] if dry_run else [destination.locate(_FOLDER), destination.locate(_TABLE)]
     return summary
 
 

@@ -25,7 +25,9 @@ _SAMPLED_CELLS = 500
 
 
 @dataclass(frozen=True)
-class Flags:
+class DialectFlags:
+    """What the user said of the dialect."""
+
     dialect: Dialect | None = None
     order: str | None = None
     base: int | None = None
@@ -33,7 +35,9 @@ class Flags:
 
 
 @dataclass
-class Choice:
+class DialectChoice:
+    """A table's dialect, with the reasons for it and the doubts about it."""
+
     dialect: Dialect
     reasons: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -45,10 +49,12 @@ class Choice:
 
 
 def recognise_data_set(table: Labels) -> Dialect | None:
-    """The data set whose ids and columns the table has."""
+    """Return the data set whose ids and columns the table has."""
     if table.is_coco:
         return DIALECTS["coco"]
-    ids = [image.id for image in _spread(table.references) if isinstance(image, ImageReference)]
+    ids = [
+        image.id for image in _sample_evenly(table.references) if isinstance(image, ImageReference)
+    ]
     columns = set(map(column_key, table.columns))
     for dialect in DIALECTS.values():
         has_mark = not dialect.marks or columns & set(map(column_key, dialect.marks))
@@ -58,15 +64,17 @@ def recognise_data_set(table: Labels) -> Dialect | None:
     return None
 
 
-def choose_dialect(table: Labels, targets: list[Target], flags: Flags) -> Choice:
+def choose_dialect(table: Labels, targets: list[Target], flags: DialectFlags) -> DialectChoice:
     """Return the table's dialect, and give it to each of its cells.
 
-    Flags overrule the runs, the runs overrule the data set, and Kaggle's usual is the rest.
+    DialectFlags overrule the runs, the runs overrule the data set, and Kaggle's usual is the rest.
     """
     known = flags.dialect or recognise_data_set(table)
     if table.is_coco and known and not known.is_coco:
         raise UsageError("The labels are COCO JSON: leave out --dialect.")
-    choice = Choice((known or DIALECTS["kaggle"]).but(flags.order, flags.base, flags.relative))
+    choice = DialectChoice(
+        (known or DIALECTS["kaggle"]).overridden(flags.order, flags.base, flags.relative)
+    )
     if known:
         choice.reasons.append("as asked" if flags.dialect else "by its ids and columns")
     if given := [f"--{n}" for n in ("order", "base", "relative") if getattr(flags, n) is not None]:
@@ -80,7 +88,7 @@ def choose_dialect(table: Labels, targets: list[Target], flags: Flags) -> Choice
         if isinstance(annotation.shape, RunText)
     ]
     if cells and not choice.dialect.is_coco:
-        _Inquiry(choice, flags, known, cells, {t.size_from for t in targets}).settle()
+        _RunEvidence(choice, flags, known, cells, {t.size_from for t in targets}).settle()
     origins = sorted({target.size_from for target in targets if target.size})
     if origins:
         choice.reasons.append(f"size from {' and '.join(origins)}")
@@ -93,29 +101,29 @@ def choose_dialect(table: Labels, targets: list[Target], flags: Flags) -> Choice
 
 
 def line_hint(table: Labels) -> str:
-    """A sentence on the one side of the images that runs reveal, if they do."""
+    """Return a sentence on the length of a scan line, or a blank if the runs do not show it."""
     unbounded = (MOST_PIXELS, 1)
     cells = [(a.shape.text, unbounded) for a in table.annotations if isinstance(a.shape, RunText)]
-    samples = list(_samples(_spread(cells)))
+    samples = list(_samples(_sample_evenly(cells)))
     relative = bool(evidence.find_relative(samples))
     line = evidence.find_line([pair_up(s.numbers, 0, relative).merged() for s in samples])
     return f" The runs suggest that one side is {line} pixels." if line else ""
 
 
-class _Inquiry:
+class _RunEvidence:
     """Weighs the runs against what was given or recognised, and amends the choice."""
 
     def __init__(
         self,
-        choice: Choice,
-        flags: Flags,
+        choice: DialectChoice,
+        flags: DialectFlags,
         known: Dialect | None,
         cells: list[tuple[str, Size]],
         size_origins: set[str],
     ) -> None:
         self._choice, self._flags, self._known = choice, flags, known
         self._cells, self._size_origins = cells, size_origins
-        self._samples = list(_samples(_spread(cells)))
+        self._samples = list(_samples(_sample_evenly(cells)))
 
     def settle(self) -> None:
         self._settle_starts()
@@ -138,7 +146,7 @@ class _Inquiry:
         # Runs that were encoded anew need not keep anything else of their data set's dialect.
         self._known = None
         base = int(not found) if self._flags.base is None else self._flags.base
-        choice.dialect = DIALECTS["kaggle"].but(self._flags.order, base, found)
+        choice.dialect = DIALECTS["kaggle"].overridden(self._flags.order, base, found)
         choice.reasons.append(f"{word}, since the starts {'do not rise' if found else 'rise'}")
 
     def _settle_order(self, masks: list[tuple[Runs, Size]]) -> None:
@@ -167,7 +175,7 @@ class _Inquiry:
                 f"HEIGHTxWIDTH. If it is, give --order {found}."
             )
         else:
-            choice.dialect, self._known = choice.dialect.but(found, None, None), None
+            choice.dialect, self._known = choice.dialect.overridden(found, None, None), None
             proviso = ", if the size is height x width" if size_is_typed else ""
             choice.reasons.append(f"{found} order gives the smoother outlines{proviso}")
 
@@ -193,7 +201,7 @@ class _Inquiry:
                 f"is assumed. --base {1 - choice.dialect.base} moves the masks by one pixel.",
             )
             return
-        choice.dialect = choice.dialect.but(None, found, None)
+        choice.dialect = choice.dialect.overridden(None, found, None)
         choice.reasons.append(f"{found}-based, since {reason}")
 
     def _check_size(self, masks: list[tuple[Runs, Size]]) -> None:
@@ -209,7 +217,7 @@ class _Inquiry:
 
 
 def _forced_bases(cells: list[tuple[str, Size]], relative: bool) -> Iterator[int]:
-    """A base for each cell that fits its image with that base alone."""
+    """Yield a base for each cell that fits its image with that base alone."""
     for text, (height, width) in cells:
         head, tail = text[:30].split()[:2], text[-30:].split()[-2:]
         with suppress(ValueError, IndexError, InputError):
@@ -226,5 +234,5 @@ def _samples(cells: Sequence[tuple[str, Size]]) -> Iterator[evidence.Sample]:
                 yield evidence.Sample(numbers, size)
 
 
-def _spread(items: Sequence[T]) -> Sequence[T]:
+def _sample_evenly(items: Sequence[T]) -> Sequence[T]:
     return items[:: len(items) // _SAMPLED_CELLS + 1]

@@ -15,7 +15,9 @@ from medprep.labels.runs.codec import Size, check_size
 from medprep.labels.shapes.canvas import Canvas, Region, Shape, unite
 
 
-class Failure(msgspec.Struct, array_like=True, gc=False):
+class MaskFailure(msgspec.Struct, array_like=True, gc=False):
+    """Why one class of one image has no mask, though the rest of its task may be done."""
+
     reason: str
     message: str
     cell: tuple[int, int] | None = None
@@ -35,14 +37,14 @@ class Extent(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     """Source pixels that the converted image does not show."""
     outside: dict[str, int] | None = None
     """Contours and voxels that lie off the whole stack. Its first slice has this."""
-    failure: Failure | None = None
+    failure: MaskFailure | None = None
 
 
 class ShapeError(InputError):
     """One shape cannot be drawn."""
 
-    def __init__(self, cause: InputError, cell: tuple[int, int]) -> None:
-        super().__init__(cause.reason, cause.message)
+    def __init__(self, reason: str, message: str, cell: tuple[int, int]) -> None:
+        super().__init__(reason, message)
         self.cell = cell
 
 
@@ -71,7 +73,8 @@ class Style:
         channels = len(self.numbers) if self.layout == "channels" else 0
         if FORMATS[self.format].picture_bits:
             channels = 3 if channels > 1 else 0
-        return (*check_size(size, channels or 1), *[channels] * bool(channels))
+        size = check_size(size, channels or 1)
+        return (*size, channels) if channels else size
 
 
 def draw_mask(
@@ -118,9 +121,8 @@ def _paint(style: Style, mask: Array, name: str, regions: Sequence[Region]) -> R
         np.copyto(mask[whole.window], style.numbers[name], where=whole.pixels)
     else:
         plane = mask[..., style.numbers[name]] if mask.ndim == 3 else mask
-        plane[whole.window] = whole.pixels * np.uint8(
-            255 if FORMATS[style.format].picture_bits else 1
-        )
+        is_picture = FORMATS[style.format].picture_bits
+        plane[whole.window] = whole.pixels * np.uint8(255 if is_picture else 1)
     return whole
 
 
@@ -150,7 +152,7 @@ def _draw_class(
                     source = shape.draw(canvas.source)
                     has_pixels = has_pixels or bool(source.pixels.any())
             except InputError as error:
-                raise ShapeError(error, (place, number)) from None
+                raise ShapeError(error.reason, error.message, (place, number)) from None
             # In a stack, an instance keeps its number on the slices that it does not reach.
             regions += [region] if has_pixels or canvas.grid else []
             is_any |= has_pixels

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -12,7 +12,7 @@ from medprep.labels.annotation import Annotation, ImageReference, Labels, StackR
 from medprep.labels.masks.classes import Classes
 from medprep.labels.masks.linking import Guess, Link, Linker
 from medprep.labels.masks.paths import Named, name_images, name_stacks, stem_of
-from medprep.labels.masks.search import LabelTree, Stored, Survey
+from medprep.labels.masks.search import LabelTree, StoredShape, Survey
 from medprep.labels.masks.targets import Target, Targets
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.runner.workers import Workers
@@ -26,7 +26,7 @@ _UNLINKED = StackReference()  # takes the place of a reference, which is large, 
 
 
 @dataclass
-class Placed:
+class PlacedFile:
     """A label file, and where its annotations belong."""
 
     source: Source
@@ -46,12 +46,12 @@ def place_files(
     pseudonyms: Pseudonyms | None,
     workers: Workers,
     progress: Progress | None,
-) -> list[Placed]:
+) -> list[PlacedFile]:
     """Return what each file holds and, with a manifest, the stack or images that it is for."""
     stacks = _StackFinder(tree, manifest, pseudonyms) if manifest else None
     files = []
     for source, survey in tree.survey(workers, progress):
-        files.append(file := Placed(source))
+        files.append(file := PlacedFile(source))
         try:
             if isinstance(survey, InputError):
                 raise survey
@@ -66,29 +66,28 @@ def place_files(
     files.sort(key=lambda file: file.source.name)
     if manifest:
         _place_on_images(files, manifest, pseudonyms)
-    _name_by_file([file for file in files if file.labels.is_numbered and not file.problem])
+    unnamed = [file for file in files if file.labels.is_numbered and not file.problem]
+    for file in unnamed:  # so that `--class` can pick a structure by its file
+        for annotation in file.labels.annotations:
+            annotation.other_name = clean_name(_own_name(file) or _folder_name(file))
+    _name_by_file(unnamed)
     return files
 
 
-def aim_files(files: Sequence[Placed], classes: Classes) -> Targets:
+def file_targets(files: Sequence[PlacedFile], classes: Classes) -> Targets:
     """Return a target for each labelled stack or image, and one for each file that failed."""
-    on_target = defaultdict[str | ManifestRow, list[Placed]](list)
+    on_target = defaultdict[str | ManifestRow, list[PlacedFile]](list)
     for file in files:
         for where in file.parts:
             on_target[where].append(file)
     targets = [_target(where, own, classes) for where, own in on_target.items()]
-    numbered = (
-        a
-        for file in files
-        if file.labels.is_numbered and file.parts
-        for a in file.labels.annotations
-    )
-    numbers = {
-        name for annotation in numbered for name in classes.of(annotation)
-    } | classes.by_value
+    numbers = classes.by_value  # the classes that any label map without names could have
+    for file in files:
+        if file.labels.is_numbered and file.parts:
+            numbers.update(*map(classes.of, file.labels.annotations))
     names = classes.in_order()
     if targets and not names:  # every label map is blank
-        names = list(numbers := {"1"})
+        names, numbers = ["1"], {"1"}
     for target, own in zip(targets, on_target.values(), strict=True):
         _add_absent(target, own, numbers, names, classes)
     failed = [
@@ -99,29 +98,27 @@ def aim_files(files: Sequence[Placed], classes: Classes) -> Targets:
     return Targets([*targets, *failed], names)
 
 
-def count_patients(files: Sequence[Placed]) -> dict[str, int]:
+def count_patients(files: Sequence[PlacedFile]) -> dict[str, int]:
     """Return how many patients have each structure. One that was never drawn does not count."""
     patients = defaultdict[str, set[str]](set)
     for file in files:
         for annotation in file.labels.annotations:
             having = patients[annotation.class_name]
-            having.update([file.patient or file.source.name] * bool(annotation.shape))
+            if annotation.shape:
+                having.add(file.patient or file.source.name)
     return {name: len(having) for name, having in patients.items()}
 
 
 class _StackFinder:
-    def __init__(
-        self,
-        tree: LabelTree,
-        manifest: Manifest,
-        pseudonyms: Pseudonyms | None,
-    ) -> None:
+    """Places the label files that are for whole stacks."""
+
+    def __init__(self, tree: LabelTree, manifest: Manifest, pseudonyms: Pseudonyms | None) -> None:
         self._manifest, self._pseudonyms = manifest, pseudonyms
         self._is_one_file = len(tree.files) == 1
         lead = origin_of(tree.src).rpartition("/")[0 if os.path.isfile(tree.src) else 2]
         self._paths = {name: f"{lead}/{source.path}" for name, source in tree.files.items()}
 
-    def place(self, file: Placed, reference: StackReference, survey: Survey) -> None:
+    def place(self, file: PlacedFile, reference: StackReference, survey: Survey) -> None:
         """Give a file its parts, or raise InputError."""
         if reference.is_volume:
             stacks, file.id_in_name = self._named[file.source.name]
@@ -137,14 +134,17 @@ class _StackFinder:
             assert isinstance(annotation.refers_to, StackReference)
             cited = self._linker.cited(annotation.refers_to)
             own = Link(cited[0], True) if len(cited) == 1 and cited != [link.stack] else link
-            if isinstance(annotation.shape, Stored):
+            if isinstance(annotation.shape, StoredShape):
                 annotation.shape.is_native, annotation.shape.turn = own.is_native, own.turn
             file.parts.setdefault(own.stack, []).append(annotation)
             annotation.refers_to = _UNLINKED
         file.labels.references = []
 
-    def _guess(self, file: Placed) -> Guess:
-        """Where others are named by ids, a file with another id is for images that are not here."""
+    def _guess(self, file: PlacedFile) -> Guess:
+        """Return how far a volume's grid alone may link it.
+
+        Where other files are named by ids, one with an unknown id is for images that are not here.
+        """
         if self._is_one_file or not re.search("[0-9]", file.source.path):
             return Guess.OVERLAP
         return Guess.NONE if self._are_named else Guess.SAME_GRID
@@ -164,25 +164,23 @@ class _StackFinder:
 
 
 def _place_on_images(
-    files: Sequence[Placed], manifest: Manifest, pseudonyms: Pseudonyms | None
+    files: Sequence[PlacedFile], manifest: Manifest, pseudonyms: Pseudonyms | None
 ) -> None:
     """Place the files that are for single images: by the UID that they cite, or by their path."""
     pairs = [(f, r) for f in files for r in f.labels.references if isinstance(r, ImageReference)]
     if pictures := [(file, image) for file, image in pairs if not image.id]:
         paths = [file.source.path for file, _ in pictures]
-        _land(pictures, name_images(paths, manifest, pseudonyms))
+        _place_by_join(pictures, name_images(paths, manifest, pseudonyms))
     if citing := [(file, image) for file, image in pairs if image.id]:
         uids, frames = [image.id for _, image in citing], [image.frame for _, image in citing]
-        what = "SEG"
-        _land(
-            citing,
-            join_names(
-                uids, manifest, frames=frames, pseudonyms=pseudonyms, what=what, required=False
-            ),
+        joined = join_names(
+            uids, manifest, frames=frames, pseudonyms=pseudonyms, what="SEG", required=False
         )
+        _place_by_join(citing, joined)
 
 
-def _land(pairs: Sequence[tuple[Placed, ImageReference]], joined: Join) -> None:
+def _place_by_join(pairs: Sequence[tuple[PlacedFile, ImageReference]], joined: Join) -> None:
+    """Give each file the image of its row in the join, or the problem that there is none."""
     by_image = defaultdict(list)
     for file in {id(file): file for file, _ in pairs}.values():
         for annotation in file.labels.annotations:
@@ -198,19 +196,11 @@ def _land(pairs: Sequence[tuple[Placed, ImageReference]], joined: Join) -> None:
         file.patient, file.id_in_name = image.patient, joined.ids[row].rpartition("/")[2]
 
 
-def _name_by_file(files: Sequence[Placed]) -> None:
+def _name_by_file(files: Sequence[PlacedFile]) -> None:
     """Name binary masks after their files, if several of them lie on one stack or image.
 
     TotalSegmentator writes `liver.nii.gz` beside `spleen.nii.gz`, and each holds the value 1.
     """
-    ways: list[Callable[[Placed], str]] = [
-        lambda file: stem_of(file.source.path).replace(file.id_in_name, "", 1).strip("_-. "),
-        lambda file: ("/" + file.source.path).split("/")[-2],
-        lambda file: file.source.path.rpartition("/")[0].partition("/")[0],
-    ]
-    for file in files:
-        for annotation in file.labels.annotations:
-            annotation.other_name = clean_name(ways[0](file) or ways[1](file))
     if any(len(file.labels.annotations) > 1 for file in files):
         return
     pairs = [
@@ -219,6 +209,7 @@ def _name_by_file(files: Sequence[Placed]) -> None:
         for where in file.parts or [file.source.path.rpartition("/")[0]]
     ]
     count = len({where for where, _ in pairs})
+    ways = _own_name, _folder_name, _top_folder_name
     way = next((way for way in ways if len({(w, way(file)) for w, file in pairs}) > count), None)
     for file in files:
         if way and (name := clean_name(way(file))):
@@ -230,11 +221,23 @@ def _name_by_file(files: Sequence[Placed]) -> None:
             file.notes = file.notes | {"named-by-file": "its class is named after its file"}
 
 
-def _target(where: str | ManifestRow, files: Sequence[Placed], classes: Classes) -> Target:
+def _own_name(file: PlacedFile) -> str:
+    return stem_of(file.source.path).replace(file.id_in_name, "", 1).strip("_-. ")
+
+
+def _folder_name(file: PlacedFile) -> str:
+    return ("/" + file.source.path).split("/")[-2]
+
+
+def _top_folder_name(file: PlacedFile) -> str:
+    return file.source.path.rpartition("/")[0].partition("/")[0]
+
+
+def _target(where: str | ManifestRow, files: Sequence[PlacedFile], classes: Classes) -> Target:
+    """Return the target of a stack or an image, with all that its label files have for it."""
+    target = Target(where if isinstance(where, str) else where.source)
     label_files, notes = dict[str, str](), dict[str, dict[str, str]]()
-    target = Target(
-        where if isinstance(where, str) else where.source, label_files=label_files, notes=notes
-    )
+    target.label_files, target.notes = label_files, notes
     for file in files:
         target.add(file.parts[where], classes)
         for name in {name for annotation in file.parts[where] for name in classes.of(annotation)}:
@@ -256,7 +259,11 @@ def _target(where: str | ManifestRow, files: Sequence[Placed], classes: Classes)
 
 
 def _add_absent(
-    target: Target, files: Sequence[Placed], numbers: set[str], names: list[str], classes: Classes
+    target: Target,
+    files: Sequence[PlacedFile],
+    numbers: set[str],
+    names: list[str],
+    classes: Classes,
 ) -> None:
     """Give a target the classes that its label maps have a value for, and no voxel of."""
     assert target.label_files is not None

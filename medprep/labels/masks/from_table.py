@@ -7,7 +7,7 @@ from pathlib import Path
 from medprep.errors import InputError, UsageError
 from medprep.labels.annotation import Annotation, ImageReference, Labels, StackReference
 from medprep.labels.masks.classes import Classes
-from medprep.labels.masks.dialect import Flags, choose_dialect, line_hint
+from medprep.labels.masks.dialect import DialectFlags, choose_dialect, line_hint
 from medprep.labels.masks.names import file_names
 from medprep.labels.masks.sizes import measure_images
 from medprep.labels.masks.targets import Target, Targets
@@ -56,7 +56,7 @@ class TableImages:
                 target.land_on(found)
                 if len(joined.key) > 1:  # one cell has to name the image again, for `rle`
                     target.id = found.source
-                _take_measure(target, found.source_size, found.source)
+                _set_size(target, found.source_size, found.source)
             except InputError as error:
                 target.problem = error
         return [target for _, target in targets]
@@ -94,7 +94,7 @@ class TableImages:
             )
         return targets
 
-    def aim(self, targets: list[Target], flags: Flags, shares_files: bool) -> Targets:
+    def complete(self, targets: list[Target], flags: DialectFlags, shares_files: bool) -> Targets:
         """Return the targets with their dialect, and with an empty mask for each absent class."""
         choice, labels = choose_dialect(self._labels, targets, flags), self._labels
         names = self._classes.in_order() if self._classes.given else labels.classes
@@ -118,8 +118,8 @@ class TableImages:
             target.problem = image.problem or first.problem
             if self._given and first.size not in (None, self._given):
                 raise UsageError(
-                    f"--source-size {_show(self._given)}: {self._ids.path} gives {image_id} as "
-                    f"{_show(first.size)}. Leave the flag out, and resize with --size."
+                    f"--source-size {_size_text(self._given)}: {self._ids.path} gives {image_id} "
+                    f"as {_size_text(first.size)}. Leave the flag out, and resize with --size."
                 )
             target.size = first.size or self._given
             target.size_from = "the table" if first.size else "--source-size" if self._given else ""
@@ -133,6 +133,7 @@ class TableImages:
         is_named: bool,
         thorough: bool,
     ) -> None:
+        """Size the targets by the images in a folder. `measure_images` explains the flags."""
         if not folder.is_dir():
             raise UsageError(f"--images {folder}: there is no such folder or manifest.")
         ids = self._ids.take([image.row for image, _ in pairs])
@@ -145,7 +146,7 @@ class TableImages:
         for (_, target), sizes in zip(pairs, found, strict=True):
             if len(sizes) == 1:
                 [(size, source)] = sizes.items()
-                _take_measure(target, size, f"{folder}/{source}")
+                _set_size(target, size, f"{folder}/{source}")
             elif sizes and target.size not in sizes:
                 files = " and ".join(list(sizes.values())[:2])
                 message = f"the id fits {files}, of different sizes; give --images the right folder"
@@ -153,6 +154,7 @@ class TableImages:
 
 
 def _name_by_id(targets: Sequence[Target]) -> None:
+    """Name each target's file after its id and frame."""
     texts = [f"{t.id}.{t.frame.zfill(4)}" if t.frame else t.id for t in targets]
     names, taken = file_names(texts), set[str]()
     for target, text in zip(targets, texts, strict=True):
@@ -162,16 +164,18 @@ def _name_by_id(targets: Sequence[Target]) -> None:
         target.name = names[text]
 
 
-def _take_measure(target: Target, size: Size, source: str) -> None:
+def _set_size(target: Target, size: Size, source: str) -> None:
+    """Give a target its image's size, or raise UsageError if another was stated."""
     if target.size not in (None, size):
         stater = target.size_from.capitalize()
         raise UsageError(
-            f"{stater} gives {target.id} as {_show(target.size)} (height x width), but {source} is "
-            f"{_show(size)}. Correct the size, or resize with --size. If the runs were not counted "
-            "on that image, name the right ones with --images, or give --no-images."
+            f"{stater} gives {target.id} as {_size_text(target.size)} (height x width), but "
+            f"{source} is {_size_text(size)}. Correct the size, or resize with --size. If the runs "
+            "were not counted on that image, name the right ones with --images, or give "
+            "--no-images."
         )
     target.size, target.size_from = size, "the images"
 
 
-def _show(size: Size | None) -> str:
+def _size_text(size: Size | None) -> str:
     return "x".join(map(str, size or ()))

@@ -14,6 +14,7 @@ from medprep.imaging.grid import Grid, Turn
 from medprep.labels.annotation import StackReference
 from medprep.labels.masks.search import Survey
 from medprep.labels.masks.stacks import source_canvases
+from medprep.labels.readers.label_map import is_default_grid
 from medprep.labels.shapes.canvas import Canvas, Floats
 from medprep.labels.shapes.layered import SAME_PLANE, Coverage, find_levels
 from medprep.privacy.pseudonyms import Pseudonyms
@@ -37,6 +38,8 @@ class Guess(Enum):
 
 @dataclass
 class Link:
+    """The stack that a label is for, and how it lies on it."""
+
     stack: str
     is_native: bool = False
     """Whether the label was drawn on this stack's own slices."""
@@ -54,6 +57,8 @@ class _Stack(NamedTuple):
 
 
 class Linker:
+    """Knows a manifest's stacks by their ids and by where they lie."""
+
     def __init__(
         self, manifest: Manifest, geometries: Geometries, pseudonyms: Pseudonyms | None
     ) -> None:
@@ -69,7 +74,8 @@ class Linker:
             is_new = row.is_converted and row.stack not in self.patients
             if is_new and row.stack in geometries and row.get("Modality") not in _NOT_IMAGES:
                 geometry, self.patients[row.stack] = geometries[row.stack], row.patient
-                self._originals.update([row.stack] * ("copy" not in row.notes))
+                if "copy" not in row.notes:
+                    self._originals.add(row.stack)
                 ids = {"series": row.series, "study": row.study}
                 for kind_and_id in (ids | {"frame": geometry.frame_of_reference}).items():
                     self._by[kind_and_id].add(row.stack)
@@ -275,15 +281,10 @@ def _has_a_frame_a_slice(grid: Grid, survey: Survey, slices: list[Canvas]) -> bo
     return not (thickness > 1.5 * gap and len(apart) and apart.min() > 0.9 * thickness)
 
 
-def _is_default(grid: Grid) -> bool:
-    """Return whether the affine is what libraries write when they are given none."""
-    return not grid.affine[:3, 3].any() and grid.orientation in ("RAS", "LPS")
-
-
 def _turn_onto(grid: Grid, is_placed: bool, slices: list[Canvas]) -> Turn | None:
     """Return the turn that gives a volume the shape of the slices, if one does."""
     turns = [Turn(), Turn((2, 1, 0))]  # as ITK saves a stack's array, and as nibabel does
-    if is_placed and not _is_default(grid):
+    if is_placed and not is_default_grid(grid):
         towards = slices[0].grid.orientation if slices[0].grid else "LPS"
         turns = [Turn.towards(grid.steps, towards)]
     shape = len(slices), *slices[0].source_size

@@ -18,7 +18,7 @@ _NOT_PLAIN = re.compile(r"[^a-z0-9_-]")
 
 
 def file_names(texts: Iterable[str]) -> dict[str, str]:
-    """Each text with `%XX` for what a name cannot hold, which `urllib.parse.unquote` undoes.
+    """Return each text's file name, with `%XX` for what a name cannot hold, as in a URL.
 
     Texts that differ only in case or accents' form would be one file on macOS and Windows, so
     their capitals and accents are escaped too.

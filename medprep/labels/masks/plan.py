@@ -49,40 +49,37 @@ def choose_style(
     return Style(layout, format, skip_empty, dict(zip(classes, numbers, strict=True)))
 
 
-def settings_digest(style: Style, aimed: Targets, threshold: float | None) -> str:
+def settings_digest(style: Style, targets: Targets, threshold: float | None) -> str:
     """Return the digest of what all tasks share. For a table it is the one that 0.1 stored."""
-    reading = (aimed.dialect.counting, aimed.dialect.is_coco) if aimed.dialect else threshold
+    reading = (targets.dialect.counting, targets.dialect.is_coco) if targets.dialect else threshold
     values = tuple(style.numbers.values()) if style.layout == "labels" else ()
     return fingerprint(
         [_DRAWING_VERSION, reading, style.layout, style.format, style.skip_empty, values]
     )
 
 
-def plan_units(aimed: Targets, style: Style, manifest: Manifest | None) -> list[Unit]:
+def plan_units(targets: Targets, style: Style, manifest: Manifest | None) -> list[Unit]:
     """Return the units in the order of their targets. One that is known to fail is among them."""
-    folders = {name: safe and f"{safe}/" for name, safe in file_names(aimed.classes).items()}
-    whole = {t.stack for t in aimed.targets if t.stack and not (t.problem or t.placement)}
+    folders = {name: safe and f"{safe}/" for name, safe in file_names(targets.classes).items()}
+    whole = {t.stack for t in targets.all if t.stack and not (t.problem or t.placement)}
     by_stack, units = defaultdict[str, list[Target]](list), list[Unit]()
-    for target in aimed.targets:
-        if (
-            target.stack
-            and not target.problem
-            and (style.format == VOLUME_FORMAT or target.stack in whole)
-        ):
+    for target in targets.all:
+        is_in_stack = target.stack and (style.format == VOLUME_FORMAT or target.stack in whole)
+        if is_in_stack and not target.problem:
             by_stack[target.stack].append(target)
         else:
-            units += _image_units(target, aimed.classes, style, folders)
+            units += _image_units(target, targets.classes, style, folders)
     if not by_stack or manifest is None:
-        return _with_own_keys(units)
+        return _rekey_failures(units)
     slices = Slices(manifest)
     names = {
         (row.source, row.frame): row.name for row in manifest.converted() if row.stack in by_stack
     }
     stacks = [
-        _stack_unit(targets, slices.geometry(stack), names, aimed.classes, style, folders)
-        for stack, targets in sorted(by_stack.items())
+        _stack_unit(own, slices.geometry(stack), names, targets.classes, style, folders)
+        for stack, own in sorted(by_stack.items())
     ]
-    return _with_own_keys([*stacks, *units])
+    return _rekey_failures([*stacks, *units])
 
 
 def _image_units(
@@ -153,6 +150,7 @@ def _shapes(target: Target, classes: Sequence[str]) -> Shapes:
 
 
 def _text(shape: object) -> object:
+    """Return what stands for a shape in a fingerprint. The dialect is among the settings."""
     return shape.text if isinstance(shape, RunText) else shape or ""
 
 
@@ -167,8 +165,8 @@ def _known_failure(targets: Sequence[Target], classes: Sequence[str]) -> Failure
     return None if classes else Failure("no-structure", "")
 
 
-def _with_own_keys(units: list[Unit]) -> list[Unit]:
-    """A task that fails must not have the key or the file of another, as a duplicate's would."""
+def _rekey_failures(units: list[Unit]) -> list[Unit]:
+    """Return the units, with a key of its own for each failing one, such as a duplicate's."""
     taken = {unit.task.key for unit in units if not unit.task.failure}
     for number, task in enumerate(unit.task for unit in units):
         if task.failure and (task.key in taken or not task.names):

@@ -11,8 +11,8 @@ from medprep.errors import UsageError
 from medprep.imaging.placement import place
 from medprep.labels.annotation import Labels, natural_order
 from medprep.labels.masks.classes import Classes
-from medprep.labels.masks.dialect import Flags, recognise_data_set
-from medprep.labels.masks.from_files import Placed, aim_files, count_patients, place_files
+from medprep.labels.masks.dialect import DialectFlags, recognise_data_set
+from medprep.labels.masks.from_files import PlacedFile, count_patients, file_targets, place_files
 from medprep.labels.masks.from_table import TableImages
 from medprep.labels.masks.search import LabelTree
 from medprep.labels.masks.targets import Targets
@@ -37,7 +37,7 @@ class Request:
     images: Manifest | Location | bool
     pseudonyms: Pseudonyms | None
     rules: Sequence[str]
-    flags: Flags
+    flags: DialectFlags
     source_size: Size | None
     size: Size | None
     fit: str
@@ -52,29 +52,28 @@ class Request:
     def manifest(self) -> Manifest | None:
         return self.images if isinstance(self.images, Manifest) else None
 
-    def aim(self, shares_files: bool, workers: Workers, progress: Progress | None) -> Targets:
+    def find_targets(
+        self, shares_files: bool, workers: Workers, progress: Progress | None
+    ) -> Targets:
         """Return the images and stacks that get masks, each with its annotations by class."""
         if labels := self._read_table():
             classes = Classes(self.rules)
-            aimed = self._aim_table(labels, classes, shares_files, workers)
-            return replace(aimed, left_out=classes.left_out)
+            found = self._table_targets(labels, classes, shares_files, workers)
+            return replace(found, left_out=classes.left_out)
         if not self.manifest:
             raise UsageError(
                 f"{self.src} is not a table. Label files land on converted images: run "
                 "`medprep convert`, and give --images with its manifest.csv."
             )
-        if (
-            self.flags != Flags()
-            or self.source_size
-            or self.options != ReadOptions(threshold=self.options.threshold)
-        ):
+        has_columns = replace(self.options, threshold=None) != ReadOptions()
+        if has_columns or self.flags != DialectFlags() or self.source_size:
             raise UsageError(
                 f"{self.src} is not a table: leave out the flags for runs and columns."
             )
         classes = Classes(self.rules, self.pseudonyms)
         tree, files = self._read_files(workers, progress)
-        aimed = aim_files(files, classes)
-        return replace(aimed, tree=tree, left_out=[] if self.pseudonyms else classes.left_out)
+        found = file_targets(files, classes)
+        return replace(found, tree=tree, left_out=[] if self.pseudonyms else classes.left_out)
 
     def list_structures(self, workers: Workers, progress: Progress | None) -> Summary:
         """Return a summary of the files read, with each structure's count in its details."""
@@ -106,7 +105,7 @@ class Request:
             format = None if format_of(file) else format_of(file, TABLES)
             return format.read(file) if format else None
 
-    def _aim_table(
+    def _table_targets(
         self, labels: Labels, classes: Classes, shares_files: bool, workers: Workers
     ) -> Targets:
         images = TableImages(labels, classes, self.source_size, self.options.id_columns)
@@ -118,11 +117,11 @@ class Request:
         for target in targets if self.size else ():
             if target.size and min(target.size) > 0:
                 target.placement = place(*target.size, size=self.size, fit=self.fit)
-        return images.aim(targets, self.flags, shares_files)
+        return images.complete(targets, self.flags, shares_files)
 
     def _read_files(
         self, workers: Workers, progress: Progress | None
-    ) -> tuple[LabelTree, list[Placed]]:
+    ) -> tuple[LabelTree, list[PlacedFile]]:
         if self.manifest and self.manifest.is_pseudonymised != bool(self.pseudonyms):
             raise UsageError("Give --key-file if the manifest is pseudonymised, and only then.")
         tree = LabelTree(self.src, self.options, self.pseudonyms)
@@ -131,7 +130,7 @@ class Request:
 
 
 def _is_archive_of_files(path: Path) -> bool:
-    """A table may be zipped too, and is then read as itself."""
+    """Return whether it is a zip archive to search for label files, and not a zipped table."""
     if path.suffix.lower() != ".zip" or not zipfile.is_zipfile(path):
         return False
     try:

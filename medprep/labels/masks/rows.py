@@ -8,7 +8,7 @@ from typing import NamedTuple
 from medprep.imaging.placement import CROP_COLUMNS, MAPPING_COLUMNS, Placement
 from medprep.labels.mask_files import LAYOUTS
 from medprep.labels.mask_table import COLUMNS
-from medprep.labels.masks.draw import Extent, Failure, Style
+from medprep.labels.masks.draw import Extent, MaskFailure, Style
 from medprep.labels.masks.plan import Unit
 from medprep.labels.masks.targets import Target, Targets
 from medprep.labels.masks.worker import Drawn
@@ -16,11 +16,11 @@ from medprep.labels.outputs import status_of
 from medprep.labels.runs.codec import Size
 from medprep.store.cells import path_cell, text_cell
 from medprep.store.tasks import Outcome
-from medprep.summary import Tally
+from medprep.summary import Summary, Tally
 
 _MOVED_COLUMNS = ("source_height", "source_width", *MAPPING_COLUMNS, *CROP_COLUMNS)
 _NO_BOX = (None,) * 4
-_LACKING = Failure("no-structure", "its label files have no such structure, so it has no mask")
+_LACKING = MaskFailure("no-structure", "its label files have no such structure, so it has no mask")
 _MESSAGES = {
     "unordered-runs": "its runs overlap or are out of order, and were joined",
     "maybe-cut": "a cell is as long as Excel allows, so its end may be lost",
@@ -45,18 +45,18 @@ class Rows:
     """Makes the rows, and counts them and what they lost on the way."""
 
     def __init__(
-        self, aimed: Targets, units: Sequence[Unit], style: Style, folder: str, has_sources: bool
+        self, targets: Targets, units: Sequence[Unit], style: Style, folder: str, has_sources: bool
     ) -> None:
-        """`folder` is the masks', from the table's."""
-        self._aimed, self._units, self._style, self._folder = aimed, units, style, folder
-        self._dialect = aimed.dialect.code if aimed.dialect else ""
+        """`folder` is the path of the masks' folder, relative to the table."""
+        self._targets, self._units, self._style, self._folder = targets, units, style, folder
+        self._dialect = targets.dialect.code if targets.dialect else ""
         self._has_sources = has_sources
-        self._has_frames = has_sources or any(target.frame for target in aimed.targets)
-        self._is_moved = has_sources or any(target.placement for target in aimed.targets)
-        self._has_stacks = not aimed.dialect or any(unit.task.item.stack for unit in units)
-        self._lands_nowhere = not aimed.dialect and all(t.problem for t in aimed.targets)
-        self.tally, self.unchanged = Tally(), 0
-        self.losses, self.lacking = Counter[str](), Counter[str]()
+        self._has_frames = has_sources or any(target.frame for target in targets.all)
+        self._is_moved = has_sources or any(target.placement for target in targets.all)
+        self._has_stacks = not targets.dialect or any(unit.task.item.stack for unit in units)
+        self._lands_nowhere = not targets.dialect and all(t.problem for t in targets.all)
+        self._tally, self._unchanged = Tally(), 0
+        self._losses, self._lacking_counts = Counter[str](), Counter[str]()
         self.columns = [
             *COLUMNS,
             *filter(None, [LAYOUTS[style.layout]]),
@@ -75,10 +75,25 @@ class Rows:
             last = unit.targets[0]
             yield from self._unit_rows(unit, outcomes[unit.task.key], lacking)
 
+    def summary(self) -> Summary:
+        """Return the counts, the classes and the losses, once `of` has yielded every row."""
+        targets, summary = self._targets, self._tally.summary()
+        summary.unchanged = self._unchanged
+        summary.details["dialect"] = self._dialect or None
+        summary.details["classes"] = targets.classes
+        if self._style.layout == "labels":
+            summary.details["values"] = self._style.numbers
+        if targets.left_out:
+            summary.details["left_out"] = targets.left_out
+        if self._lacking_counts:
+            summary.details["lacking"] = dict(self._lacking_counts)
+        summary.details.update(self._losses)
+        return summary
+
     def _unit_rows(
         self, unit: Unit, outcome: Outcome[Drawn], lacking: list[str]
     ) -> Iterator[list[object]]:
-        """A class that is lacking has one row, which stands among those of the first image."""
+        """Yield a unit's rows. A class that it lacks has one, among those of its first image."""
         work, stack = unit.task.item, unit.targets[0].stack
         places = {name: place for place, name in enumerate(work.classes)}
         extents = _extents(outcome)
@@ -86,11 +101,11 @@ class Rows:
             names = work.classes
             if lacking and index == 0:
                 names = sorted([*names, *lacking], key=self._style.numbers.__getitem__)
-                self.lacking.update(lacking)
+                self._lacking_counts.update(lacking)
             for name in names:
                 if name in places:
                     path = work.file_name(self._style.format, places[name], index)
-                    self.unchanged += outcome.unchanged
+                    self._unchanged += outcome.unchanged
                     yield self._row(unit, image, name, next(extents), path, is_first=index == 0)
                 else:
                     whole = _Image(stack, None, stack=stack) if work.stack else image
@@ -108,17 +123,17 @@ class Rows:
         example = f"{image.id} {name}".strip()
         notes = self._notes(unit, name, extent, is_first)
         for code, message in notes.items():
-            self.tally.note(example, code, message)
+            self._tally.note(example, code, message)
         messages = [message for message in notes.values() if message]
         if failure := extent.failure:
             # A label file without images is usual, but not if no file at all has any.
             status = "failed" if self._lands_nowhere else status_of(failure.reason)
             reason, path = failure.reason, ""
             messages.insert(0, self._line(unit, name, failure) + failure.message)
-            self.tally.count(example, status, reason, messages[0])
+            self._tally.count(example, status, reason, messages[0])
         else:
             status, reason, path = "ok", "", path_cell(f"{self._folder}/{path}")
-            self.tally.count(example, status)
+            self._tally.count(example, status)
         pixels = extent.pixels if reason in ("", "empty") else None
         row = [
             *(text_cell(image.id), text_cell(name), status, reason, text_cell("; ".join(messages))),
@@ -144,31 +159,30 @@ class Rows:
 
     def _notes(self, unit: Unit, name: str, extent: Extent, is_first: bool) -> dict[str, str]:
         """Return a row's messages by code. What holds for a whole stack is on its first slice."""
-        notes = dict.fromkeys(self._aimed.doubts, "") if extent.pixels else {}
+        notes = dict.fromkeys(self._targets.doubts, "") if extent.pixels else {}
         if is_first and unit.targets[0].notes:
             notes |= unit.targets[0].notes.get(name, {})
         if is_first and (count := _unlisted(unit)):
             notes["unlisted-slices"] = f"{count:,} slices have no label, and are blank in its file"
         if extent.covered:
             notes["overlap"] = f"{extent.covered:,} pixels were lost to overlap"
-            self.losses["pixels_lost_to_overlap"] += extent.covered
+            self._losses["pixels_lost_to_overlap"] += extent.covered
         if extent.cropped:
             notes["cropped"] = f"{extent.cropped:,} source pixels were lost to cropping"
-            self.losses["pixels_lost_to_cropping"] += extent.cropped
+            self._losses["pixels_lost_to_cropping"] += extent.cropped
         if extent.outside:
-            counts = " and ".join(
-                f"{count:,} of its {unit}s" for unit, count in extent.outside.items()
-            )
+            counts = " and ".join(f"{n:,} of its {kind}s" for kind, n in extent.outside.items())
             notes["off-images"] = f"{counts} lie off the images"
-            self.losses.update({f"{unit}s_off_images": n for unit, n in extent.outside.items()})
+            self._losses.update({f"{kind}s_off_images": n for kind, n in extent.outside.items()})
         return notes | {code: _MESSAGES.get(code, "") for code in extent.notes if code not in notes}
 
     def _lacking(self, unit: Unit) -> list[str]:
-        if self._aimed.dialect or unit.targets[0].problem:
+        """Return the classes that a unit's label files do not have. A table lacks none."""
+        if self._targets.dialect or unit.targets[0].problem:
             return []
-        return [n for n in self._aimed.classes if all(n not in t.by_class for t in unit.targets)]
+        return [n for n in self._targets.classes if all(n not in t.by_class for t in unit.targets)]
 
-    def _line(self, unit: Unit, name: str, failure: Failure) -> str:
+    def _line(self, unit: Unit, name: str, failure: MaskFailure) -> str:
         """Return the table's line that a failure is about, as the start of its message."""
         work = unit.task.item
         if work.stack and not unit.task.failure:
@@ -179,13 +193,13 @@ class Rows:
             own = unit.targets[0].by_class[at_fault][failure.cell[1] :]
         own = [annotation for annotation in own if annotation.problem] or own
         is_known = own and own[0].line and "line " not in failure.message
-        return f"{self._aimed.row_word} {own[0].line}: " if is_known else ""
+        return f"{self._targets.row_word} {own[0].line}: " if is_known else ""
 
 
 def _extents(outcome: Outcome[Drawn]) -> Iterator[Extent]:
     """Yield a task's extents in the order of its rows. If it failed as a whole, each says so."""
     if outcome.failure:
-        return repeat(Extent(failure=Failure(outcome.failure.reason, outcome.failure.message)))
+        return repeat(Extent(failure=MaskFailure(outcome.failure.reason, outcome.failure.message)))
     assert outcome.result
     drawn = outcome.result
     return repeat(Extent(failure=drawn.failure)) if drawn.failure else iter(drawn.extents)

@@ -1,23 +1,23 @@
 """Finds the label files in a tree by their content, and reads them in workers.
 
-The parent learns what each file holds, but none of its shapes: a `Stored` stands for each, and the
-worker that draws it reads the file again. Only a lone, small file is handed on as it was parsed.
+The parent learns what each file holds, but unpacks none of its shapes. A `StoredShape` stands for
+each, and carries it as bytes to the worker that draws it. Beyond a limit on the parent's memory it
+carries nothing, and that worker reads the file again.
 """
 
 import pickle
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
 
-import msgspec
 import numpy as np
 
 from medprep.errors import InputError, MedprepError, UsageError
-from medprep.imaging.grid import Turn
-from medprep.labels.annotation import Labels, StackReference
+from medprep.imaging.grid import Grid, Turn
+from medprep.labels.annotation import Annotation, Labels, StackReference
 from medprep.labels.readers import format_of
 from medprep.labels.readers.file import LabelFile, ReadOptions
 from medprep.labels.shapes.canvas import Canvas, Floats, Region, Shape
@@ -33,10 +33,12 @@ from medprep.summary import Progress
 from medprep.tables import Manifest
 
 _MOST_CENTRES = 2000
-_MOST_HANDED_ON = 32 << 20  # bytes of a file, and of what was parsed from it
+_MOST_CARRIED = 256 << 20  # bytes of parsed shapes in the parent
+_MOST_CARRIED_A_FILE = 32 << 20
 
 
-class Stored(msgspec.Struct):
+@dataclass
+class StoredShape:
     """A shape in a label file, and how it lies on its stack."""
 
     file: str
@@ -45,18 +47,21 @@ class Stored(msgspec.Struct):
     """Among the file's annotations."""
     is_native: bool = False
     turn: Turn | None = None
+    parsed = b""
+    """The shape and its file's grid, pickled. It is no field, so that fingerprints leave it out."""
 
     def draw(self, canvas: Canvas) -> Region:
         raise TypeError("A stored shape has to be loaded before it is drawn.")
 
-    def load(self, labels: Labels) -> Shape:
-        """Return the shape itself, from what its file holds."""
-        annotation = labels.annotations[self.place]
-        shape, refers_to = annotation.shape, annotation.refers_to
-        assert shape is not None
-        if not (isinstance(shape, Layered) and isinstance(refers_to, StackReference)):
+    def load(self, read: Callable[[str], Labels]) -> Shape:
+        """Return the shape itself. If it is not carried, `read` gives what its file holds."""
+        if self.parsed:
+            shape, grid = cast(tuple[Shape, Grid | None], pickle.loads(self.parsed))
+        else:
+            shape, grid = _shape_and_grid(read(self.file).annotations[self.place])
+        if not isinstance(shape, Layered):
             return shape
-        by_index = refers_to.grid.turned(self.turn) if refers_to.grid and self.turn else None
+        by_index = grid.turned(self.turn) if grid and self.turn else None
         return OnStack(shape, self.is_native, by_index)
 
 
@@ -68,8 +73,10 @@ class Survey:
     centres: Floats
     """Of its contours, or of its structures' slices, spread evenly."""
     thickness: float | None
-    parsed: bytes = b""
-    """All that it holds, pickled, if it is to be handed on."""
+
+    @property
+    def shapes(self) -> list[StoredShape]:
+        return [a.shape for a in self.labels.annotations if isinstance(a.shape, StoredShape)]
 
 
 class LabelTree:
@@ -80,7 +87,6 @@ class LabelTree:
         self._options, self._is_private = options, bool(pseudonyms)
         self.files: dict[str, Source] = {}
         """The label files by name, once they have been searched for."""
-        self._parsed = b""
 
     def search(
         self,
@@ -107,9 +113,11 @@ class LabelTree:
         self, workers: Workers, progress: Progress | None
     ) -> Iterator[tuple[Source, Survey | InputError]]:
         """Yield each file with what it holds, or with why it cannot be read, in any order."""
-        surveys = workers.map(_Survey(self), self.files.values())
+        surveys, room = workers.map(_Survey(self), self.files.values()), _MOST_CARRIED
         for done, (source, survey) in enumerate(surveys, 1):
-            self._parsed = survey.parsed if isinstance(survey, Survey) else b""
+            for shape in survey.shapes if isinstance(survey, Survey) else ():
+                if (room := room - len(shape.parsed)) < 0:
+                    shape.parsed = b""
             yield source, survey
             if progress:
                 progress(done, len(self.files))
@@ -120,8 +128,6 @@ class LabelTree:
 
     def read(self, source: Source) -> Labels:
         """Return all that a label file holds, or raise InputError."""
-        if self._parsed:
-            return cast(Labels, pickle.loads(self._parsed))
         if source.problem:
             raise InputError(*source.problem[1:])
         try:
@@ -143,7 +149,7 @@ class LabelTree:
 
 @dataclass
 class _Recognise(Job[Source, bool]):
-    """A file that cannot be opened may be a label file, so it gets a row."""
+    """Tells whether a file is a label file. One that cannot be opened may be, so it gets a row."""
 
     labels: LabelTree
 
@@ -162,6 +168,8 @@ class _Recognise(Job[Source, bool]):
 
 @dataclass
 class _Survey(Job[Source, Survey | InputError]):
+    """Reads a label file, for the parent."""
+
     labels: LabelTree
 
     def run(self, item: Source) -> Survey | InputError:
@@ -171,18 +179,32 @@ class _Survey(Job[Source, Survey | InputError]):
             return InputError(error.reason, error.message)
         except MemoryError:
             return InputError("crashed", "it needs more memory; give fewer --jobs")
-        is_lone = len(self.labels.files) == 1 and item.size <= _MOST_HANDED_ON
-        parsed = pickle.dumps(labels) if is_lone else b""
         layered = [a.shape for a in labels.annotations if isinstance(a.shape, Layered)]
         centres = np.concatenate([np.empty((0, 3)), *(shape.centres for shape in layered)])
-        for place, annotation in enumerate(labels.annotations):
-            annotation.shape = annotation.shape and Stored(item.name, item.stamp, place)
-        thickness = layered[0].thickness if layered else None
         centres = centres[:: len(centres) // _MOST_CENTRES + 1].copy()
-        return Survey(labels, centres, thickness, parsed if len(parsed) <= _MOST_HANDED_ON else b"")
+        _store_shapes(labels, item)
+        return Survey(labels, centres, layered[0].thickness if layered else None)
 
     def recover(self, item: Source, loss: Loss) -> InputError:
         return InputError(loss.reason, loss.message)
+
+
+def _store_shapes(labels: Labels, source: Source) -> None:
+    """Replace each shape by a `StoredShape`, which carries it as long as the file's are small."""
+    room = _MOST_CARRIED_A_FILE if source.size <= _MOST_CARRIED_A_FILE else 0
+    for place, annotation in enumerate(labels.annotations):
+        if annotation.shape:
+            stored = StoredShape(source.name, source.stamp, place)
+            parsed = pickle.dumps(_shape_and_grid(annotation)) if room > 0 else b""
+            if (room := room - len(parsed)) >= 0:
+                stored.parsed = parsed
+            annotation.shape = stored
+
+
+def _shape_and_grid(annotation: Annotation) -> tuple[Shape, Grid | None]:
+    shape, refers_to = annotation.shape, annotation.refers_to
+    assert shape
+    return shape, refers_to.grid if isinstance(refers_to, StackReference) else None
 
 
 def _known_images(manifest: Manifest, origin: str, pseudonyms: Pseudonyms | None) -> set[str]:

@@ -92,7 +92,7 @@ def _beside_table(sources: Iterator[Source], folder: Path) -> Iterator[Source]:
 
 
 def _output_test(root: Path) -> Callable[[str], bool]:
-    """Masks and converted images are named like their sources, and may have been resized."""
+    """Return a test for medprep's own folders, whose images may have been resized."""
 
     @cache
     def is_output(folder: str) -> bool:

@@ -1,4 +1,4 @@
-"""A `Target` is an image or a stack that gets masks, with the annotations that land on it."""
+"""What gets masks, with the annotations that land on it."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -16,6 +16,8 @@ from medprep.tables import ManifestRow
 
 @dataclass(slots=True)
 class Target:
+    """An image or a stack that gets masks, or an id or a label file that failed to find one."""
+
     id: str
     """As the outputs show it."""
     by_class: dict[str, list[Annotation]] = field(default_factory=dict)
@@ -37,9 +39,8 @@ class Target:
 
     def add(self, annotations: Iterable[Annotation], classes: Classes) -> None:
         for annotation in annotations:
-            for name in (
-                [""] if annotation.problem and not annotation.class_name else classes.of(annotation)
-            ):
+            has_no_class = annotation.problem and not annotation.class_name
+            for name in [""] if has_no_class else classes.of(annotation):
                 self.by_class.setdefault(name, []).append(annotation)
 
     def land_on(self, image: ManifestRow) -> None:
@@ -55,7 +56,7 @@ class Target:
 class Targets:
     """All that a run makes masks of."""
 
-    targets: list[Target]
+    all: list[Target]
     classes: list[str]
     doubts: list[str] = field(default_factory=list)
     """Notes for every mask that is not empty."""

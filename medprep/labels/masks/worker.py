@@ -19,8 +19,8 @@ from medprep.imaging.grid import Turn
 from medprep.imaging.placement import Placement
 from medprep.imaging.stack_geometry import StackGeometry
 from medprep.labels.mask_files import VOLUME_FORMAT, encode_mask_file
-from medprep.labels.masks.draw import Extent, Failure, ShapeError, Style, draw_mask, measure
-from medprep.labels.masks.search import LabelTree, Stored
+from medprep.labels.masks.draw import Extent, MaskFailure, ShapeError, Style, draw_mask, measure
+from medprep.labels.masks.search import LabelTree, StoredShape
 from medprep.labels.masks.stacks import slice_canvases, source_canvases
 from medprep.labels.runs.codec import Size, check_size
 from medprep.labels.shapes.canvas import Canvas, Region, Shape
@@ -34,7 +34,7 @@ Shapes = list[list[Shape | None]]
 Slices = Iterator[tuple[Array | None, list[Extent]]]
 """Each slice's mask, or None for a blank one, with the extent of each of its classes."""
 
-_EMPTY = Failure("empty", "left out by --skip-empty")
+_EMPTY = MaskFailure("empty", "left out by --skip-empty")
 
 
 class Work(msgspec.Struct, gc=False):
@@ -74,7 +74,7 @@ class Drawn(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     """Slice after slice, each with all its classes."""
     size: int = 0
     digest: str = ""
-    failure: Failure | None = None
+    failure: MaskFailure | None = None
 
 
 @dataclass
@@ -84,62 +84,66 @@ class MaskMaker(Maker[Work, Drawn]):
     result_type = Drawn
 
     def make(self, item: Work, writer: Writer) -> Drawn:
-        shapes, by_frame = self._load(item)
-        if item.size:
-            geometry, sources, canvases = None, [], [Canvas(item.size, item.placement)]
-        else:
-            geometry = item.geometry()
-            sources = source_canvases(geometry)
+        work, geometry = self._with_shapes(item), item.geometry() if item.stack else None
+        sources = source_canvases(geometry) if geometry else []
+        if geometry:
             canvases = slice_canvases(geometry, sources)
-        everything = range(len(item.classes))
+        else:
+            assert work.size
+            canvases = [Canvas(work.size, work.placement)]
+        everything = range(len(work.classes))
         by_class: list[Sequence[Extent]] = []
         for places in [everything] if self.style.shares_files else [[n] for n in everything]:
-            classes = [item.classes[place] for place in places]
-            slices = self._draw(canvases, classes, places, shapes, by_frame)
-            sizes = [canvas.size for canvas in canvases]
-            if geometry and geometry.turn:
-                slices = _turned(self.style, slices, canvases, geometry.turn, classes)
-                sizes = [geometry.shape[1:]] * geometry.shape[0]
-            names = item.file_names(self.style.format, places[0])
-            try:
-                if geometry and self.style.format == VOLUME_FORMAT:
-                    found = self._write_volume(slices, geometry, names[0], writer)
-                else:
-                    found = self._write_images(slices, sizes, names, writer)
-            except InputError as error:
-                cell = error.cell if isinstance(error, ShapeError) else None
-                failed = Extent(failure=Failure(error.reason, error.message, cell))
-                found = [[failed] * len(places)] * len(sizes)
-                for name in writer.written.intersection(names):
-                    writer.remove(name)
-            by_class += zip(*found, strict=True)
+            by_class += zip(*self._write(work, places, canvases, geometry, writer), strict=True)
         if sources:
-            coverage = Coverage(sources)
-            by_class = [_with_losses(e, s, coverage) for e, s in zip(by_class, shapes, strict=True)]
+            coverage, pairs = Coverage(sources), zip(by_class, work.shapes, strict=True)
+            by_class = [_with_losses(extents, shapes, coverage) for extents, shapes in pairs]
         return Drawn([extent for extents in zip(*by_class, strict=True) for extent in extents])
 
-    def _load(self, work: Work) -> tuple[Shapes, dict[int, Shapes]]:
-        """Return the work's shapes, with those that are in label files read from there."""
+    def _write(
+        self,
+        work: Work,
+        places: Sequence[int],
+        canvases: Sequence[Canvas],
+        geometry: StackGeometry | None,
+        writer: Writer,
+    ) -> list[list[Extent]]:
+        """Write the files that the classes at `places` share, and return each slice's extents."""
+        classes = [work.classes[place] for place in places]
+        slices = self._draw(work, places, canvases)
+        sizes = [canvas.size for canvas in canvases]
+        if geometry and geometry.turn:
+            slices = _turned(self.style, slices, canvases, geometry.turn, classes)
+            sizes = [geometry.shape[1:]] * geometry.shape[0]
+        names = work.file_names(self.style.format, places[0])
+        try:
+            if geometry and self.style.format == VOLUME_FORMAT:
+                return self._write_volume(slices, geometry, names[0], writer)
+            return self._write_images(slices, sizes, names, writer)
+        except InputError as error:
+            for name in writer.written.intersection(names):
+                writer.remove(name)
+            cell = error.cell if isinstance(error, ShapeError) else None
+            failed = Extent(failure=MaskFailure(error.reason, error.message, cell))
+            return [[failed] * len(places)] * len(sizes)
+
+    def _with_shapes(self, work: Work) -> Work:
+        """Return the work with the shapes themselves in place of stored ones."""
         if (tree := self.tree) is None:
-            return work.shapes, work.by_frame or {}
+            return work
         read = cache(lambda name: tree.read(tree.files[name]))
 
         def load(shapes: Shapes) -> Shapes:
             return [
-                [s.load(read(s.file)) if isinstance(s, Stored) else s for s in own]
-                for own in shapes
+                [s.load(read) if isinstance(s, StoredShape) else s for s in own] for own in shapes
             ]
 
-        return load(work.shapes), {index: load(own) for index, own in (work.by_frame or {}).items()}
+        by_frame = {index: load(own) for index, own in (work.by_frame or {}).items()}
+        return replace(work, shapes=load(work.shapes), by_frame=by_frame)
 
-    def _draw(
-        self,
-        canvases: Sequence[Canvas],
-        classes: Sequence[str],
-        places: Sequence[int],
-        shapes: Shapes,
-        by_frame: dict[int, Shapes],
-    ) -> Slices:
+    def _draw(self, work: Work, places: Sequence[int], canvases: Sequence[Canvas]) -> Slices:
+        classes = [work.classes[place] for place in places]
+        shapes, by_frame = work.shapes, work.by_frame or {}
         last_source = None
         for canvas in canvases:
             more = by_frame.get(canvas.source_slice)
@@ -148,9 +152,7 @@ class MaskMaker(Maker[Work, Drawn]):
                 mask, extents = draw_mask(self.style, canvas, classes, own)
             except ShapeError as error:
                 where = f"source slice {canvas.source_slice}: " if more else ""
-                raise ShapeError(
-                    InputError(error.reason, where + error.message), error.cell
-                ) from None
+                raise ShapeError(error.reason, where + error.message, error.cell) from None
             if canvas.source_slice == last_source:  # shown twice, it loses its pixels once
                 for extent in extents:
                     extent.cropped = 0
@@ -172,7 +174,7 @@ class MaskMaker(Maker[Work, Drawn]):
             except InputError as error:
                 if error.reason != IN_THE_WAY:
                     raise
-                failure = Failure(error.reason, error.message)
+                failure = MaskFailure(error.reason, error.message)
             found.append([Extent(failure=failure)] * len(extents) if failure else extents)
         return found
 

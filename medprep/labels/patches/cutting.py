@@ -47,7 +47,7 @@ class PatchCutter(Maker[Sequence[Patch], dict[str, Failure]]):
         return failures
 
     def _with_images(self, patches: Sequence[Patch]) -> Iterator[tuple[Patch, list[Array]]]:
-        """Each image is decoded once, and held only while a coming patch needs it."""
+        """Yield each patch with its images, which are decoded once and held only while needed."""
         patches = sorted(patches, key=lambda patch: patch.frames[0].slice)
         last_use = {frame: patch for patch in patches for frame in patch.frames}
         held: dict[StoredFrame, Array] = {}

@@ -149,10 +149,8 @@ class PredictionReader:
                 if array.dtype.kind == "f":
                     break
                 highest = max(highest, int(array.max()))
-                if (
-                    array.dtype.kind == "u"
-                    and array.max() > (full := np.iinfo(array.dtype).max) / 2
-                ):
+                full = np.iinfo(array.dtype).max if array.dtype.kind == "u" else 0
+                if full and array.max() > full / 2:
                     log.warning("The files hold 0 to %d, so --threshold is a share of that.", full)
                     return True
         if highest > 1:

@@ -70,10 +70,8 @@ def _annotations(
     """Yield each annotation, and add to `images` those that only annotations name."""
     names = {_text(c["id"]): _text(c.get("name", "")) for c in content.get("categories") or ()}
     for number, entry in enumerate(content["annotations"], 1):
-        image_id, category = (
-            _text(entry["image_id"]),
-            clean_name(_text(entry.get("category_id", 1))),
-        )
+        image_id = _text(entry["image_id"])
+        category = clean_name(_text(entry.get("category_id", 1)))
         image = images.setdefault(image_id, ImageReference(image_id))
         annotation = Annotation(image, category, None, None, names.get(category, ""), number)
         try:
@@ -108,12 +106,12 @@ def _part(part: object, image: ImageReference, where: str) -> Shape:
 
 
 def _whole(value: object) -> object:
-    """pandas and JavaScript write a whole number as `4.0`."""
+    """Return `4` for `4.0`, as pandas and JavaScript write it."""
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _text(value: object) -> str:
-    """JSON can spell half of a surrogate pair, which no table or file name can hold."""
+    """Return a value as text, escaping half a surrogate pair, which no file name can hold."""
     return str(_whole(value)).encode(errors="backslashreplace").decode()
 
 

@@ -94,6 +94,11 @@ def label_volume(
     return Labels(annotations, [whole], list(names.values()), is_numbered=not names)
 
 
+def is_default_grid(grid: Grid) -> bool:
+    """Return whether the affine is what libraries write when they are given none."""
+    return not grid.affine[:3, 3].any() and grid.orientation in ("RAS", "LPS")
+
+
 def _collect(planes: Iterable[tuple[int, Array]]) -> dict[Key, Runs]:
     collectors, seen = defaultdict[int, RunCollector](RunCollector), set[int]()
     for channel, plane in planes:
@@ -118,6 +123,7 @@ def _whole(plane: Array) -> Array:
 
 
 def _are_shades(structures: Mapping[Key, Runs], threshold: float | None) -> bool:
+    """Return whether whole numbers are probabilities or a picture's greys, and not classes."""
     values = {value for _, value in structures}
     if threshold and 128 <= max(values, default=0) <= 255:
         return True
@@ -127,7 +133,7 @@ def _are_shades(structures: Mapping[Key, Runs], threshold: float | None) -> bool
 
 
 def _above(plane: Array, threshold: float | None) -> Array:
-    """Probabilities run from 0 to 1, or to 255 in bytes if a threshold says what they are."""
+    """Return where probabilities reach the threshold. Bytes are such only if one is given."""
     most = 1 if plane.dtype.kind == "f" else 255 if threshold else 0
     if (plane < -_NEARLY_WHOLE).any() or (plane > most + _NEARLY_WHOLE).any():
         raise _not_a_mask()

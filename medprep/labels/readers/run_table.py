@@ -33,6 +33,7 @@ _WIDTH_NAMES = ("width", "img_width", "image_width", "width_pixels", "columns", 
 _RUNS = re.compile(r"\s*[0-9]+( +[0-9]+)+\s*")
 _SIZE = re.compile(r"\s*([0-9]{1,18})(?:[.,]0)?\s*x\s*([0-9]{1,18})(?:[.,]0)?\s*")
 _EXTENSION_THEN_CLASS = re.compile(r"(.+\.(?:jpe?g|png|dcm|tiff?))_(.+)", re.IGNORECASE)
+_NO_CLASS = InputError("no-class", "it has runs and no class; fill that in")
 
 
 def matches(file: LabelFile) -> bool:
@@ -43,19 +44,19 @@ def matches(file: LabelFile) -> bool:
 def read(file: LabelFile) -> Labels:
     """Return an annotation for each cell of runs."""
     path, options, table = file.path, file.options, read_table(file.path)
-    rles = [table.require(name, "--rle-column") for name in options.rle_columns] or _find_rles(
-        table
-    )
+    rles = [table.require(name, "--rle-column") for name in options.rle_columns]
+    rles = rles or _find_rles(table)
     named = [table.require(name, "--id-column") for name in options.id_columns]
     frame = table.find(*FRAME_COLUMNS)
     key = [column for column in named if column != frame] or find_id_columns(table, rles)
-    classes = (
-        table.require(options.class_column, "--class-column") if options.class_column else None
-    )
-    if classes is None and len(rles) == 1:
-        classes = _find_classes(table, key, rles[0])
-    elif classes is not None and len(rles) > 1:
-        raise UsageError(f"{path} has a column of runs for each class: leave out --class-column.")
+    if options.class_column:
+        classes: int | None = table.require(options.class_column, "--class-column")
+        if len(rles) > 1:
+            raise UsageError(
+                f"{path} has a column of runs for each class: leave out --class-column."
+            )
+    else:
+        classes = _find_classes(table, key, rles[0]) if len(rles) == 1 else None
     if not len(table):
         raise UsageError(f"{path} has a header and no rows. Give a table with a row for each mask.")
 
@@ -78,9 +79,7 @@ def read(file: LabelFile) -> Labels:
             if classes is not None and not annotation.class_name:
                 if shape is None:  # the row only says that the image exists
                     continue
-                annotation.problem = InputError(
-                    "no-class", "it has runs and no class; fill that in"
-                )
+                annotation.problem = _NO_CLASS
             annotations.append(annotation)
     order = sorted(set(cleaned.values()) - {""}, key=natural_order) or names
     _warn_of_lookalikes(path, order)
@@ -150,7 +149,7 @@ def _warn_of_lookalikes(path: Path, classes: list[str]) -> None:
 
 
 def _find_rles(table: Table) -> list[int]:
-    """The columns that hold runs. Several are a class each."""
+    """Return the columns that hold runs. Several are a class each."""
     named = table.find(*_RLE_NAMES)
     holding, empty = [], []
     for column in range(len(table.columns)):

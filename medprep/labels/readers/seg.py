@@ -159,7 +159,7 @@ def _in_patient(
 def _on_images(
     frames: list[_Frame], pixels: Callable[[_Frame], Array], size: Size, names: dict[int, str]
 ) -> Labels:
-    """A radiograph has no place in the patient, so a frame lies on the image that it cites."""
+    """Return annotations on the images that the frames cite, for a SEG without positions."""
     if not all(frame.sources for frame in frames):
         raise InputError("damaged", "a frame has no position and cites no image; export it again")
     images = {source: ImageReference(*source) for frame in frames for source in frame.sources}

@@ -105,7 +105,7 @@ def rle(
         layout, usual = table.layout, table.dialect or "kaggle"
         disk, default = table.disk, Destination.of_table(masks, "masks.csv")
         predictions = _from_table(table)
-    chosen = Dialect.named(dialect or usual).but(order, base, relative)
+    chosen = Dialect.named(dialect or usual).overridden(order, base, relative)
     remark = "" if dialect else " --dialect chooses another."
     log.info("Dialect %s (%s).%s", chosen.name, chosen.counting, remark)
     destination, name = lone_file(default, "rle.json" if chosen.is_coco else "rle.csv", out)

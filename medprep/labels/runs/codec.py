@@ -37,7 +37,7 @@ class Runs(NamedTuple):
         return not np.count_nonzero(self.starts[1:] < self.ends[:-1])
 
     def merged(self) -> "Runs":
-        """The same pixels, as runs that rise."""
+        """Return the same pixels, as runs that rise."""
         if self.rise:
             return self
         order = np.argsort(self.starts, kind="stable")
@@ -69,7 +69,7 @@ def decode_rle(
         >>> decode_rle("1 3", (2, 3)).tolist()
         [[1, 1, 0], [1, 0, 0]]
     """
-    chosen = Dialect.named(dialect).but(order, base, relative)
+    chosen = Dialect.named(dialect).overridden(order, base, relative)
     size = check_size(size)
     if isinstance(text, bytes):  # as pycocotools gives its counts
         text = text.decode("latin-1")
@@ -104,7 +104,7 @@ def encode_rle(
         raise UsageError(f"A mask has two dimensions, and this one has the shape {mask.shape}.")
     if not is_binary(mask):
         raise UsageError("The mask has several values. Give `mask > 0.5`, or `mask == label`.")
-    return write_runs(mask, Dialect.named(dialect).but(order, base, relative))
+    return write_runs(mask, Dialect.named(dialect).overridden(order, base, relative))
 
 
 def check_size(size: Size, channels: int = 1) -> Size:
@@ -139,7 +139,7 @@ def is_empty(text: str) -> bool:
 
 
 def parse_numbers(text: str) -> Numbers:
-    """Whole numbers between spaces, or a list of them in brackets."""
+    """Return the whole numbers of a cell: between spaces, or as a list in brackets."""
     data = text.encode(errors="replace")
     if data.translate(None, _PLAIN):
         text = text.replace("\xa0", " ").strip()
@@ -159,6 +159,7 @@ def parse_numbers(text: str) -> Numbers:
 
 
 def pair_up(numbers: Numbers, base: int, relative: bool) -> Runs:
+    """Return the runs of starts and lengths in turn, without those of no length."""
     if len(numbers) % 2:
         message = f"it has an odd count of numbers ({len(numbers):,}); each start needs a length"
         raise InputError("bad-rle", message)
@@ -171,7 +172,7 @@ def pair_up(numbers: Numbers, base: int, relative: bool) -> Runs:
 
 
 def read_runs(text: str, size: Size, dialect: Dialect) -> Runs:
-    """A cell's runs, all of which lie inside a mask of this size."""
+    """Return a cell's runs, or raise InputError unless all lie inside a mask of this size."""
     height, width = size
     if dialect.is_coco:
         is_list = re.fullmatch(r"\[[0-9, ]*\]|[0-9]+( [0-9]+)+", text)
@@ -193,7 +194,7 @@ def read_runs(text: str, size: Size, dialect: Dialect) -> Runs:
 
 
 def paint(runs: Runs, size: Size, order: str) -> NDArray[np.uint8]:
-    """Zeros and ones from runs that rise. In column order it is a transposed view."""
+    """Return zeros and ones from runs that rise. In column order it is a transposed view."""
     height, width = size
     edges = np.empty(2 * len(runs.starts) + 2, np.int64)
     edges[0], edges[1:-1:2], edges[2:-1:2], edges[-1] = 0, runs.starts, runs.ends, height * width
@@ -204,7 +205,7 @@ def paint(runs: Runs, size: Size, order: str) -> NDArray[np.uint8]:
 
 
 def write_runs(mask: NDArray[Any], dialect: Dialect) -> str:
-    """The cell for a mask's pixels that are not 0."""
+    """Return the cell for a mask's pixels that are not 0."""
     scan = np.zeros(mask.size + 2, bool)
     lines = mask if dialect.order == "row" else mask.T
     scan[1:-1].reshape(lines.shape)[...] = lines
@@ -222,5 +223,5 @@ def write_runs(mask: NDArray[Any], dialect: Dialect) -> str:
 
 
 def _most(numbers: Numbers) -> int:
-    """On a cell's few hundred numbers, `max` costs several times as much to call."""
+    """Return the highest. On a cell's few hundred numbers, `max` costs several times as much."""
     return int(numbers[numbers.argmax()])

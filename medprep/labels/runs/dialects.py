@@ -45,7 +45,7 @@ class Dialect:
 
     @classmethod
     def named(cls, code: str) -> "Dialect":
-        """From a name or a `code`."""
+        """Return the dialect of a name or a `code`."""
         name, *counting = code.strip().lower().split("/")
         if name not in DIALECTS:
             raise UsageError(f"--dialect {code}: no such dialect. {suggest(name, DIALECTS)}")
@@ -53,11 +53,11 @@ class Dialect:
             case []:
                 return DIALECTS[name]
             case [order, "0" | "1" as base, "relative" | "absolute" as starts]:
-                return DIALECTS[name].but(order, int(base), starts == "relative")
+                return DIALECTS[name].overridden(order, int(base), starts == "relative")
         raise UsageError(f"--dialect {code}: give a name, and --order, --base or --relative.")
 
-    def but(self, order: str | None, base: int | None, relative: bool | None) -> "Dialect":
-        """With whatever is given in place of its own."""
+    def overridden(self, order: str | None, base: int | None, relative: bool | None) -> "Dialect":
+        """Return the dialect with each of these that is not None in place of its own."""
         if order is None and base is None and relative is None:
             return self
         if order not in (None, "row", "column"):

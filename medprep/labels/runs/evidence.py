@@ -18,7 +18,7 @@ class Sample(NamedTuple):
 
 
 def find_relative(samples: Sequence[Sample]) -> bool | None:
-    """Absolute starts rise. Relative ones hardly ever do, and add up to no more than the image."""
+    """Return whether the starts are relative: such hardly ever rise, and their sum fits."""
     for_absolute = for_relative = 0
     for numbers, (height, width) in samples:
         fits = numbers.sum() <= height * width + 1
@@ -34,7 +34,7 @@ def find_relative(samples: Sequence[Sample]) -> bool | None:
 
 
 def find_order(masks: Sequence[tuple[Runs, Size]]) -> str | None:
-    """On an image that is not square, the wrong order tears shapes into stripes."""
+    """Return `row` or `column`. Unless an image is square, the wrong one tears it into stripes."""
     telling = [
         (runs, size) for runs, size in masks if size[0] != size[1] and _has_shape(runs, size)
     ]
@@ -46,9 +46,9 @@ def find_order(masks: Sequence[tuple[Runs, Size]]) -> str | None:
 
 
 def find_base_by_wrapping(masks: Sequence[tuple[Runs, Size]], order: str) -> int | None:
-    """The wrong base pushes a shape that touches an edge round to the opposite edge.
+    """Return the base, 0 or 1, given runs that were read with base 0.
 
-    The runs are those of base 0.
+    The wrong base pushes a shape that touches an edge round to the opposite edge.
     """
     wraps = [0, 0]
     for (starts, ends), (height, width) in masks:
@@ -59,7 +59,7 @@ def find_base_by_wrapping(masks: Sequence[tuple[Runs, Size]], order: str) -> int
 
 
 def find_line(masks: Sequence[Runs]) -> int | None:
-    """The length of a scan line: the commonest step between like edges of nearby runs."""
+    """Return the length of a scan line: the commonest step between like edges of nearby runs."""
     edges = [edge for runs in masks for edge in runs]
     steps = [edge[skip:] - edge[:-skip] for edge in edges for skip in (1, 2, 3)]
     values, counts = np.unique(np.concatenate([np.empty(0, np.int64), *steps]), return_counts=True)
@@ -70,7 +70,7 @@ def find_line(masks: Sequence[Runs]) -> int | None:
 
 
 def find_better_line(masks: Sequence[Runs], size: Size, order: str) -> int | None:
-    """A length of scan line that gives far smoother shapes than this size does."""
+    """Return a length of scan line that gives far smoother shapes than this size does."""
     masks = [runs for runs in masks if _has_shape(runs, size)]
     own = sum(_outline(runs, size[order == "row"]) for runs in masks)
     is_torn = own > 0.6 * sum(int((runs.ends - runs.starts).sum()) for runs in masks)
@@ -79,12 +79,12 @@ def find_better_line(masks: Sequence[Runs], size: Size, order: str) -> int | Non
 
 
 def _has_shape(runs: Runs, size: Size) -> bool:
-    """A few runs, or bands of whole lines, look smooth either way."""
+    """Return whether the runs can tell anything: few, or whole lines, look smooth either way."""
     return len(runs.starts) >= 3 and bool((runs.ends - runs.starts).mean() < max(size))
 
 
 def _outline(runs: Runs, line: int) -> int:
-    """How many pixels have no neighbour in the next scan line."""
+    """Return how many pixels have no neighbour in the next scan line."""
     starts, ends = runs
     before = np.append(0, np.cumsum(ends - starts))
 

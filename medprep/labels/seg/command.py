@@ -6,7 +6,7 @@ from medprep.errors import UsageError, import_extra
 from medprep.labels.mask_files import LAYOUTS
 from medprep.labels.outputs import choose_destination
 from medprep.labels.seg.gathering import Gathered, gather
-from medprep.labels.seg.making import Order, SegMaker
+from medprep.labels.seg.making import SegMaker, StackWork
 from medprep.labels.seg.rows import COLUMNS, SegRows
 from medprep.labels.slices import Slices
 from medprep.privacy.guard import guard_output, is_pseudonymised
@@ -135,7 +135,7 @@ def _tasks(
     extension: str,
     tree: Tree | None,
     pseudonyms: Pseudonyms | None,
-) -> Iterator[Task[Order]]:
+) -> Iterator[Task[StackWork]]:
     geometries = {stack: slices.geometry(stack) for stack in gathered.by_stack}
     wanted = {frame.source for geometry in geometries.values() for frame in geometry.frames}
     found = _find_sources(tree, wanted, pseudonyms) if tree else {}
@@ -151,7 +151,7 @@ def _tasks(
         source_stamps = [source.stamp for source in sources.values()]
         inputs = fingerprint([geometry, predictions.classes, parts, stamps, source_stamps])
         name = f"{_FOLDER}/{stack}.{extension}"
-        yield Task(stack, [name], inputs, Order(name, geometry, predictions, sources), failure)
+        yield Task(stack, [name], inputs, StackWork(name, geometry, predictions, sources), failure)
 
 
 def _find_sources(tree: Tree, names: set[str], pseudonyms: Pseudonyms | None) -> dict[str, Source]:

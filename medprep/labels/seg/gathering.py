@@ -12,19 +12,22 @@ from medprep.file_formats import format_of
 from medprep.labels.annotation import natural_order
 from medprep.labels.cases import case_name
 from medprep.labels.mask_files import MASK_FORMATS, VOLUME_FORMAT
-from medprep.labels.mask_table import MaskTable, label_values
+from medprep.labels.mask_table import ImageMasks, MaskTable, label_values
 from medprep.labels.predictions import listing
 from medprep.labels.predictions.reading import PredictionReader
 from medprep.labels.seg.making import StackPredictions
 from medprep.labels.slices import Slices
 from medprep.store.destination import Location
 from medprep.store.disk import Disk
+from medprep.tables import ManifestRow
 from medprep.tables.text import read_text
 
 log = logging.getLogger(__name__)
 
 
 class Gathered(NamedTuple):
+    """All that `seg` was given, sorted by stack."""
+
     reader: PredictionReader
     by_stack: dict[str, StackPredictions]
     unused: dict[str, tuple[str, InputError]]
@@ -66,32 +69,33 @@ def gather(
 
 
 def _from_table(table: MaskTable, slices: Slices) -> Gathered:
-    masks, by_stack = table.on(slices.manifest), {}
+    masks = table.on(slices.manifest)
+    by_stack = {}
     for stack in slices.stacks:
         images = sorted(slices.images(stack), key=lambda image: image.slice or 0)
-        places = [image.index for image in images]
-        if not masks.listed[places].any():
-            continue
-        rows = masks.stack_rows(places)
-        indices = (
-            [image.slice for image in images] if images[0].slice is not None else range(len(rows))
-        )
-        known = {row.class_name for one in rows for row in one}
-        own = by_stack[stack] = StackPredictions(
-            {v: name for name, v in table.values.items() if name in known}
-        )
-        for index, one in zip(indices, rows, strict=True):
-            own.by_slice += [(index or 0, p) for p in listing.from_mask_rows(one, table.layout)]
-        if failed := next((row for one in rows for row in one if not row.is_usable), None):
-            own.problem = InputError(
-                "incomplete", f"the mask of {failed.id} failed; masks.csv says why"
-            )
+        if any(masks.listed[image.index] for image in images):
+            by_stack[stack] = _from_stack_masks(masks, images)
     unused = {
         row.id: ("failed", InputError(row.reason, "it has no mask; masks.csv says why"))
         for row in table.rows
         if row.status == "failed" and not (row.source or row.stack)
     }
     return Gathered(PredictionReader(table.disk, table.layout), by_stack, unused)
+
+
+def _from_stack_masks(masks: ImageMasks, images: Sequence[ManifestRow]) -> StackPredictions:
+    by_slice = masks.stack_rows([image.index for image in images])
+    rows = [row for own in by_slice for row in own]
+    known = {row.class_name for row in rows}
+    stack = StackPredictions({value: name for name, value in masks.values.items() if name in known})
+    is_resliced = images[0].slice is None
+    indices = range(len(by_slice)) if is_resliced else [image.slice or 0 for image in images]
+    for index, own in zip(indices, by_slice, strict=True):
+        stack.by_slice += [(index, one) for one in listing.from_mask_rows(own, masks.layout)]
+    if failed := next((row for row in rows if not row.is_usable), None):
+        message = f"the mask of {failed.id} failed; masks.csv says why"
+        stack.problem = InputError("incomplete", message)
+    return stack
 
 
 def _from_files(

@@ -40,7 +40,9 @@ class StackPredictions:
         return list(filter(None, dict.fromkeys(paths)))
 
 
-class Order(NamedTuple):
+class StackWork(NamedTuple):
+    """All that one stack's file is made from."""
+
     name: str  # of the file, after the prefix
     geometry: StackGeometry
     predictions: StackPredictions
@@ -54,14 +56,14 @@ class Written(Struct):
 
 
 @dataclass
-class SegMaker(Maker[Order, Written]):
+class SegMaker(Maker[StackWork, Written]):
     reader: PredictionReader
     tree: Tree | None  # None for NIfTI, which refers to no source
     pseudonyms: Pseudonyms | None
 
     result_type = Written
 
-    def make(self, item: Order, writer: Writer) -> Written:
+    def make(self, item: StackWork, writer: Writer) -> Written:
         layers, classes, notes = self._read(item.predictions, item.geometry)
         classes = dict(sorted((classes or {1: "1"}).items()))
         flat = functools.reduce(np.maximum, layers)  # the later class wins
@@ -135,7 +137,7 @@ class SegMaker(Maker[Order, Written]):
             except InputError as error:
                 raise InputError(error.reason, f"{prediction.path}: {error}") from error
 
-    def _created(self, item: Order) -> datetime:
+    def _created(self, item: StackWork) -> datetime:
         """Return when the predictions were saved, so that they always give the same SEG."""
         disk, paths = self.reader.disk, item.predictions.paths
         if not (disk.is_local and paths):

@@ -1,7 +1,7 @@
 """Reads from a stack's source files what a SEG must say of them."""
 
 from collections.abc import Mapping
-from contextlib import ExitStack, closing
+from contextlib import closing
 from typing import NamedTuple
 
 from medprep.dicom.attributes import Attributes
@@ -68,9 +68,8 @@ def read_sources(
 
 def _read_header(tree: Tree, source: Source) -> Attributes:
     try:
-        with ExitStack() as opened:
-            reader = opened.enter_context(closing(tree.open(source, whole=False)))
-            return opened.enter_context(closing(DicomFile(reader))).attributes
+        with closing(tree.open(source, whole=False)) as reader, closing(DicomFile(reader)) as file:
+            return file.attributes
     except OSError as error:
         raise InputError("unreadable", f"a source cannot be read: {error.strerror}") from error
 

@@ -52,9 +52,8 @@ def encode_seg(stack: SourceStack, masks: Array, classes: Sequence[str], created
     planes = [frame.plane for frame in stack.frames]
     is_placed = all(plane.position and plane.orientation and plane.spacing for plane in planes)
     header, made_up = _complete_header(stack, is_placed)
-    is_regular = are_parallel(planes) and len(set(np.round(heights(planes) or [], 3))) == len(
-        planes
-    )
+    levels = set(np.round(heights(planes) or [], 3))
+    is_regular = are_parallel(planes) and len(levels) == len(planes)
     stand_ins = [_stand_in(stack, number, is_regular) for number in range(len(planes))]
     # The sources' identifiers are copied as they are, even where the standard forbids their form.
     with config.disable_value_validation(), warnings.catch_warnings(action="ignore"):
@@ -137,10 +136,9 @@ def _identify(seg: Dataset, created: datetime, facts: Sequence[str]) -> None:
     seg.ContentTime = seg.InstanceCreationTime = seg.SeriesTime = f"{created:%H%M%S}"
     for equipment in seg.get("ContributingEquipmentSequence", ()):
         equipment.ContributionDateTime = seg.ContentDate + seg.ContentTime
-    indices = [
-        g.FrameContentSequence[0].DimensionIndexValues for g in seg.PerFrameFunctionalGroupsSequence
-    ]
-    places = list(map(_stand_in_number, seg.PerFrameFunctionalGroupsSequence))
+    groups = seg.PerFrameFunctionalGroupsSequence
+    indices = [group.FrameContentSequence[0].DimensionIndexValues for group in groups]
+    places = list(map(_stand_in_number, groups))
     content = str([facts, created.timestamp(), indices, places, digest(seg.PixelData)])
     seg.SeriesInstanceUID = _derived_uid("series", content)
     seg.SOPInstanceUID = _derived_uid("instance", content)

@@ -12,7 +12,7 @@ from medprep.imaging.grid import Grid
 from medprep.imaging.placement import Box
 from medprep.labels.runs.codec import Numbers
 from medprep.labels.shapes.canvas import Canvas, Floats, Pixels
-from medprep.labels.shapes.flat import spread
+from medprep.labels.shapes.flat import expand_ranges
 from medprep.labels.shapes.layered import SAME_PLANE, Coverage, Layered, find_levels, nearest_level
 
 Outline = NDArray[np.floating[Any]]
@@ -120,8 +120,8 @@ def _extents(outlines: Sequence[Outline], axes: Floats) -> tuple[Floats, Floats]
 
 
 def _rows_between(low: Floats, high: Floats, count: int) -> tuple[Numbers, Numbers]:
-    """Return the whole numbers in each half-open range, and under `count`, as `spread` does."""
-    return spread(*(np.ceil(bound).clip(0, count).astype(np.int64) for bound in (low, high)))
+    """Return `expand_ranges` of the whole numbers in each half-open range, below `count`."""
+    return expand_ranges(*(np.ceil(bound).clip(0, count).astype(np.int64) for bound in (low, high)))
 
 
 def _count_crossings(starts: Floats, ends: Floats, crossings: NDArray[np.uint8]) -> None:
@@ -153,7 +153,7 @@ def _are_inside(points: Floats, starts: Floats, ends: Floats) -> Pixels:
     for first in range(0, len(starts), step):
         (y0, x0, _), (y1, x1, _) = starts[first : first + step].T, ends[first : first + step].T
         bounds = np.searchsorted(points[:, 0], [np.minimum(y0, y1), np.maximum(y0, y1)])
-        edge, point = spread(*bounds)
+        edge, point = expand_ranges(*bounds)
         x = x0[edge] + (points[point, 0] - y0[edge]) * (x1 - x0)[edge] / (y1 - y0)[edge]
         crossings += np.bincount(point[x <= points[point, 1]], minlength=len(points))
     return np.asarray(crossings % 2 == 1)

@@ -79,7 +79,7 @@ class Polygon(msgspec.Struct):
         is_reversed = np.take_along_axis(corners > following, longer, axis=1)
         lower = np.where(is_reversed, following, corners)
         slopes = (np.where(is_reversed, corners, following) - lower) / lengths.clip(1)[:, None]
-        side, step = spread(np.zeros_like(lengths), lengths + 1)
+        side, step = expand_ranges(np.zeros_like(lengths), lengths + 1)
         step = np.where(is_reversed[side, 0], lengths[side] - step, step)
         points = lower[side] + slopes[side] * step[:, None]
         is_measured = longer[side] == np.arange(2)
@@ -96,7 +96,7 @@ class Union(msgspec.Struct):
         return unite([part.draw(canvas) for part in self.parts])
 
 
-def spread(starts: Numbers, ends: Numbers) -> tuple[Numbers, Numbers]:
+def expand_ranges(starts: Numbers, ends: Numbers) -> tuple[Numbers, Numbers]:
     """Return every member of many half-open ranges: the place of its range, and its value."""
     lengths = np.maximum(ends - starts, 0)
     places = np.repeat(np.arange(len(lengths)), lengths)

@@ -11,7 +11,7 @@ from medprep.imaging.grid import Grid
 from medprep.imaging.placement import Box
 from medprep.labels.runs.codec import Numbers, Runs
 from medprep.labels.shapes.canvas import Floats, Pixels
-from medprep.labels.shapes.flat import spread
+from medprep.labels.shapes.flat import expand_ranges
 from medprep.labels.shapes.layered import Coverage, Layered, nearest_level
 
 MOST_RUNS = 8_000_000
@@ -89,7 +89,7 @@ class Voxels(Layered):
         inset = self.corners + 1e-3 * (self.centres[:, None] - self.corners)
         for piece in np.flatnonzero(~coverage.holds(inset).all(axis=1)):
             part = slice(bounds[piece], bounds[piece + 1])
-            _, indices = spread(self._runs.starts[part], self._runs.ends[part])
+            _, indices = expand_ranges(self._runs.starts[part], self._runs.ends[part])
             places = np.transpose(np.divmod(indices % np.prod(self._size), self._size[1]))
             points = self._origins[self._slices[piece]] + places @ self._grid.steps[1:]
             count += int(np.count_nonzero(~coverage.holds(points)))
