@@ -3,6 +3,7 @@ import signal
 import subprocess
 import time
 
+import joblib
 import pytest
 from mask_support import listed, read_png, table
 from support import MEDPREP, contents, modified_times
@@ -87,11 +88,21 @@ def test_a_second_run_and_a_users_folder_are_refused(tmp_path):
         decode(tmp_path, {"a": "1 1"}, out=".")
 
 
+@pytest.fixture(scope="module")
+def uninterrupted(tmp_path_factory):
+    """Enough cells for a run to be caught midway, and the files that they give."""
+    folder = tmp_path_factory.mktemp("uninterrupted")
+    cells = {f"i{n}": f"{n % 15 + 1} 1" for n in range(600)}
+    with joblib.parallel_config("sequential"):
+        decode(folder, cells)
+    return cells, contents(folder / "o")
+
+
 @pytest.mark.skipif(os.name != "posix", reason="needs process groups")
 @pytest.mark.parametrize(("name", "code"), [("SIGKILL", -9), ("SIGINT", 130)])
-def test_a_killed_run_resumes_to_the_same_files(tmp_path, name, code):
-    cells = {f"i{n}": f"{n % 15 + 1} 1" for n in range(1500)}
-    decode(tmp_path, cells, out="clean")
+def test_a_killed_run_resumes_to_the_same_files(uninterrupted, tmp_path, name, code):
+    cells, clean = uninterrupted
+    table(tmp_path, "id,rle", *cells.items())
     flags = ["--source-size", "4", "--no-images", "--quiet", "-j", "2", "--out", tmp_path / "o"]
     with subprocess.Popen(
         [*MEDPREP, "masks", tmp_path / "t.csv", *flags],
@@ -103,4 +114,4 @@ def test_a_killed_run_resumes_to_the_same_files(tmp_path, name, code):
         os.killpg(process.pid, getattr(signal, name))
     assert process.returncode == code
     decode(tmp_path, cells)
-    assert contents(tmp_path / "o") == contents(tmp_path / "clean")
+    assert contents(tmp_path / "o") == clean
