@@ -47,6 +47,12 @@ class Slices:
             return images[0]
         return next(reversed(self.at(stack, index)), None)
 
+    def last(self, stack: str) -> int:
+        """Return the number of a stack's last converted slice. The manifest may lack others."""
+        if is_resliced(self.images(stack)[0]):
+            return len(self.geometry(stack).slices) - 1
+        return max(index or 0 for index in self._by_slice[stack])
+
     def at(self, stack: str, index: int | None) -> list[ManifestRow]:
         """Return the rows with this `slice`. The source frames of a resliced stack have None."""
         return self._by_slice.get(stack, {}).get(index, [])

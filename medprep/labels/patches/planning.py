@@ -10,7 +10,7 @@ from medprep.file_formats import FORMATS
 from medprep.imaging.placement import Placement
 from medprep.labels.box_rows.mover import BoxMover, MovedBox
 from medprep.labels.patches.cutting import Patch
-from medprep.labels.slices import Slices, is_resliced
+from medprep.labels.slices import Slices
 from medprep.tables import ManifestRow
 from medprep.tables.box_table import Corners
 
@@ -75,10 +75,9 @@ def _neighbours(
     slices: Slices, image: ManifestRow, index: int, settings: Settings, format: str
 ) -> tuple[StoredFrame, ...]:
     """Return a frame for each neighbour. Beyond a stack's ends, its last slice is repeated."""
-    stack, frames = image.stack, []
-    count = len(slices.geometry(stack).slices if is_resliced(image) else slices.images(stack))
+    stack, last, frames = image.stack, slices.last(image.stack), []
     for offset in settings.neighbours:
-        place = min(max(index + offset, 0), count - 1) if offset else index
+        place = min(max(index + offset, 0), last) if offset else index
         row = slices.image(stack, place)
         if row is None or not row.path(format):
             raise InputError("incomplete", f"slice {place} of its stack has no {format} file")
