@@ -21,7 +21,10 @@ MASK_REASONS = {
     "damaged": Code("The label file is cut short or malformed.", "Export it again."),
     "not-a-label": Code("Skipped: the file's values are an image's, and not classes."),
     "no-geometry": Code("The images do not say where they lie, so no contour can be placed."),
-    "no-structure": Code("Skipped: the label files of this stack do not have the class."),
+    "no-structure": Code(
+        "Skipped: the stack's label files do not have the class. It gets one row and no masks, so "
+        "it never passes for background."
+    ),
     "no-image": Code("Skipped: its image was not converted."),
     "empty": Code("Skipped: left out by --skip-empty."),
     "outside": Code("Skipped: the box lies outside the part of the image that is kept."),
@@ -51,7 +54,7 @@ MASK_NOTES = {
     "unordered-runs": Code("A cell's runs overlap or are out of order, and were joined."),
     "overlap": Code("Pixels were lost to a later class or instance; `message` counts them."),
     "vanished": Code(
-        "Resizing, cropping or overlap left no pixel, so it passes for an empty mask.",
+        "Resizing, cropping, sampling or overlap left no pixel, so it passes for an empty mask.",
         "Convert at a larger size or with a wider crop, or exclude the image.",
     ),
     "maybe-cut": Code(
@@ -60,6 +63,11 @@ MASK_NOTES = {
     "nearest-slice": Code("Its own slice was not sampled, so it went to the nearest one."),
     "resliced": Code("--orient exchanged the axes, so `slice` has the box as seen from its side."),
     "resized": Code("The probabilities had another size, and were stretched over their image."),
+    "background-channel": Code(
+        "The first channel fills what the others leave, as a softmax's background does, and "
+        "became a class.",
+        "Save the channels without it. In `masks`, --class NAME=2 and so on takes only the others.",
+    ),
     "small-parts": Code("Parts with fewer pixels than --min-area were removed."),
     "partial": Code("Some slices of the stack have no prediction, and were left empty."),
     "made-up": Code("The sources lack attributes that a SEG must have; `message` names them."),
@@ -68,16 +76,22 @@ MASK_NOTES = {
         "Contours or voxels lie beyond the stack's images; `message` counts them.",
         "Check that the whole series was exported and converted.",
     ),
-    "not-drawn": Code("The label file lists the structure and holds nothing of it."),
-    "absent": Code("No voxel of the label map has the class's value, so its masks are empty."),
+    "not-drawn": Code(
+        "The label file lists the structure with nothing in it, so its masks are empty."
+    ),
+    "absent": Code(
+        "No voxel of the label map has the class's value or name, so its masks are empty."
+    ),
     "joined": Code(
         "Several label files have the class for this stack or image, and were joined.",
         "To use only one, give it as SRC.",
     ),
     "named-by-file": Code("Several binary masks share their images, so their files name them."),
     "matched-by-place": Code("No id links the label file to the stack, but its geometry fits."),
-    "other-series": Code("The label was drawn on another series in the same frame of reference."),
-    "other-grid": Code("The label volume has other voxels than the images, and was resampled."),
+    "other-series": Code(
+        "The label was drawn on another series in the same frame of reference, as on a PET's CT."
+    ),
+    "other-grid": Code("The label volume has other voxels, so each pixel took the nearest."),
     "assumed-grid": Code(
         "The volume has the stack's shape and no usable affine, so it was laid on voxel by voxel.",
         "Look for flips with `medprep preview --masks`.",

@@ -348,3 +348,16 @@ def test_a_contour_beside_a_thick_slice_of_an_uneven_stack_belongs_to_it(tmp_pat
     path = save(structure_set(images, {"a": outlines(np.array([DOT[3]] * 6))}), tmp_path / "rs")
     [mask] = make_masks(path, convert(tmp_path / "src", tmp_path), tmp_path)[2].values()
     assert np.array_equal(mask, [DOT[3]] * 6)
+
+
+@pytest.mark.parametrize("organs", [[BLOCK, DOT], [BLOCK & DOT]], ids=["found", "negative"])
+def test_the_background_channel_of_a_softmax_is_noted(scan, tmp_path, organs):
+    softmax = np.float32([~np.any(organs, axis=0), *organs]) * 0.7 + 0.1
+    path = save_nifti(tmp_path / "softmax.nii", softmax, ras_affine(scan[0]))
+    _, rows, _ = make_masks(path, scan[1], tmp_path / "a")
+    [noted] = [row for row in rows if "background-channel" in row["notes"]]
+    assert (noted["class"], "--class" in noted["message"]) == ("1", True)
+    if len(organs) > 1:
+        summary, _, volumes = make_masks(path, scan[1], tmp_path / "b", classes="block=2")
+        assert np.array_equal(volumes["1.2.1.1", "block"], BLOCK)
+        assert "background-channel" not in codes(summary)

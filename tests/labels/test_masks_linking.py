@@ -1,6 +1,7 @@
 """A label file finds its own stack, and its structures their classes."""
 
 import shutil
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -18,11 +19,12 @@ from label_support import (
     series,
     structure_set,
 )
-from support import contents, modified_times, run
+from support import contents, modified_times, read_rows, run
 
 import medprep
 from medprep.errors import UsageError
 from medprep.labels import MaskTable
+from medprep.labels.readers import rtstruct
 from medprep.tables import Manifest
 
 pytestmark = pytest.mark.usefixtures("in_process")
@@ -159,3 +161,24 @@ def test_a_volume_of_the_same_shape_from_elsewhere_is_not_laid_on(export, tmp_pa
     path = save_nifti(tmp_path / "PAT2.nii", BLOCK, earlier_study)
     [row] = make_masks(path, export[1], tmp_path / "o")[1]
     assert (row["reason"], "affine" in row["message"]) == ("no-image", True)
+
+
+@pytest.mark.parametrize(("memory", "reads"), [(1 << 20, 2), (0, 4)])
+def test_label_files_are_parsed_once_if_memory_allows(export, tmp_path, monkeypatch, memory, reads):
+    read = Mock(wraps=rtstruct.read)
+    monkeypatch.setattr(rtstruct, "read", read)
+    monkeypatch.setattr("medprep.labels.masks.search._MOST_CARRIED", memory)
+    volumes = make_masks(*export[:2], tmp_path, classes="tumour=GTV.*")[2]
+    assert np.array_equal(volumes["1.2.1.1", "tumour"], BLOCK | DOT)
+    assert read.call_count == reads
+
+
+def test_a_stack_that_lacks_a_channel_still_goes_back(export, tmp_path):
+    src, manifest, *_ = export
+    make_masks(
+        src, manifest, tmp_path, classes=["lung=Lung (L)", "tumour=GTV.*"], layout="channels"
+    )
+    medprep.seg(tmp_path / "masks.csv", manifest, format="nifti", out=tmp_path)
+    done = {row["classes"]: row["voxels"] for row in read_rows(tmp_path / "seg.csv") if row["seg"]}
+    assert done == {"1=lung;2=tumour": str((BLOCK | DOT).sum()), "2=tumour": str(BLOCK.sum())}
+    assert medprep.rle(tmp_path / "masks.csv").failed == 0

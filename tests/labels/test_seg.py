@@ -230,3 +230,34 @@ def test_a_seg_stays_out_of_a_pseudonymised_output(tmp_path):
     medprep.seg(**given, source=tmp_path / "src", out=tmp_path / "pacs", **key)
     assert read_seg(tmp_path / "pacs").PatientID == "P1"
     assert medprep.seg(**given, format="nifti").ok == 1
+
+
+@pytest.mark.parametrize("diagonal", [(1, 1, 1), (-1, -1, 1), (-0.5, -0.5, 2)], ids=str)
+def test_a_volume_that_was_saved_without_its_place_keeps_its_voxels(tmp_path, diagonal):
+    """ITK's default affine lies within these images, so obeying it would shift the labels."""
+    save_series(tmp_path / "src", ImagePositionPatient=lambda n: [-1, -2, 2 * n])
+    path = predict_volume(tmp_path)
+    nibabel.save(nibabel.Nifti1Image(TRUTH.T, np.diag([*diagonal, 1])), path)
+    [note] = medprep.seg(path, tmp_path / "o/manifest.csv", format="nifti").findings
+    assert note.code == "assumed-grid"
+    [written] = tmp_path.glob("o/seg/*/*")
+    assert np.array_equal(np.asarray(nibabel.load(written).dataobj).T, TRUTH)
+
+
+def test_the_background_channel_of_a_softmax_is_noted(tmp_path):
+    save_series(tmp_path / "src")
+    given = predict_slices(tmp_path) | {"layout": "channels", "threshold": 0.5}
+    softmax = np.eye(3)[TRUTH[3]] * 0.7 + 0.1
+
+    def findings(probabilities, **flags):
+        for path in given["predictions"].iterdir():
+            np.save(path, probabilities)
+        by_seg = medprep.seg(**given, format="nifti", force=True, **flags).findings
+        by_rle = medprep.rle(
+            given["predictions"], layout="channels", threshold=0.5, **flags
+        ).findings
+        return [(one.code, "[..., 1:]" in one.message) for one in by_seg + by_rle]
+
+    assert findings(softmax) == [("background-channel", True)] * 2
+    assert findings(softmax, classes=["a", "b"]) == [("not-a-mask", True)] * 2
+    assert findings(softmax[..., 1:]) == []

@@ -22,6 +22,10 @@ from medprep.summary import Progress
 from medprep.tables import Join, Manifest, ManifestRow, join_names
 from medprep.tables.geometry import Geometries
 
+_BACKGROUND = (
+    "it is the file's first channel, which looks like a softmax's background; "
+    "to leave it out, name the others, as in --class liver=2"
+)
 _UNLINKED = StackReference()  # takes the place of a reference, which is large, once it has served
 
 
@@ -244,6 +248,9 @@ def _target(where: str | ManifestRow, files: Sequence[PlacedFile], classes: Clas
             notes.setdefault(name, {}).update(file.notes)
             if label_files.setdefault(name, file.source.name) != file.source.name:
                 notes[name]["joined"] = f"{file.source.name} has it too, and the two were joined"
+        if file.labels.has_background:
+            for name in classes.of(file.labels.annotations[0]):
+                notes[name]["background-channel"] = _BACKGROUND
     if isinstance(where, str):
         target.stack = where
         for name, annotations in target.by_class.items():

@@ -12,11 +12,14 @@ from medprep.file_formats import format_of
 from medprep.imaging.frame import Array
 from medprep.imaging.placement import Placement, place
 from medprep.imaging.resample import move_image
+from medprep.labels.background import starts_with_background
 from medprep.labels.mask_files import VOLUME_FORMAT, read_mask_file
 from medprep.labels.runs.codec import Size, is_binary
 from medprep.store.disk import Disk
 
 log = logging.getLogger(__name__)
+
+_BACKGROUND = "its first channel looks like a softmax's background; if it is, save `[..., 1:]`"
 
 
 @dataclass(slots=True)
@@ -61,22 +64,26 @@ class PredictionReader:
         is_fraction = 0 < (threshold or 0) < 1 and cls(disk, layout)._are_scaled(predictions)
         return cls(disk, layout, threshold, is_fraction)
 
-    def read(self, prediction: Prediction) -> tuple[Array, bool]:
-        """Return its masks as its image is sized, and whether they had to be resized."""
+    def read(self, prediction: Prediction) -> tuple[Array, dict[str, str]]:
+        """Return its masks as its image is sized, and notes: each code with its details, if any."""
         if prediction.problem:
             raise prediction.problem
         placement = prediction.placement
         if not prediction.path:
             size = placement[:2] if placement else prediction.source_size or (1, 1)
-            channels = (len(prediction.classes or ()),) if self.layout == "channels" else ()
-            return np.zeros((*size, *channels), np.uint8), False
+            if self.layout == "channels":
+                return np.zeros((*size, max(prediction.classes or [0]) + 1), np.uint8), {}
+            return np.zeros(size, np.uint8), {}
         array, threshold = self._read_array(prediction), self.threshold
         if threshold is not None and self.is_fraction and array.dtype.kind == "u":
             threshold *= np.iinfo(array.dtype).max
-        resized = placement is not None and array.shape[:2] != placement[:2]
-        if resized:
-            array = self._resize(array, prediction)
-        return array if threshold is None else array > threshold, resized
+        notes = {}
+        if placement and array.shape[:2] != placement[:2]:
+            array, notes["resized"] = self._resize(array, prediction), ""
+        masks = array if threshold is None else array > threshold
+        if self.layout == "channels" and _has_background(masks):
+            notes["background-channel"] = _BACKGROUND
+        return masks, notes
 
     def planes(
         self, masks: Array, prediction: Prediction, per_instance: bool = False
@@ -86,9 +93,11 @@ class PredictionReader:
             yield prediction.class_name, _binary(masks)
         elif self.layout == "channels":
             names = prediction.classes or {c: str(c + 1) for c in range(masks.shape[2])}
-            if len(names) > masks.shape[2] or masks[..., len(names) :].any():
+            unnamed = [channel for channel in range(masks.shape[2]) if channel not in names]
+            if max(names) >= masks.shape[2] or masks[..., unnamed].any():
                 counts = f"{masks.shape[2]} channels for {len(names)} classes"
-                raise InputError("not-a-mask", f"it has {counts}; put the channels last")
+                remedy = _BACKGROUND if _has_background(masks) else "put the channels last"
+                raise InputError("not-a-mask", f"it has {counts}; {remedy}")
             yield from ((name, _binary(masks[..., channel])) for channel, name in names.items())
         elif self.layout == "labels":
             names = class_names(masks, prediction.classes)
@@ -170,6 +179,11 @@ def class_names(labels: Array, named: dict[int, str] | None) -> dict[int, str]:
     if named and (strays := set(values.tolist()) - named.keys()):
         raise InputError("not-a-mask", f"no class has its value {min(strays):g}; see --class")
     return named or {int(value): str(int(value)) for value in values}
+
+
+def _has_background(masks: Array) -> bool:
+    areas = [int(np.count_nonzero(masks[..., channel])) for channel in range(masks.shape[2])]
+    return starts_with_background(areas, masks.shape[0] * masks.shape[1])
 
 
 def _binary(mask: Array) -> Array:

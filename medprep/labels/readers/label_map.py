@@ -11,6 +11,7 @@ from medprep.errors import InputError
 from medprep.imaging.frame import Array
 from medprep.imaging.grid import Grid
 from medprep.labels.annotation import Annotation, Labels, StackReference
+from medprep.labels.background import starts_with_background
 from medprep.labels.runs.codec import Runs
 from medprep.labels.shapes.layered import slice_grid
 from medprep.labels.shapes.voxels import RunCollector, Voxels
@@ -91,7 +92,13 @@ def label_volume(
         annotations.append(
             Annotation(whole, names.get((channel, value), str(number)), shape, number)
         )
-    return Labels(annotations, [whole], list(names.values()), is_numbered=not names)
+    labels = Labels(annotations, [whole], list(names.values()), is_numbered=not names)
+    if is_one_hot:
+        areas = [0] * channels
+        for (channel, _), runs in structures.items():
+            areas[channel] = int((runs.ends - runs.starts).sum())
+        labels.has_background = starts_with_background(areas, math.prod(grid.shape))
+    return labels
 
 
 def is_default_grid(grid: Grid) -> bool:

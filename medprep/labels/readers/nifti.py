@@ -57,7 +57,7 @@ def read(file: LabelFile) -> Labels:
 
     names = _names(kind, _open(file).read(min(offset, _LONGEST_HEADER)))
     structures = label_map.find_structures(planes, file.options.threshold, bool(names))
-    affine, is_placed = _affine(header)
+    affine, is_placed = read_affine(header)
     grid = Grid.from_nifti((columns, rows, slices), affine)
     return label_map.label_volume(structures, grid, is_placed, names, math.prod(shape[3:]))
 
@@ -75,7 +75,7 @@ def _open(file: LabelFile) -> IO[bytes]:
     return cast(IO[bytes], gzip.GzipFile(fileobj=stream)) if file.head[:2] == _GZIP else stream
 
 
-def _affine(header: Any) -> tuple[Array, bool]:
+def read_affine(header: Any) -> tuple[Array, bool]:
     """Return the sform, else the qform, in millimetres, and whether the header has either."""
     if not (header["sform_code"] or header["qform_code"]):
         return np.eye(4), False

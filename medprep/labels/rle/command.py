@@ -214,6 +214,6 @@ def _gather(
         else:
             known.cells.update(result.cells)
             tally.count(name, "ok")
-            for code in sorted(result.notes):
-                tally.note(name, code, MASK_NOTES[code].meaning)
+            for code, details in sorted(result.notes.items()):
+                tally.note(name, code, details or MASK_NOTES[code].meaning)
     return gathered

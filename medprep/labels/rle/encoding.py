@@ -20,7 +20,8 @@ class Encoded:
     size: Size
     cells: dict[str, list[str]] = field(default_factory=dict)
     """By class: one cell, or one for each instance. None at all for an empty mask."""
-    notes: set[str] = field(default_factory=set)
+    notes: dict[str, str] = field(default_factory=dict)
+    """Each code with its details, if it has any."""
 
 
 @dataclass
@@ -40,15 +41,15 @@ class Encoder(Job[tuple[int, Prediction], Encoded | InputError]):
         return InputError(loss.reason, loss.message)
 
     def _encode(self, prediction: Prediction) -> Encoded:
-        masks, was_resized = self.reader.read(prediction)
+        masks, notes = self.reader.read(prediction)
         if size := prediction.source_size:
             placement = prediction.placement or place(*size, size=masks.shape[:2], fit=self.fit)
             masks = move_back(masks, placement, size)
-        encoded = Encoded(masks.shape[:2], notes={"resized"} if was_resized else set())
+        encoded = Encoded(masks.shape[:2], notes=notes)
         for name, plane in self.reader.planes(masks, prediction, self.dialect.per_instance):
             kept = _without_small_parts(plane, self.min_area) if self.min_area > 1 else plane
             if kept is not plane:
-                encoded.notes.add("small-parts")
+                encoded.notes["small-parts"] = ""
             cells = encoded.cells.setdefault(name, [])
             cells += [write_runs(kept, self.dialect)] if kept.any() else []
         return encoded

@@ -90,11 +90,11 @@ class SegMaker(Maker[StackWork, Written]):
         self, predictions: StackPredictions, geometry: StackGeometry
     ) -> tuple[list[Array], dict[int, str], dict[str, str]]:
         """Return label maps on the source frames, their classes, and notes."""
-        notes: dict[str, str] = {}
         if predictions.volume:
             path, threshold = self.reader.disk.locate(predictions.volume), self.reader.threshold
-            labels, classes = read_labels(path, geometry, predictions.classes, threshold)
+            labels, classes, notes = read_labels(path, geometry, predictions.classes, threshold)
             return [labels], classes, notes
+        notes = {}
         layers, classes = self._paint(predictions, geometry, notes)
         return [geometry.to_source(layer) for layer in layers], classes, notes
 
@@ -128,10 +128,10 @@ class SegMaker(Maker[StackWork, Written]):
                 continue
             heartbeat.beat()
             try:
-                masks, was_resized = self.reader.read(prediction)
+                masks, own_notes = self.reader.read(prediction)
                 if masks.shape[:2] != geometry.shape[1:]:
                     raise InputError("wrong-size", "it is not sized as its stack's slices are")
-                notes |= {"resized": ""} if was_resized else {}
+                notes |= own_notes
                 for name, plane in self.reader.planes(masks, prediction):
                     yield index, name, plane != 0
             except InputError as error:

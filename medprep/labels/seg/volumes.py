@@ -16,6 +16,8 @@ from medprep.imaging.resample import resample
 from medprep.imaging.stack_geometry import StackGeometry
 from medprep.labels.mask_files import MOST_LABEL
 from medprep.labels.predictions.reading import class_names
+from medprep.labels.readers.label_map import is_default_grid
+from medprep.labels.readers.nifti import read_affine
 
 _MOST_VOXELS = 1 << 31
 
@@ -28,8 +30,8 @@ def checked_label(value: int) -> int:
 
 def read_labels(
     path: str, geometry: StackGeometry, named: dict[int, str], threshold: float | None
-) -> tuple[Array, dict[int, str]]:
-    """Return a NIfTI file's labels as `(frames, rows, columns)`, and the class of each value."""
+) -> tuple[Array, dict[int, str], dict[str, str]]:
+    """Return a NIfTI file's labels as `(frames, rows, columns)`, each value's class, and notes."""
     volume, grid = _read_nifti(path)
     if threshold is not None:
         if volume.dtype.kind != "f" and threshold < 1 < volume.max():
@@ -38,9 +40,12 @@ def read_labels(
         volume = volume > threshold
     classes = class_names(volume, named)
     volume = volume.astype(np.min_scalar_type(checked_label(max(classes, default=1))), copy=False)
+    if grid and _is_unplaced(grid, geometry):
+        grid = None
     converted = geometry.grid
     if volume.shape == geometry.shape and not (grid and converted and not grid.matches(converted)):
-        return geometry.to_source(volume), classes
+        notes = {"assumed-grid": ""} if converted and not grid else {}
+        return geometry.to_source(volume), classes, notes
     frames = [own for frame in geometry.frames if (own := frame.grid)]
     if grid is None or len(frames) < len(geometry.frames):
         shapes = f"{volume.shape[::-1]}, and its stack's {geometry.shape[::-1]}"
@@ -48,7 +53,7 @@ def read_labels(
     labels = np.concatenate([resample(volume, grid, frame, labels=True) for frame in frames])
     if volume.any() and not labels.any():
         raise InputError("wrong-size", "its affine puts all labels off the images of its stack")
-    return labels, classes
+    return labels, classes, {}
 
 
 def write_labels(path: Path, labels: Array, geometry: StackGeometry) -> None:
@@ -57,6 +62,13 @@ def write_labels(path: Path, labels: Array, geometry: StackGeometry) -> None:
     with closing(formats.open_writer("nifti", path, volume)) as writer:
         for one in labels:
             writer.append(writer.pack(one))
+
+
+def _is_unplaced(grid: Grid, geometry: StackGeometry) -> bool:
+    """Return whether the affine is only what a library wrote for want of one, as ITK does."""
+    if not is_default_grid(grid) or (geometry.source_grid and grid.matches(geometry.source_grid)):
+        return False
+    return grid.shape == geometry.shape or np.allclose(grid.spacing, 1)
 
 
 def _read_nifti(path: str) -> tuple[Array, Grid | None]:
@@ -75,10 +87,10 @@ def _read_nifti(path: str) -> tuple[Array, Grid | None]:
         raise InputError("damaged", f"it cannot be read as NIfTI ({cause})") from error
     if volume.dtype.kind not in "uif" or not np.isfinite([volume.min(), volume.max()]).all():
         raise InputError("not-a-mask", "it holds NaN, or values that are not numbers")
-    is_stated = image.header["sform_code"] or image.header["qform_code"]
+    affine, is_stated = read_affine(image.header)
     # The identity is what people pass to nibabel when they have no affine at hand.
-    if not is_stated or np.array_equal(image.affine, np.eye(4)):
+    if not is_stated or np.array_equal(affine, np.eye(4)):
         return volume, None
-    if not abs(np.linalg.det(image.affine)) > 1e-12:
+    if not abs(np.linalg.det(affine)) > 1e-12:
         raise InputError("damaged", "its affine does not place its voxels")
-    return volume, Grid.from_nifti(shape, image.affine)
+    return volume, Grid.from_nifti(shape, affine)
