@@ -8,31 +8,22 @@ from contextlib import suppress
 from pathlib import Path
 
 from medprep.errors import UsageError
-from medprep.privacy.pseudonyms import Pseudonyms, is_pseudonym
+from medprep.privacy.pseudonyms import Pseudonyms, is_original, is_pseudonym
 from medprep.store.destination import Destination
 from medprep.store.origin import read_origin
 
 _MANIFEST = "manifest.csv"
 _HEAD_BYTES = 8192
-_PSEUDONYM = r"(p[a-z2-7]{19}|2\.25\.[0-9]{30,39})"
-_MADE_OF_PSEUDONYMS = re.compile(rf"(/?{_PSEUDONYM})+([._-][^/]*)?")
 
 
 def is_pseudonymised(destination: Destination, name: str = "") -> bool:
     """Whether the file `name` of a destination would lie in an output of pseudonymised images.
 
-    Its state tells, also while it has no manifest. In a copy without state the manifest does.
+    The output's state says so even before there is a manifest; a copy may have only the manifest.
     """
     for output in _outputs_over(destination, name):
-        if is_pseudonym(read_origin(output) or ""):
+        if is_pseudonym(read_origin(output) or "") or _lists_pseudonyms(output):
             return True
-        with suppress(OSError, csv.Error), output.disk.open(output.path(_MANIFEST)) as file:
-            head = file.read(_HEAD_BYTES).decode("utf-8-sig", errors="replace")
-            rows = csv.DictReader(head.rpartition("\n")[0].splitlines())
-            if (sources := [r.get("source") or "" for r in rows]) and all(
-                map(is_pseudonym, sources)
-            ):
-                return True
     return False
 
 
@@ -61,9 +52,14 @@ def guard_output(
     )
 
 
-def is_original(text: str) -> bool:
-    """Whether an id is neither blank nor made of a pseudonym, as `PSEUDONYM_label` is."""
-    return bool(text.strip()) and not _MADE_OF_PSEUDONYMS.fullmatch(text.strip())
+def _lists_pseudonyms(output: Destination) -> bool:
+    """Whether the first sources in an output's manifest are all pseudonyms."""
+    sources = []
+    with suppress(OSError, csv.Error), output.disk.open(output.path(_MANIFEST)) as file:
+        head = file.read(_HEAD_BYTES).decode("utf-8-sig", errors="replace")
+        rows = csv.DictReader(head.rpartition("\n")[0].splitlines())
+        sources = [row.get("source") or "" for row in rows]
+    return bool(sources) and all(map(is_pseudonym, sources))
 
 
 def _outputs_over(destination: Destination, name: str) -> Iterator[Destination]:

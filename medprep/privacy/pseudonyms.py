@@ -8,7 +8,9 @@ from dataclasses import dataclass, field
 
 _KEPT_EXTENSIONS = (".dcm", ".dicom", ".ima", ".png", ".tif", ".tiff", ".jpg", ".jpeg")
 _EXTENSIONS = {*_KEPT_EXTENSIONS, ".dic", ".img", ".npy"}
-_PSEUDONYM = re.compile(r"(p[a-z2-7]{19}/)*p[a-z2-7]{19}(\.[A-Za-z]{3,5}|\.[0-9]{4,9})*")
+_ID, _UID = r"p[a-z2-7]{19}", r"2\.25\.[0-9]{30,39}"
+_PSEUDONYM = re.compile(rf"({_ID}/)*{_ID}(\.[A-Za-z]{{3,5}}|\.[0-9]{{4,9}})*")
+_MADE_OF_PSEUDONYMS = re.compile(rf"(/?({_ID}|{_UID}))+([._-][^/]*)?")
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,11 @@ class Pseudonyms:
 def is_pseudonym(text: str) -> bool:
     """Whether a text has the form of a pseudonymised id or path, or of an output named for one."""
     return bool(_PSEUDONYM.fullmatch(text))
+
+
+def is_original(text: str) -> bool:
+    """Whether an id is neither blank nor made of a pseudonym, as `PSEUDONYM_label` is."""
+    return bool(text.strip()) and not _MADE_OF_PSEUDONYMS.fullmatch(text.strip())
 
 
 def without_extension(path: str) -> str:

@@ -10,6 +10,9 @@ from .own import read_own_table as read_own_table
 from .public import public_table as public_table
 from .read import read_table as read_table
 from .roles import Level as Level
+from .table import NUMBER as NUMBER
+from .table import THOUSANDS as THOUSANDS
 from .table import Table as Table
+from .table import as_list as as_list
 from .table import column_key as column_key
 from .table import is_blank as is_blank

@@ -13,7 +13,7 @@ from medprep.errors import InputError, UsageError
 from medprep.imaging.placement import Placement
 from medprep.tables.box_cells import find_cell_column, spread_cells
 from medprep.tables.read import read_table
-from medprep.tables.table import Table, column_key, is_blank
+from medprep.tables.table import NUMBER, THOUSANDS, Table, column_key, is_blank
 
 log = logging.getLogger(__name__)
 
@@ -45,8 +45,6 @@ _CLASS_COLUMNS = (
     *("class_name", "class", "finding_label", "label", "category", "class_id", "category_id"),
     *("condition", "location"),
 )
-_NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[-+]?[0-9]+)?")
-_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}([.,])[0-9]{3}")
 _PREDICTION_STRING = re.compile(r"(\S+)(?: [-0-9.e]+){5}(?: \1(?: [-0-9.e]+){5})*")
 
 
@@ -108,28 +106,39 @@ def read_boxes(path: str | os.PathLike[str]) -> BoxTable:
             f"x_min,y_min,x_max,y_max, or x,y for points. {table.listing()}"
         )
     form, coordinates = found
-    typed = [[cell.strip().lower() for cell in table.column(place)] for place in coordinates]
-    has_commas = any("," in c and not _THOUSANDS.fullmatch(c) for cells in typed for c in cells)
-    corners: list[Corners | None] = [None] * len(table)
-    for row, cells in enumerate(zip(*typed, strict=True)):
-        try:
-            corners[row] = _read_corners(cells, form, "," if has_commas else ".")
-        except InputError as error:
-            problems[row] = error
+    corners, errors = _read_rows(table, form, coordinates)
     if 0 < max((max(box) for box in corners if box), default=0) <= 1:
         log.warning("%s: no coordinate is above 1. They are read as pixels, not fractions.", path)
     problems = {
         row: InputError(error.reason, f"line {table.lines[row]}: {error}")
-        for row, error in problems.items()
+        for row, error in (problems | errors).items()
     }
     space_column = table.find(SPACE_COLUMN)
     space = "" if space_column is None or not len(table) else table.column(space_column)[0]
     if space:
-        problems |= {row: error for row, error in _recorded(table).items() if not corners[row]}
+        problems |= {
+            row: error for row, error in _recorded_problems(table).items() if not corners[row]
+        }
     return BoxTable(table, form, coordinates, corners, problems, space)
 
 
-def _recorded(table: Table) -> dict[int, InputError]:
+def _read_rows(
+    table: Table, form: Form, coordinates: list[int]
+) -> tuple[list[Corners | None], dict[int, InputError]]:
+    """Return each row's corners, and the errors of the rows that cannot be read."""
+    typed = [[cell.strip().lower() for cell in table.column(place)] for place in coordinates]
+    has_commas = any("," in c and not THOUSANDS.fullmatch(c) for cells in typed for c in cells)
+    corners: list[Corners | None] = [None] * len(table)
+    errors = {}
+    for row, cells in enumerate(zip(*typed, strict=True)):
+        try:
+            corners[row] = _read_corners(cells, form, "," if has_commas else ".")
+        except InputError as error:
+            errors[row] = error
+    return corners, errors
+
+
+def _recorded_problems(table: Table) -> dict[int, InputError]:
     """Return the reasons and messages that `medprep boxes` wrote, by row."""
     reason, message = (table.find(f"medprep_{name}", name) for name in ("reason", "message"))
     if reason is None or message is None:
@@ -160,8 +169,8 @@ def _read_corners(cells: tuple[str, ...], form: Form, decimal_mark: str) -> Corn
 
 
 def _read_number(cell: str, decimal_mark: str) -> float:
-    if (grouped := _THOUSANDS.fullmatch(cell)) and grouped[1] != decimal_mark:
+    if (grouped := THOUSANDS.fullmatch(cell)) and grouped[1] != decimal_mark:
         raise InputError("bad-box", f"{cell} may be thousands or a fraction; write it another way")
-    if not _NUMBER.fullmatch(cell) or not math.isfinite(number := float(cell.replace(",", "."))):
+    if not NUMBER.fullmatch(cell) or not math.isfinite(number := float(cell.replace(",", "."))):
         raise InputError("bad-box", "a coordinate is not a number; fill in all of them, or none")
     return number

@@ -16,8 +16,8 @@ def usual_depth(
 ) -> int:
     """Return the depth of one column, given the folders that each of its ids fits.
 
-    It is that where most ids fit just one, unless the folders that are named as their files'
-    `PatientID`, at the depth `of_patients`, tell otherwise.
+    The folders that are named as their files' `PatientID` lie at the depth `of_patients`, so
+    patients are there and series are below. Otherwise it is where most ids fit just one folder.
     """
     counts = [Counter(depths[folder] for folder in folders) for folders in fitted]
     some = Counter(depth for count in counts for depth in count)
@@ -27,7 +27,9 @@ def usual_depth(
             return of_patients
         if level is Level.SERIES and max(some) > of_patients:
             del some[of_patients]
-    return max(some, key=lambda depth: (one[depth], some[depth], _lean(level, depth)), default=0)
+    return max(
+        some, key=lambda depth: (one[depth], some[depth], _preference(level, depth)), default=0
+    )
 
 
 def nested_depths(
@@ -62,10 +64,12 @@ def nested_depths(
         and (count := len(rows & {tuple(map(folder.get, depths)) for folder in folders}))
     }
     levels = [columns[place][0] for place in places]
-    best = max(found, key=lambda d: (found[d], len(set(d)), sum(map(_lean, levels, d))), default=())
+    best = max(
+        found, key=lambda d: (found[d], len(set(d)), sum(map(_preference, levels, d))), default=()
+    )
     return dict(zip(places, best, strict=False))
 
 
-def _lean(level: Level, depth: int) -> int:
+def _preference(level: Level, depth: int) -> int:
     """Where two depths fit equally, a series is the deeper, and anything else the higher."""
     return depth if level is Level.SERIES else -depth

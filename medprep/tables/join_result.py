@@ -8,14 +8,14 @@ from numpy.typing import NDArray
 
 from medprep.errors import InputError
 from medprep.privacy.identifiers import disguiser
+from medprep.tables.file_index import FileIndex
 from medprep.tables.key import Ids, Key
 from medprep.tables.manifest import ManifestRow
-from medprep.tables.naming import Files
 from medprep.tables.roles import NUMBERS, Level
 from medprep.tables.table import Table, is_blank
 
 _FRAME = re.compile(r"([0-9]{1,9})([.,]0+)?")
-_HARMLESS = ("no-image", "empty", "outside", "no-box", "no-prediction")
+_SKIPPED_REASONS = ("no-image", "empty", "outside", "no-box", "no-prediction")
 
 
 class Join:
@@ -24,7 +24,7 @@ class Join:
     def __init__(
         self,
         table: Table,
-        files: Files,
+        files: FileIndex,
         key: Key,
         frame_column: int | None,
         labels: list[str] | None,
@@ -41,25 +41,17 @@ class Join:
         shared = {ids: ids for ids in key.rows}
         rows = zip(*(part.column.cells for part in key.parts), strict=True)
         self._ids: list[Ids] = list(map(shared.__getitem__, rows))
-        typed = () if frame_column is None else table.column(frame_column)
-        self._frames = ["" if is_blank(cell) else cell.strip() for cell in typed]
-        self._frames = self._frames or [""] * len(table)
-        self._frame_rows: dict[Ids, dict[int, list[int]]] = {}
+        cells = [""] * len(table) if frame_column is None else table.column(frame_column)
+        self._frames = [cell and ("" if is_blank(cell) else cell.strip()) for cell in cells]
+        self._by_frame: dict[Ids, dict[int, list[int]]] = {}
         self._images: dict[int, list[ManifestRow]] = {}
         fit = key.finest.fit
         names_frames = fit.frames or (any(self._frames) and self.manifest.multiframe_sources)
         self.level = Level.FRAME if names_frames else fit.level
-
-        numbers: dict[tuple[int, ...], int] = {}
-        subjects: dict[tuple[Ids, str], int] = {}
-        for row, named in enumerate(zip(self._ids, self._frames, strict=True)):
-            if named not in subjects:
-                places = tuple(self.places(row))
-                subjects[named] = numbers.setdefault(places, len(numbers)) if places else -1
-        self.subjects = list(numbers)
+        subjects, subject = self._number_subjects()
+        self.subjects = subjects
         """The distinct sets of the manifest's rows that the table names."""
-        pairs = zip(self._ids, self._frames, strict=True)
-        self.subject: NDArray[np.int64] = np.array([subjects[p] for p in pairs], np.int64)
+        self.subject: NDArray[np.int64] = np.array(subject, np.int64)
         """Each row's place in `subjects`, or -1 if it names nothing."""
 
     @cached_property
@@ -87,20 +79,17 @@ class Join:
             frame = None if any_frame else self.frame(row)
         except InputError:
             return []
-        if frame is None or ids not in self._frame_rows:
-            rows = self._files.rows
-            places = [place for file in self._key.found.get(ids, ()) for place in rows[file]]
-            if frame is None:
-                return places
-            by_frame = self._frame_rows[ids] = {}
-            for place in places:
+        if frame is None:
+            return self._files.places(self._key.found.get(ids, ()))
+        if ids not in self._by_frame:
+            by_frame = self._by_frame[ids] = {}
+            for place in self.places(row, any_frame=True):
                 by_frame.setdefault(self.manifest[place].frame, []).append(place)
-        return self._frame_rows[ids].get(frame, [])
+        return self._by_frame[ids].get(frame, [])
 
     def candidates(self, row: int) -> list[int]:
-        """Return the places of the manifest's rows of every file that an id fits, even in doubt."""
-        files = self._key.fitted.get(self._ids[row], ())
-        return [place for file in files for place in self._files.rows[file]]
+        """Return the manifest's places of every file that a row's id fits, even ambiguously."""
+        return self._files.places(self._key.fitted.get(self._ids[row], ()))
 
     def problem(self, row: int) -> InputError | None:
         """Return why a row has no converted image, or None if it has one."""
@@ -118,7 +107,7 @@ class Join:
         if ids in self._key.ambiguous:
             raise InputError("ambiguous", self._key.ambiguous[ids])
         if subject < 0:
-            self.frame(row)
+            self.frame(row)  # raises if its frame is the cause
         elif subject not in self._images:
             self._images[subject] = self.manifest.converted(self.subjects[subject])
         if not self._images.get(subject):
@@ -152,6 +141,18 @@ class Join:
             return list(map("_".join, zip(cells, self.labels, strict=True)))
         return cells
 
+    def _number_subjects(self) -> tuple[list[tuple[int, ...]], list[int]]:
+        """Return `subjects` and `subject`, having looked up each distinct id and frame once."""
+        numbers: dict[tuple[int, ...], int] = {}
+        known: dict[tuple[Ids, str], int] = {}
+        subject = []
+        for row, named in enumerate(zip(self._ids, self._frames, strict=True)):
+            if named not in known:
+                places = tuple(self.places(row))
+                known[named] = numbers.setdefault(places, len(numbers)) if places else -1
+            subject.append(known[named])
+        return list(numbers), subject
+
     def _public(self, part: int, row: int) -> str:
         (column, fit), ids = self._key.parts[part], self._ids[row]
         pseudonyms, text = self._files.pseudonyms, ids[part]
@@ -165,4 +166,4 @@ class Join:
 
 def status_for(reason: str) -> str:
     """Return the status of a row with this problem. Converting only some images is no failure."""
-    return "skipped" if reason in _HARMLESS else "failed"
+    return "skipped" if reason in _SKIPPED_REASONS else "failed"

@@ -7,14 +7,14 @@ from dataclasses import replace
 
 from medprep.errors import UsageError
 from medprep.privacy.pseudonyms import Pseudonyms
+from medprep.tables.file_index import FileIndex
 from medprep.tables.join_result import Join
 from medprep.tables.key import IdColumn, Key
 from medprep.tables.key_finder import KeyFinder
 from medprep.tables.manifest import Manifest
-from medprep.tables.naming import Files
 from medprep.tables.paths import is_number
 from medprep.tables.roles import FRAME_COLUMNS, GROUPS, NUMBERS, Level, Role, role_of
-from medprep.tables.table import Table, column_key
+from medprep.tables.table import Table, as_list, column_key
 
 log = logging.getLogger(__name__)
 
@@ -54,30 +54,33 @@ def join(
         raise UsageError(f"{manifest.location} has no rows. Run `medprep convert` first.")
     if pseudonyms and not manifest.is_pseudonymised:
         raise UsageError(f"{manifest.location} is not pseudonymised. Leave out --key-file.")
-    named = [table.require(name, flag) for name in ([on] if isinstance(on, str) else on or ())]
+    named = [table.require(name, flag) for name in as_list(on)]
     long_column = table.require(long, "--long") if isinstance(long, str) else None
     frame_column = _frame_column(table, named)
     named = [place for place in named if place != frame_column]
     named = named or ([] if long_column is None else [long_column])
-    places = named or _likely_ids(table, {*besides, frame_column}, flag)
-    columns = [_id_column(table, place) for place in dict.fromkeys(places)]
+    places = list(dict.fromkeys(named or _likely_ids(table, {*besides, frame_column}, flag)))
 
-    files = Files(manifest, pseudonyms)
+    files = FileIndex(manifest, pseudonyms)
+    columns = [_id_column(table, place) for place in places]
     columns = _with_depths(columns, files, is_given=bool(named))
     finder, labels = KeyFinder(files, files_only), None
     if long_column is not None and long_column in places:
         place = places.index(long_column)
         ids, labels = split_long(table, long_column)
         columns[place] = replace(columns[place], cells=ids)
-    key = finder.given(columns) if named else finder.unaided(columns)
+    key = finder.named_key(columns) if named else finder.finest_key(columns)
     if long is True and not any(key.score):
         key, labels = max(_long_keys(finder, columns), key=_rows_found, default=(key, None))
     if frame_column is None and key.finest.fit.level is Level.FILE:
-        _doubt_frames(key, files, [table.columns[p] for p in named] or table.columns)
+        _refuse_slices_of_multiframe_files(
+            key, files, [table.columns[p] for p in named] or table.columns
+        )
 
     result = Join(table, files, key, frame_column, labels)
     if any(key.score) and not quiet:
-        _log(result, key, columns, flag)
+        _log_match(result, key)
+        _warn_of_unused_columns(result, key, columns, flag)
     if required and not any(key.score):
         raise _nothing_named(result, columns, pseudonyms, flag)
     return result
@@ -121,13 +124,14 @@ def split_long(table: Table, column: int) -> tuple[list[str], list[str]]:
 
 
 def _frame_column(table: Table, named: Sequence[int]) -> int | None:
+    """Return the column of frame numbers. One that the user named may be called more loosely."""
     names = {place: column_key(table.columns[place]) for place in named[1:]}
     given = (place for place, name in names.items() if name == "f" or _FRAME_NAME.fullmatch(name))
     return next(given, table.find(*FRAME_COLUMNS))
 
 
-def _doubt_frames(key: Key, files: Files, columns: Sequence[str]) -> None:
-    """A row about one slice must not stand for all frames of its file."""
+def _refuse_slices_of_multiframe_files(key: Key, files: FileIndex, columns: Sequence[str]) -> None:
+    """Mark as ambiguous each row about one slice that would stand for all frames of its file."""
     slices = (Role.SLICE, Role.SLICE_NUMBER)
     names = (c for c in columns if role_of(c) in slices or _FRAME_NAME.fullmatch(column_key(c)))
     name = next(names, None)
@@ -137,7 +141,7 @@ def _doubt_frames(key: Key, files: Files, columns: Sequence[str]) -> None:
     for ids, [file] in list(key.found.items()):
         is_whole = ids[-1] not in key.finest.fit.frames
         if is_whole and files.sources[file] in files.manifest.multiframe_sources:
-            key.doubt(ids, why)
+            key.mark_ambiguous(ids, why)
 
 
 def _likely_ids(table: Table, besides: Collection[int | None], flag: str) -> list[int]:
@@ -160,8 +164,8 @@ def _id_column(table: Table, place: int) -> IdColumn:
     return IdColumn(place, name, role_of(name) or Role.ANY, [*map(str.strip, table.column(place))])
 
 
-def _with_depths(columns: list[IdColumn], files: Files, is_given: bool) -> list[IdColumn]:
-    """Let the columns tell together which folders are whose, since all may be numbered from 1."""
+def _with_depths(columns: list[IdColumn], files: FileIndex, is_given: bool) -> list[IdColumn]:
+    """Return the columns with the depths of their folders, which may all be numbered from 1."""
     roles = (Role.PATIENT, Role.CASE, Role.STUDY, Role.SERIES)
     nested = [column for role in roles for column in columns if column.role is role]
     if is_given and any(column.role is Role.ANY for column in columns):  # only their order tells
@@ -176,6 +180,7 @@ def _with_depths(columns: list[IdColumn], files: Files, is_given: bool) -> list[
 def _cut(
     cells: Sequence[str], partition: Callable[[str, str], tuple[str, str, str]]
 ) -> tuple[list[str], list[str]]:
+    """Return what is before and after a `_` in each cell. Equal texts share one string."""
     shared: dict[str, str] = {}
     ids, labels = [], []
     for cell in cells:
@@ -191,7 +196,7 @@ def _long_keys(finder: KeyFinder, columns: Sequence[IdColumn]) -> Iterator[tuple
         for partition in (str.rpartition, str.partition):
             ids, labels = _cut(column.cells, partition)
             if all(ids) and all(labels) and len(set(labels)) <= _MOST_LONG_LABELS:
-                key = finder.given([replace(column, cells=ids)])
+                key = finder.named_key([replace(column, cells=ids)])
                 # `kidney_5_0007` is a slice that is not here, not the label 0007 of `kidney_5`.
                 is_numbered = any(is_number(label.rpartition("_")[2]) for label in set(labels))
                 if key.found and (key.finest.fit.level is Level.FILE or not is_numbered):
@@ -202,7 +207,7 @@ def _rows_found(reading: tuple[Key, list[str] | None]) -> int:
     return reading[0].score[0]
 
 
-def _log(result: Join, key: Key, columns: Sequence[IdColumn], flag: str) -> None:
+def _log_match(result: Join, key: Key) -> None:
     table = result.table
     ways = [f"'{column.name}' to the {fit.way}" for column, fit in key.parts]
     if result.frame_column is not None:
@@ -212,6 +217,10 @@ def _log(result: Join, key: Key, columns: Sequence[IdColumn], flag: str) -> None
         *(table.path, ", ".join(ways), f"{(result.subject >= 0).sum():,}", f"{len(table):,}"),
         *(result.level.value, result.manifest.location),
     )
+
+
+def _warn_of_unused_columns(result: Join, key: Key, columns: Sequence[IdColumn], flag: str) -> None:
+    table = result.table
     coarser_levels = {
         Role.FILE: set(Level) - {Level.FRAME, Level.FILE},
         Role.SERIES: {Level.STUDY, Level.PATIENT},

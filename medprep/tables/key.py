@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import product
 from typing import NamedTuple
 
-from medprep.tables.naming import Files, Fit
+from medprep.tables.file_index import FileIndex, Fit
 from medprep.tables.paths import is_number
 from medprep.tables.roles import Level, Role
 
@@ -69,8 +69,8 @@ class Key:
     def finest(self) -> Part:
         return self.parts[-1]
 
-    def doubt(self, ids: Ids, why: str) -> None:
-        """Take a found id for ambiguous."""
+    def mark_ambiguous(self, ids: Ids, why: str) -> None:
+        """Move an id from `found` to `ambiguous`."""
         del self.found[ids]
         self.ambiguous[ids] = why
 
@@ -81,7 +81,7 @@ class Key:
         return sum(map(count, self.found)), sum(map(count, self.ambiguous))
 
 
-def resolve(parts: list[Part], rows: Counter[Ids], files: Files, files_only: bool) -> Key:
+def resolve(parts: list[Part], rows: Counter[Ids], files: FileIndex, files_only: bool) -> Key:
     """Return the key of these parts, with each id of `rows` found, ambiguous or neither."""
     key, fit, reasons = Key(parts, rows), parts[-1].fit, files.header("reason")
     fitting = intersect(parts, rows)
@@ -90,7 +90,9 @@ def resolve(parts: list[Part], rows: Counter[Ids], files: Files, files_only: boo
         # An excluded file gives way to another of its name, and is not a rival to it.
         if images := [file for file in images if reasons[file] != "excluded"] or images:
             key.fitted[ids] = images
-            if doubt := fit.doubts.get(ids[-1]) or _doubt(files, fit, ids[-1], images, files_only):
+            if doubt := fit.doubts.get(ids[-1]) or _why_ambiguous(
+                files, fit, ids[-1], images, files_only
+            ):
                 key.ambiguous[ids] = doubt
             else:
                 key.found[ids] = images
@@ -118,7 +120,7 @@ def intersect(parts: Sequence[Part], rows: Collection[Ids]) -> dict[Ids, list[in
 
 
 def _without_patient(
-    parts: Sequence[Part], rows: Collection[Ids], files: Files
+    parts: Sequence[Part], rows: Collection[Ids], files: FileIndex
 ) -> dict[Ids, list[int]]:
     """Return the images with a blank `PatientID` that the other cells of just one id fit."""
     at = next((n for n, part in enumerate(parts[:-1]) if part.fit.header == "PatientID"), None)
@@ -135,13 +137,15 @@ def _without_patient(
     return {claims[ids][0]: images for ids, images in found.items() if len(claims[ids]) == 1}
 
 
-def _doubt(files: Files, fit: Fit, text: str, images: list[int], files_only: bool) -> str:
+def _why_ambiguous(
+    files: FileIndex, fit: Fit, text: str, images: list[int], files_only: bool
+) -> str:
     """Return why these files cannot all be what one id names; blank if they can."""
     if len(images) == 1:
         return ""
     if fit.level is Level.FILE or files_only or text.endswith("_image"):
         rivals = [files.sources[images[0]], files.sources[images[-1]]]
-    elif fit.header or len(rivals := files.homes(text, images)) < 2:
+    elif fit.header or len(rivals := files.folders_called(text, images)) < 2:
         return ""
     else:
         # Folders of one name, such as `p1/s1` and `p2/s1`, are one thing only if headers say so.

@@ -9,8 +9,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+from medprep.tables.file_index import FileIndex, Fit
 from medprep.tables.key import IdColumn, Key, Part, intersect, resolve
-from medprep.tables.naming import Files, Fit
 from medprep.tables.paths import is_number
 from medprep.tables.roles import GROUPS, NUMBERS, Level, Role
 from medprep.tables.ways import Ways
@@ -19,11 +19,11 @@ log = logging.getLogger(__name__)
 
 
 class KeyFinder:
-    def __init__(self, files: Files, files_only: bool) -> None:
+    def __init__(self, files: FileIndex, files_only: bool) -> None:
         self._files, self._files_only = files, files_only
         self._ways = Ways(files)
 
-    def given(self, columns: Sequence[IdColumn]) -> Key:
+    def named_key(self, columns: Sequence[IdColumn]) -> Key:
         """Return the key of all these columns, which the user named."""
         finest = min(reversed(columns), key=_role_rank)
         if finest.role is Role.ANY:
@@ -31,7 +31,7 @@ class KeyFinder:
         context = [self._context(column) for column in columns if column is not finest]
         return self._best(finest, context)
 
-    def unaided(self, columns: Sequence[IdColumn]) -> Key:
+    def finest_key(self, columns: Sequence[IdColumn]) -> Key:
         """Return the finest key that these columns make. It is empty if none fits an image."""
         for column in columns:
             if column.role is Role.SOURCE and (key := self._best(column)).found:
@@ -46,7 +46,7 @@ class KeyFinder:
         fitting = [key for key in alone if any(key.score) and key.finest.column not in chance]
         key = self._combined(fitting, numbers) if fitting else _empty_key(columns[0], [])
         key.chance = [column.place for column in chance]
-        _doubt_repeated_ids(key, columns)
+        _refuse_repeated_ids(key, columns)
         return key
 
     def _combined(self, fitting: Sequence[Key], numbers: Sequence[IdColumn]) -> Key:
@@ -78,8 +78,8 @@ class KeyFinder:
             if key.score > best.score:
                 best = key
             elif key.score == best.score and key.found:
-                _weigh_rival(best, key)
-            if best.score[0] == complete and not _may_have_rivals(column):
+                _handle_tie(best, key)
+            if best.score[0] == complete and not _may_tie(column):
                 break
         return best
 
@@ -106,16 +106,16 @@ def _empty_key(column: IdColumn, context: Sequence[Part]) -> Key:
     return Key(parts, Counter(zip(*(part.column.cells for part in parts), strict=True)))
 
 
-def _may_have_rivals(column: IdColumn) -> bool:
+def _may_tie(column: IdColumn) -> bool:
     """Whether two ways could both explain a column by chance, as with small numbers."""
     return column.role in NUMBERS or column.is_bare_numbers
 
 
-def _weigh_rival(best: Key, rival: Key) -> None:
-    """Say where two ways explain equally many rows, and reach different files."""
+def _handle_tie(best: Key, rival: Key) -> None:
+    """Warn, or mark ids as ambiguous, where two equally good ways reach different files."""
     (column, fit), other = best.finest, rival.finest.fit
     differing = [ids for ids, files in best.found.items() if rival.found.get(ids, files) != files]
-    if not differing or not _may_have_rivals(column) or fit.level is not Level.FILE:
+    if not differing or not _may_tie(column) or fit.level is not Level.FILE:
         return
     if column.role in (Role.INSTANCE_NUMBER, Role.SLICE_NUMBER):  # the name decides
         log.warning(
@@ -125,15 +125,15 @@ def _weigh_rival(best: Key, rival: Key) -> None:
         return
     names = "`slice_number` or `instance_number`" if column.role is Role.SLICE else ""
     for ids in differing:
-        best.doubt(
+        best.mark_ambiguous(
             ids,
             f"'{column.name}' may be the {fit.way} or the {other.way}; "
             f"call it {names or '`image_id`, `series_id`, `study_id` or `patient_id`'}",
         )
 
 
-def _doubt_repeated_ids(key: Key, columns: Sequence[IdColumn]) -> None:
-    """An id that the table has under two patients needs them, even if the images do not tell."""
+def _refuse_repeated_ids(key: Key, columns: Sequence[IdColumn]) -> None:
+    """Mark as ambiguous an id that recurs under two patients, studies or series not in the key."""
     finest, fit = key.finest
     unused = [c for c in columns if all(c is not part.column for part in key.parts)]
     if fit.level is not Level.FILE or fit.header.endswith("UID") or not key.found:
@@ -142,7 +142,7 @@ def _doubt_repeated_ids(key: Key, columns: Sequence[IdColumn]) -> None:
         rows = zip(*(part.column.cells for part in key.parts), strict=True)
         owners = Counter(ids for ids, owner in set(zip(rows, column.cells, strict=True)) if owner)
         for ids in [ids for ids, count in owners.items() if count > 1 and ids in key.found]:
-            key.doubt(
+            key.mark_ambiguous(
                 ids,
                 f"its '{finest.name}' recurs under another '{column.name}', which names no folder "
                 "or header; give paths instead",

@@ -98,6 +98,11 @@ class Manifest:
         return dict.fromkeys(self.cells.columns)
 
     @cached_property
+    def formats(self) -> list[str]:
+        """The formats in which any image was written."""
+        return [name for name in PIXEL_FORMATS if any(self.column(name))]
+
+    @cached_property
     def destination(self) -> Destination:
         """The output that this describes. Paths in the rows are relative to its `disk`."""
         return Destination.of_table(self.location)
@@ -135,6 +140,7 @@ class ManifestRow(Mapping[str, str]):
     study = _Cell("StudyInstanceUID")
     series = _Cell("SeriesInstanceUID")
     instance = _Cell("SOPInstanceUID")
+    modality = _Cell("Modality")
 
     def __init__(self, manifest: Manifest, index: int) -> None:
         self.manifest, self.index = manifest, index
@@ -174,6 +180,15 @@ class ManifestRow(Mapping[str, str]):
     def slice(self) -> int | None:
         """Its place in its stack, from 0; None if it has none."""
         return self._number("slice")
+
+    @property
+    def variant(self) -> int:
+        """Which of the recipe's `variants` made it: 0, or the number of a `[[when]]` table."""
+        return self._number("when") or 0
+
+    @property
+    def is_colour(self) -> bool:
+        return bool(self.get("colour"))
 
     @property
     def notes(self) -> set[str]:

@@ -17,6 +17,8 @@ _FROM_OUTSIDE = re.compile(r"[/\\~]|\.\.[/\\]|[A-Za-z]:[/\\]|\w+://")
 
 
 class Paths:
+    """Matches typed paths. An id's *lead* is the folders that it has before a source's path."""
+
     def __init__(self, manifest: Manifest, pseudonyms: Pseudonyms | None) -> None:
         self._manifest, self._pseudonyms = manifest, pseudonyms
         self.src = self.spelled(manifest.origin or "")
@@ -24,7 +26,7 @@ class Paths:
 
     def spelled(self, text: str) -> str:
         """Return a path or a name as the manifest would spell it."""
-        path = _slashed(plain(text))
+        path = _slashed(without_point_zero(text))
         return self._pseudonyms.path(path) if self._pseudonyms and not is_pseudonym(path) else path
 
     def look_up(
@@ -37,7 +39,7 @@ class Paths:
         """
         if not paths:
             return {}, []
-        whole, wanted = index(names), set(paths.values())
+        whole, wanted = places_by_key(names), set(paths.values())
         endings = defaultdict(list)
         for count in {path.count("/") + 1 for path in wanted if path not in whole}:
             for place, name in enumerate(names):
@@ -95,12 +97,12 @@ def is_number(text: str) -> bool:
     return bool(_NUMBER.fullmatch(text))
 
 
-def plain(text: str) -> str:
+def without_point_zero(text: str) -> str:
     """Return `7` for `7.0`, and any other id as it is."""
     return text[:-2] if text.endswith(".0") and is_number(text) else text
 
 
-def index(keys: Iterable[str]) -> dict[str, list[int]]:
+def places_by_key(keys: Iterable[str]) -> dict[str, list[int]]:
     """Return the places at which each key stands. A blank is no key."""
     places = defaultdict(list)
     for place, key in enumerate(keys):

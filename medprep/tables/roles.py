@@ -50,10 +50,6 @@ def role_of(name: str) -> Role | None:
     role = next((role for role in Role if re.fullmatch(role.value, key)), None)
     if role is None and is_id_name(name):
         # `train_patient_id` and `Anon Study UID` are what their last words say.
-        ends = (role for role in GROUPS if _ends(key, role))
+        ends = (r for r in GROUPS if re.search(f"{r.name.lower()}(instance)?u?id$", key))
         return next(ends, Role.ANY)
     return role
-
-
-def _ends(key: str, role: Role) -> bool:
-    return bool(re.search(f"{role.name.lower()}(instance)?u?id$", key))

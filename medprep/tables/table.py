@@ -1,6 +1,7 @@
 """A table in memory, with every cell as the text that was typed."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,6 +15,11 @@ if TYPE_CHECKING:
     import numpy as np
     import pandas as pd
     from numpy.typing import NDArray
+
+NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[-+]?[0-9]+)?")
+"""A number in lower case, with a decimal point or comma."""
+THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}([.,])[0-9]{3}")
+"""A number whose point or comma may mark either decimals or thousands."""
 
 _BLOCK_CELLS = 1_000_000
 _BLANKS = frozenset(("", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n"))
@@ -111,3 +117,8 @@ class Table:
 def is_blank(cell: str) -> bool:
     """Whether a cell is empty, or has a spelling that programs give to a missing value."""
     return cell.strip().casefold() in _BLANKS
+
+
+def as_list(names: str | Iterable[str] | None) -> list[str]:
+    """Return an argument that takes one name, several or none as a list."""
+    return [names] if isinstance(names, str) else list(names or ())

@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from functools import partial
 
+from medprep.tables.file_index import FileIndex, Fit
 from medprep.tables.key import HEADERS, IdColumn
-from medprep.tables.naming import Files, Fit
 from medprep.tables.paths import is_number
 from medprep.tables.roles import GROUPS, NUMBERS, Level, Role
 
@@ -18,7 +18,7 @@ _ENDINGS = {"_image": Role.FILE, "_study": Role.STUDY, "_series": Role.SERIES}
 class Ways:
     """Tries ways only when they are asked for, and remembers what each gave."""
 
-    def __init__(self, files: Files) -> None:
+    def __init__(self, files: FileIndex) -> None:
         self._files = files
         self._fits: dict[tuple[IdColumn, int], Fit] = {}
 

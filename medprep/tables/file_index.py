@@ -1,9 +1,9 @@
-"""The ways in which an id can name files of a manifest: by path, header, folder or number."""
+"""Looks up the files of a manifest by path, header, folder or number."""
 
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from unicodedata import normalize
@@ -12,7 +12,7 @@ from medprep.privacy.pseudonyms import Pseudonyms, without_extension
 from medprep.tables.competitions import uw_madison_tails, without_uw_madison_tail
 from medprep.tables.folders import nested_depths, usual_depth
 from medprep.tables.manifest import Manifest
-from medprep.tables.paths import Paths, index, is_number, plain
+from medprep.tables.paths import Paths, is_number, places_by_key, without_point_zero
 from medprep.tables.roles import Level
 
 _MOST_DIGITS = 8
@@ -31,7 +31,7 @@ class Fit:
     """In words, for the log."""
     level: Level
     files: dict[str, list[int]] = field(default_factory=dict)
-    """Places in `Files.sources`, for each id that fits any."""
+    """Places in `FileIndex.sources`, for each id that fits any."""
     header: str = ""
     """The manifest's column that the ids are compared with, if any."""
     frames: dict[str, int] = field(default_factory=dict)
@@ -42,7 +42,7 @@ class Fit:
     """Why an id is ambiguous, however few files it fits."""
 
 
-class Files:
+class FileIndex:
     """The files of a manifest, to be looked up by ids. Each way is one pass over them.
 
     With `pseudonyms`, the manifest is pseudonymised and ids may be originals.
@@ -50,10 +50,10 @@ class Files:
 
     def __init__(self, manifest: Manifest, pseudonyms: Pseudonyms | None) -> None:
         self.manifest, self.pseudonyms = manifest, pseudonyms
-        rows = index(manifest.column("source"))
+        rows = places_by_key(manifest.column("source"))
         self.sources = list(rows)
-        self.rows = list(rows.values())
-        """The places of each file's rows in the manifest."""
+        """A *file* is a place in this list."""
+        self._rows = list(rows.values())
         self._paths = Paths(manifest, pseudonyms)
         self._headers: dict[str, list[str]] = {}
 
@@ -64,18 +64,22 @@ class Files:
         folders = [above | dict(enumerate(path.split("/"))) for path in self._folders] or [above]
         return nested_depths([(level, [*map(spelled, ids)]) for level, ids in columns], folders)
 
+    def places(self, files: Iterable[int]) -> list[int]:
+        """Return the places of these files' rows in the manifest."""
+        return [place for file in files for place in self._rows[file]]
+
     def header(self, name: str) -> list[str]:
         """Return a column of the manifest with one cell for each file."""
         if name not in self._headers:
             cells = self.manifest.column(name)
-            self._headers[name] = [cells[rows[0]] for rows in self.rows]
+            self._headers[name] = [cells[rows[0]] for rows in self._rows]
         return self._headers[name]
 
     def by_header(self, ids: Collection[str], name: str, level: Level) -> Fit:
         """By a UID or the patient's id."""
-        fit, files = Fit(name, level, header=name), index(self.header(name))
+        fit, files = Fit(name, level, header=name), places_by_key(self.header(name))
         for text in ids if files else ():
-            forms = [text, without_extension(text), plain(text)]
+            forms = [text, without_extension(text), without_point_zero(text)]
             if self.pseudonyms:
                 forms += [self._disguised(name, form) for form in set(forms)]
             if found := next(filter(None, map(files.get, forms)), None):
@@ -122,7 +126,7 @@ class Files:
         if any("renamed" in note for note in set(notes)):
             names = {
                 row.name: (file, row.frame)
-                for file, places in enumerate(self.rows)
+                for file, places in enumerate(self._rows)
                 for row in self.manifest.converted(places)
             }
             for text in ids:
@@ -151,7 +155,7 @@ class Files:
         files += [list(range(len(self.sources)))] * len(self._above)
         paths = {text: self._paths.spelled(text) for text in ids}
         found, unsure = self._paths.look_up(paths, names)
-        named = index(map(os.path.basename, names))
+        named = places_by_key(map(os.path.basename, names))
         bare = {text: named[path] for text, path in paths.items() if path in named}
         depths = [name.count("/") for name in self._folders] + [*range(-1, -1 - _MOST_ABOVE, -1)]
         if depth is None:
@@ -164,17 +168,17 @@ class Files:
 
     def by_number(self, ids: Collection[str], column: str = "") -> Fit:
         """By a whole number in a column of the manifest, or else as the file's name."""
-        files = index(self.header(column) if column else map(os.path.basename, self._stems))
+        files = places_by_key(self.header(column) if column else map(os.path.basename, self._stems))
         fit = Fit(column or "file name", Level.FILE, header=column)
         for text in ids:
             widths = range(1, _MOST_DIGITS + 1) if is_number(text) else ()
-            forms = {text, *(plain(text).lstrip("0").zfill(width) for width in widths)}
+            forms = {text, *(without_point_zero(text).lstrip("0").zfill(width) for width in widths)}
             forms = forms if column else set(map(self._paths.spelled, forms))
             if found := [file for form in forms for file in files.get(form, ())]:
                 fit.files[text] = sorted(found)
         return fit
 
-    def homes(self, text: str, files: list[int]) -> list[str]:
+    def folders_called(self, text: str, files: list[int]) -> list[str]:
         """Return the folders called `text` that hold these files."""
         name = f"/{self._paths.spelled(text)}/"
         parents = {f"/{self.sources[file].rpartition('/')[0]}/" for file in files}
@@ -258,7 +262,9 @@ class Files:
     def _folders(self) -> dict[str, list[int]]:
         """The files below each folder under SRC."""
         folders: dict[str, list[int]] = defaultdict(list)
-        for folder, files in index(source.rpartition("/")[0] for source in self.sources).items():
+        for folder, files in places_by_key(
+            source.rpartition("/")[0] for source in self.sources
+        ).items():
             while folder:
                 folders[folder] += files
                 folder = folder.rpartition("/")[0]
