@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from medprep.imaging.frame import Array
+from medprep.imaging.placement import Placement, place
+from medprep.imaging.resample import move_image
 
 Colour = tuple[int, int, int]
 
@@ -41,7 +43,7 @@ class Overlay:
 
 
 def assign_colours(names: Iterable[str]) -> dict[str, Colour]:
-    return {name: _colour(place) for place, name in enumerate(dict.fromkeys(names))}
+    return {name: _colour(number) for number, name in enumerate(dict.fromkeys(names))}
 
 
 def to_eight_bits(image: Array, windowed: bool) -> Array:
@@ -64,42 +66,43 @@ def draw_tile(
     if isinstance(side, int):
         zoom = side / max(rows, columns)
         side = max(1, round(rows * zoom)), max(1, round(columns * zoom))
-    size = side[::-1]
-    tile = _resize(image, size)
+    placement = place(rows, columns, size=side, fit="stretch")
+    tile = move_image(np.ascontiguousarray(image), placement)
     tile = np.dstack([tile] * 3) if tile.ndim == 2 else tile.copy()
     for name, mask in overlay.masks.items():
-        _draw_mask(tile, mask != 0, colours[name])
+        _draw_mask(tile, _covered(mask, side), colours[name])
     for mark in overlay.marks:
-        _draw_mark(tile, mark, size[0] / columns, size[1] / rows, colours[mark.name])
+        _draw_mark(tile, mark, placement, colours[mark.name])
     return tile
 
 
-def _draw_mask(tile: Array, mask: Array, colour: Colour) -> None:
-    height, width = tile.shape[:2]
-    cover = _resize(mask.astype(np.float32), (width, height))
-    inside = cover > (0 if width < mask.shape[1] else 0.5)  # shrinking must not hide a speck
+def _covered(mask: Array, size: tuple[int, int]) -> Array:
+    """Return the mask at a tile's size. Unlike in `move_mask`, shrinking hides no speck."""
+    shrunk = min(size[0], mask.shape[0]), min(size[1], mask.shape[1])
+    for step, least in ((shrunk, 0), (size, 0.5)):
+        placement = place(*mask.shape, size=step, fit="stretch")
+        mask = move_image((mask != 0).astype(np.float32, order="C"), placement) > least
+    return mask
+
+
+def _draw_mask(tile: Array, inside: Array, colour: Colour) -> None:
     tile[inside] = np.rint(tile[inside] * (1 - _MASK_OPACITY) + np.multiply(colour, _MASK_OPACITY))
     core = cv2.erode(inside.astype(np.uint8), np.ones((3, 3), np.uint8))
     tile[inside & (core == 0)] = colour
 
 
-def _draw_mark(tile: Array, mark: Mark, zoom_x: float, zoom_y: float, colour: Colour) -> None:
+def _draw_mark(tile: Array, mark: Mark, placement: Placement, colour: Colour) -> None:
     far = 2 * max(tile.shape)  # OpenCV takes 32-bit coordinates
-    edges = np.multiply(mark[1:], (zoom_x, zoom_y, zoom_x, zoom_y)).clip(-far, far)
-    left, top, right, bottom = (round(edge) for edge in edges)
+    edges = np.clip(placement.box(mark.top, mark.left, mark.bottom, mark.right), -far, far)
+    top, left, bottom, right = (round(edge) for edge in edges)
     if (mark.left, mark.top) == (mark.right, mark.bottom):
         cv2.drawMarker(tile, (left, top), colour, cv2.MARKER_CROSS, 11)
     else:
         cv2.rectangle(tile, (left, top), (max(left, right - 1), max(top, bottom - 1)), colour)
 
 
-def _resize(image: Array, size: tuple[int, int]) -> Array:
-    method = cv2.INTER_AREA if size[0] < image.shape[1] else cv2.INTER_LINEAR
-    return cv2.resize(np.ascontiguousarray(image), size, interpolation=method)
-
-
-def _colour(place: int) -> Colour:
-    if place < len(_COLOURS):
-        return _COLOURS[place]
-    red, green, blue = colorsys.hsv_to_rgb(place * _GOLDEN_TURN % 1, 0.55 + place % 3 * 0.2, 255)
+def _colour(number: int) -> Colour:
+    if number < len(_COLOURS):
+        return _COLOURS[number]
+    red, green, blue = colorsys.hsv_to_rgb(number * _GOLDEN_TURN % 1, 0.55 + number % 3 * 0.2, 255)
     return round(red), round(green), round(blue)
