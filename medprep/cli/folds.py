@@ -11,7 +11,7 @@ from medprep.cli.command import command
 from medprep.cli.console import Console
 
 if TYPE_CHECKING:
-    from medprep.splitting import Folds, Spread
+    from medprep.splitting import Folds
 
 EXAMPLES = r"""
 medprep folds train.csv --group patient_id --label cancer --label density
@@ -107,9 +107,9 @@ def _balance_table(result: "Folds") -> str:
     balance, held = result.balance, result.holdout
     lines = [
         ["", *(f"fold {fold}" for fold in range(result.folds)), "deviation", "bound"],
-        _line(balance.rows),
+        balance.rows.cells(decimals=2),
         ["groups", *(f"{count:,}" for count in balance.groups), "", ""],
-        *map(_line, balance.labels),
+        *(label.cells(decimals=2) for label in balance.labels),
     ]
     if held:
         counts = [f"{count:,}" for count in (held.rows, held.groups, *held.labels)]
@@ -127,8 +127,3 @@ def _balance_table(result: "Folds") -> str:
             f"Mean: {balance.mean_deviation:.2%} ({balance.mean_bound:.2%})."
         )
     return "\n".join(text)
-
-
-def _line(spread: "Spread") -> list[str]:
-    counts = (f"{count:,}" for count in spread.counts)
-    return [spread.name, *counts, f"{spread.deviation:.2%}", f"{spread.bound:.2%}"]

@@ -73,7 +73,7 @@ class Cards:
 
     def _image_card(self, image: ManifestRow) -> Card:
         name, side, recipe = name_of(image), self._side, self._images.recipe_of(image)
-        label = f"{image['Modality']} {image['height']}x{image['width']}".strip()
+        label = f"{image.modality} {image['height']}x{image['width']}".strip()
         for note in sorted(_TOLD_NOTES & image.notes):
             self._tally.note(name, note, NOTES[note].meaning)
         try:
@@ -92,20 +92,24 @@ class Cards:
             self._tally.count(name, "failed", error.reason, f"{error}; {remedy}")
         overlay = Overlay(masks, self._boxes.marks.get(image, []) if self._boxes else [])
         tiles = [(label, draw_tile(composite(array, recipe), side, overlay, self.colours))]
-        if array.ndim == 3 and not (image.get("colour") and array.shape[2] == 3):
-            names = channel_names(recipe, array.shape[2], bool(image.get("colour")))
-            steps = recipe.neighbours
-            for channel, window in enumerate(names):
-                grey = to_eight_bits(array[..., channel], not recipe.keeps_values)
-                # A composite of several slices is too blurred to judge an outline on.
-                is_own = len(steps) > 1 and steps[channel * len(steps) // len(names)] == 0
-                shown = overlay if is_own else Overlay()
-                tiles.append((window, draw_tile(grey, side, shown, self.colours)))
+        if array.ndim == 3 and not (image.is_colour and array.shape[2] == 3):
+            tiles += self._channel_tiles(image, array, overlay)
         return Card(name, tiles)
+
+    def _channel_tiles(
+        self, image: ManifestRow, array: Array, overlay: Overlay
+    ) -> Iterator[tuple[str, Array]]:
+        recipe = self._images.recipe_of(image)
+        names, steps = channel_names(recipe, array.shape[2], image.is_colour), recipe.neighbours
+        for channel, name in enumerate(names):
+            grey = to_eight_bits(array[..., channel], not recipe.keeps_values)
+            # A composite of several slices is too blurred to judge an outline on.
+            is_own = len(steps) > 1 and steps[channel * len(steps) // len(names)] == 0
+            yield name, draw_tile(grey, self._side, overlay if is_own else Overlay(), self.colours)
 
     def _volume_card(self, name: str, grid: Grid) -> Card:
         stack = self._images.stacks[name]
-        recipe, is_colour = self._images.recipe_of(stack[0]), bool(stack[0].get("colour"))
+        recipe, is_colour = self._images.recipe_of(stack[0]), stack[0].is_colour
         centre = tuple(length // 2 for length in grid.shape)
         masks: dict[str, list[Array]] = {}
         for class_name, voxels in self._masks.volumes(stack) if self._masks else ():

@@ -1,13 +1,12 @@
 """A manifest's converted images, to be looked at."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import TypeVar
 
 from medprep.conversion import PixelReader, StoredFrame, choose_format, saved_recipe
 from medprep.errors import UsageError
-from medprep.file_formats import PIXEL_FORMATS
 from medprep.imaging.frame import Array
 from medprep.recipe import Recipe
 from medprep.store.destination import Location
@@ -15,6 +14,7 @@ from medprep.tables import ManifestRow
 from medprep.training import Images
 
 Item = TypeVar("Item")
+Key = TypeVar("Key")
 
 _GOLDEN_SHARE = 0.618034
 
@@ -40,14 +40,12 @@ class ConvertedImages:
     @cached_property
     def stacks(self) -> dict[str, list[ManifestRow]]:
         """The rows of each stack, in the order of its slices."""
-        stacks = defaultdict(list)
-        for row in sorted(self.rows, key=lambda row: row.slice or 0):
-            stacks[row.stack].append(row)
-        return dict(sorted(stacks.items()))
+        in_order = sorted(self.rows, key=lambda row: (row.stack, row.slice))
+        return group_by(in_order, lambda row: row.stack)
 
     def recipe_of(self, row: ManifestRow) -> Recipe:
         """Return the settings that made an image, which a `[[when]]` table may have changed."""
-        return self.recipe.variants[int(row.get("when") or 0)]
+        return self.recipe.variants[row.variant]
 
     def pictured(self, row: ManifestRow) -> ManifestRow:
         """Return the row itself or, for a source frame that `--orient` resliced, some slice."""
@@ -64,8 +62,7 @@ class ConvertedImages:
 
     @cached_property
     def _reader(self) -> PixelReader:
-        written = [name for name in PIXEL_FORMATS if any(self.manifest.column(name))]
-        format = choose_format(self.manifest.location, written[:1])
+        format = choose_format(self.manifest.location, self.manifest.formats[:1])
         return PixelReader(self.manifest.location, format)
 
 
@@ -74,6 +71,14 @@ def name_of(image: ManifestRow) -> str:
     if not image.source:
         return f"{image.stack}, slice {image.slice}"
     return f"{image.source}, frame {image.frame}" if image.frame else image.source
+
+
+def group_by(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    """Return the items that share each key, in their order."""
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return dict(groups)
 
 
 def spread(items: Sequence[Item], count: int) -> list[Item]:
@@ -92,11 +97,9 @@ def spread(items: Sequence[Item], count: int) -> list[Item]:
 
 def varied(images: Sequence[ManifestRow], count: int) -> list[ManifestRow]:
     """Return a spread of the images in which even a rare modality is seen."""
-    by_modality = defaultdict(list)
-    for image in images:
-        by_modality[image["Modality"]].append(image)
+    by_modality = group_by(images, lambda image: image.modality)
     rare = [group for group in by_modality.values() if len(group) * count < 2 * len(images)]
     singles = [group[len(group) // 2] for group in rare[: count // 3]]
-    taken = {image["Modality"] for image in singles}
-    rest = [image for image in images if image["Modality"] not in taken]
+    taken = {image.modality for image in singles}
+    rest = [image for image in images if image.modality not in taken]
     return sorted(singles + spread(rest, count - len(singles)), key=lambda image: image.index)

@@ -69,12 +69,7 @@ def preview(
     >>> preview("sample_data/train_images", window=["brain", "bone"], count=2).outputs
     ['sample_data/train_images_preview.png']
     """
-    if not 1 <= count <= _MOST_IMAGES:
-        raise UsageError(f"--count {count}: give 1 to {_MOST_IMAGES} images.")
-    if not _SMALLEST_TILE <= tile <= _LARGEST_TILE:
-        raise UsageError(f"--tile {tile}: give {_SMALLEST_TILE} to {_LARGEST_TILE} pixels.")
-    if id_column and boxes is None:
-        raise UsageError("--id-column names a column of the table of boxes. Give --boxes too.")
+    _check_flags(count, tile, id_column, boxes)
     converting = {"recipe": recipe, "exclude": exclude, **settings}
     converting = {name: value for name, value in converting.items() if value is not None}
     is_manifest, tally = os.fspath(src).lower().endswith(".csv"), Tally()
@@ -119,12 +114,20 @@ def preview(
     return summary
 
 
+def _check_flags(count: int, tile: int, id_column: object, boxes: object) -> None:
+    if not 1 <= count <= _MOST_IMAGES:
+        raise UsageError(f"--count {count}: give 1 to {_MOST_IMAGES} images.")
+    if not _SMALLEST_TILE <= tile <= _LARGEST_TILE:
+        raise UsageError(f"--tile {tile}: give {_SMALLEST_TILE} to {_LARGEST_TILE} pixels.")
+    if id_column and boxes is None:
+        raise UsageError("--id-column names a column of the table of boxes. Give --boxes too.")
+
+
 def _convert_sample(
     src: Location, out: str, arguments: dict[str, Any], tally: Tally
 ) -> ConvertedImages:
     """Return the images of a sample of `src`, and count its failures in `tally`."""
-    arguments["headers"] = False
-    summary = convert(src, out=out, **arguments)
+    summary = convert(src, out=out, **{**arguments, "headers": False})
     if not summary.ok:
         first = summary.findings[0]
         raise UsageError(f"No sampled file of {src} converts. {first.example}: {first.message}.")

@@ -1,10 +1,11 @@
-from .balance import Balance as Balance
 from .balance import Spread as Spread
 from .bounds import Integers as Integers
 from .command import Folds as Folds
-from .command import measure_folds as measure_folds
+from .existing import measure_folds as measure_folds
 from .files import HELD_OUT as HELD_OUT
 from .files import read_folds as read_folds
+from .files import require_folds as require_folds
 from .label_reader import label_columns as label_columns
+from .label_reader import name_fits as name_fits
 from .label_reader import read_labels as read_labels
 from .labels import Label as Label

@@ -49,7 +49,7 @@ def assign(
     return fold
 
 
-def with_other_rows(
+def fold_uncounted_rows(
     data: LabelTable, groups: Sequence[str], counted: Integers, fold: Integers, folds: int
 ) -> Integers:
     """Return every row's fold, given those of the `counted`. The others follow their groups."""

@@ -23,6 +23,11 @@ class Spread:
     bound: float
     """No split that keeps groups whole has a lower deviation."""
 
+    def cells(self, decimals: int) -> list[str]:
+        """Return it as a row of a table: the name, the counts, the deviation and the bound."""
+        shares = (f"{share:.{decimals}%}" for share in (self.deviation, self.bound))
+        return [self.name, *(f"{count:,}" for count in self.counts), *shares]
+
 
 @dataclass(frozen=True)
 class Balance:
@@ -40,7 +45,7 @@ class Balance:
 def measure(
     indicators: Sequence[Indicator], group: Integers, fold: Integers, folds: int
 ) -> Balance:
-    """Return the balance of a split, from each row's group and fold, if that is not below 0."""
+    """Return a split's balance, given each row's group and fold. Held-out rows do not count."""
 
     def spread(name: str, rows: Integers) -> Spread:
         rows = rows[fold[rows] >= 0]

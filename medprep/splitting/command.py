@@ -1,4 +1,4 @@
-"""The command from end to end, and the same measurement for folds that exist."""
+"""`medprep folds`, from reading the table to writing it with its folds."""
 
 import logging
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ import numpy as np
 from medprep.errors import UsageError
 from medprep.privacy.keys import Originals, read_key
 from medprep.privacy.pseudonyms import Pseudonyms
-from medprep.splitting.assignment import assign, bind_to_earlier, with_other_rows
+from medprep.splitting.assignment import assign, bind_to_earlier, fold_uncounted_rows
 from medprep.splitting.balance import Balance, measure
 from medprep.splitting.bounds import Integers
 from medprep.splitting.counts import Counts, among, count_by_group
@@ -17,11 +17,15 @@ from medprep.splitting.files import HELD_OUT, FoldFiles, require_folds
 from medprep.splitting.groups import bind
 from medprep.splitting.label_reader import (
     choose_labels,
-    is_manifest,
-    likely_labels,
     read_indicators,
 )
-from medprep.splitting.label_table import LabelTable, some_rows
+from medprep.splitting.label_table import (
+    LabelTable,
+    counted_rows,
+    is_manifest,
+    some_names,
+    some_rows,
+)
 from medprep.splitting.links import (
     choose_groups,
     link_rows,
@@ -30,7 +34,7 @@ from medprep.splitting.links import (
 )
 from medprep.splitting.search import FREE
 from medprep.store.destination import Location
-from medprep.tables import Manifest, Table, public_table, read_table
+from medprep.tables import Manifest, Table, as_list, public_table, read_table
 
 log = logging.getLogger(__name__)
 
@@ -104,32 +108,29 @@ def folds(
     >>> result.balance.rows.counts, result.balance.leaked_groups
     ([7, 7], 0)
     """
-    on = [*_listed(on or ()), *_listed(id_column)]
+    on = as_list(on) + as_list(id_column)
     _check_flags(folds, seed, holdout, join, on, key_file)
     files, manifest = FoldFiles(table, out), None if join is None else Manifest.read(join)
     pseudonyms = read_key(key_file, manifest.destination) if key_file and manifest else None
     originals = Originals(key_file) if key_file else None
-    whole = _without_folds(table)
-    counted = np.arange(len(whole)) if manifest or long else _counted_rows(whole)
+
+    whole = _read_new_table(table)
+    counted = np.arange(len(whole)) if manifest or long else counted_rows(whole)
     is_whole = len(counted) == len(whole)
     data = LabelTable.of(whole if is_whole else whole.take(counted), long, manifest, on, pseudonyms)
     unmatched = _count_unmatched(data)
-    groups, labels = choose_groups(data, _listed(group)), choose_labels(data, _listed(label))
+    groups, labels = choose_groups(data, as_list(group)), choose_labels(data, as_list(label))
     shown = _as_written(data, files, groups, labels, pseudonyms, originals)
     indicators = read_indicators(replace(data, table=shown), labels)  # their names are printed
     if extend and pseudonyms:  # the old table knows its groups by their pseudonyms alone
-        if any("~" in name and not data.has(name) for name in groups):
-            raise UsageError(
-                "--extend cannot find a --group pattern in pseudonyms. "
-                "Put that part of the id in a column of its own."
-            )
+        _refuse_group_patterns(data, groups)
         data = LabelTable.of(shown, long, manifest, on)
 
     links = link_rows(data, groups)
     warn_of_weak_groups(data, groups, links)
     if extend:
         old, old_fold = require_folds(extend)
-        folds = _folds_of_earlier(folds, old_fold, extend)
+        folds = _earlier_fold_count(folds, old_fold, extend)
         old_data = LabelTable.of(old, long, manifest, on)
         row_group, earlier = bind_to_earlier(data, links, old_data, old_fold, groups)
     else:
@@ -143,9 +144,9 @@ def folds(
     balance = measure(indicators, row_group, fold, folds)
     _warn_of_rare_labels(balance, folds)
     warn_of_split_patients(data, groups, fold)
-    if not is_whole:
+    if not is_whole:  # a manifest's skipped and failed files are written too
         shown = _as_written(LabelTable(whole), files, groups, labels, None, None)
-        fold = with_other_rows(LabelTable(whole), groups, counted, fold, folds)
+        fold = fold_uncounted_rows(LabelTable(whole), groups, counted, fold, folds)
     if not dry_run:
         if originals:
             originals.save()
@@ -153,27 +154,6 @@ def folds(
     held = _holdout(among(counts, group_fold == HELD_OUT))
     outputs = [files.folds, files.holdout] if held else [files.folds]
     return Folds(folds, seed, groups, balance, held, unmatched, [] if dry_run else outputs)
-
-
-def measure_folds(
-    table: Location,
-    *,
-    group: str | Sequence[str] = (),
-    label: str | Sequence[str] = (),
-    long: str | None = None,
-    join: Location | None = None,
-) -> Balance:
-    """Return the balance of a table of folds: by default, in all that looks like a label."""
-    rows, fold = require_folds(table)
-    counted = np.intersect1d(np.flatnonzero(fold != HELD_OUT), _counted_rows(rows))
-    rows, fold = rows.take(counted), fold[counted]
-    if not len(fold):
-        raise UsageError(f"{table} has no rows.")
-    data = LabelTable.of(rows, long, None if join is None else Manifest.read(join))
-    groups = choose_groups(data, _listed(group))
-    labels = choose_labels(data, _listed(label)) if label else likely_labels(rows, besides=groups)
-    row_group = bind(link_rows(data, groups).values(), len(data))
-    return measure(read_indicators(data, labels), row_group, fold, int(fold.max()) + 1)
 
 
 def _as_written(
@@ -207,10 +187,6 @@ def _as_written(
     return shown.with_columns({long.column: map("_".join, cells)})
 
 
-def _listed(names: str | Sequence[str]) -> list[str]:
-    return [names] if isinstance(names, str) else list(dict.fromkeys(names))
-
-
 def _check_flags(
     folds: int | None, seed: int, holdout: float | None, join: object, on: object, key_file: object
 ) -> None:
@@ -225,7 +201,15 @@ def _check_flags(
         raise UsageError(f"{flag} is for --join. Give the manifest too.")
 
 
-def _without_folds(path: Location) -> Table:
+def _refuse_group_patterns(data: LabelTable, groups: Sequence[str]) -> None:
+    if any("~" in name and not data.has(name) for name in groups):
+        raise UsageError(
+            "--extend cannot find a --group pattern in pseudonyms. "
+            "Put that part of the id in a column of its own."
+        )
+
+
+def _read_new_table(path: Location) -> Table:
     table = read_table(path)
     if table.find("fold") is not None:
         raise UsageError(
@@ -235,13 +219,6 @@ def _without_folds(path: Location) -> Table:
     if not len(table):
         raise UsageError(f"{path} has a header and no rows. Give a row for each image or study.")
     return table
-
-
-def _counted_rows(table: Table) -> Integers:
-    """Return the places of all rows, but of a manifest only those that have an image."""
-    if is_manifest(table) and "ok" in (statuses := table.column(table.columns.index("status"))):
-        return np.flatnonzero([status == "ok" for status in statuses])
-    return np.arange(len(table))
 
 
 def _count_unmatched(data: LabelTable) -> int:
@@ -259,7 +236,7 @@ def _holdout(counts: Counts) -> Holdout | None:
     return Holdout(rows, len(counts[0].groups), labels) if rows else None
 
 
-def _folds_of_earlier(given: int | None, old_fold: Integers, path: Location) -> int:
+def _earlier_fold_count(given: int | None, old_fold: Integers, path: Location) -> int:
     count = int(old_fold.max(initial=0)) + 1
     if count < 2:
         raise UsageError(f"--extend {path} has fewer than 2 folds. Make new ones without it.")
@@ -270,8 +247,7 @@ def _folds_of_earlier(given: int | None, old_fold: Integers, path: Location) -> 
 
 def _warn_of_rare_labels(balance: Balance, folds: int) -> None:
     if rare := [f"{s.name} ({s.groups})" for s in balance.labels if s.groups < folds]:
-        more = f" and {len(rare) - _NAMES_SHOWN} more" if len(rare) > _NAMES_SHOWN else ""
         log.warning(
             "Some folds have no row of labels that are in fewer groups than there are folds: %s.",
-            ", ".join(rare[:_NAMES_SHOWN]) + more,
+            some_names(rare, _NAMES_SHOWN),
         )

@@ -1,7 +1,6 @@
 """The labels that a table's columns hold."""
 
 import logging
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
@@ -12,9 +11,9 @@ import pandas as pd
 from medprep.errors import UsageError
 from medprep.privacy.identifiers import is_id_name, is_identifying
 from medprep.splitting.bounds import Integers
-from medprep.splitting.label_table import LabelTable, some_rows
+from medprep.splitting.label_table import LabelTable, is_manifest, some_names, some_rows
 from medprep.splitting.labels import Indicator, Kind, Label, as_number, parse_label
-from medprep.tables import Table
+from medprep.tables import THOUSANDS, Table, column_key
 from medprep.tables.manifest import HEADER_COLUMNS, OUTCOME_COLUMNS, OUTPUT_COLUMNS, PLACE_COLUMNS
 
 log = logging.getLogger(__name__)
@@ -23,7 +22,6 @@ _MOST_CATEGORIES = 1000
 _FEW_VALUES = 16
 _SAMPLE_ROWS = 5000
 _CLASS_COLUMNS = ("class", "class_id", "class_name", "organ")
-_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
 _READINGS: dict[Kind, str] = {
     "categories": "categories",
     "list": "A|B lists",
@@ -32,26 +30,27 @@ _READINGS: dict[Kind, str] = {
 }
 
 
-def label_columns(table: Table, patterns: Sequence[str], flag: str = "--label") -> list[int]:
-    """Return the places of the columns that these names or globs, such as `C[1-7]`, stand for.
+def name_fits(name: str, pattern: str) -> bool:
+    """Whether a column or a label has the name `pattern`, or fits it as a glob."""
+    is_same = column_key(name) == column_key(pattern) and not {"*", "?"} & set(pattern)
+    return is_same or fnmatchcase(name.strip().casefold(), pattern.casefold())
+
+
+def label_columns(table: Table, pattern: str, flag: str = "--label") -> list[int]:
+    """Return the places of the columns that a name or a glob, such as `C[1-7]`, stands for.
 
     A glob ignores case, and passes over columns that are named like ids.
     """
-    places = []
-    for pattern in patterns:
-        if table.find(pattern) is not None or not set(pattern) & set("*?["):
-            places.append(table.require(pattern, flag))
-            continue
-        names = {
-            p: name.strip() for p, name in enumerate(table.columns) if not is_identifying(name)
-        }
-        found = [
-            p for p, name in names.items() if name and fnmatchcase(name.lower(), pattern.lower())
-        ]
-        if not found:
-            raise UsageError(f"{flag} {pattern} fits no column of {table.path}. {table.listing()}")
-        places += found
-    return list(dict.fromkeys(places))
+    if table.find(pattern) is not None or not set(pattern) & set("*?["):
+        return [table.require(pattern, flag)]
+    places = [
+        place
+        for place, name in enumerate(table.columns)
+        if name.strip() and name_fits(name, pattern) and not is_identifying(name)
+    ]
+    if not places:
+        raise UsageError(f"{flag} {pattern} fits no column of {table.path}. {table.listing()}")
+    return places
 
 
 def read_labels(
@@ -61,22 +60,21 @@ def read_labels(
 
     `long_labels` says which label each row of a long table gives.
     """
-    return list(
-        _labels(table, table.columns[column].strip(), table.cells[column], long_labels, flag)
-    )
+    name = table.columns[column].strip()
+    return list(_labels(table, name, table.cells[column], long_labels, flag))
 
 
 def choose_labels(data: LabelTable, given: Sequence[str]) -> list[str]:
     """Return the columns that `--label` names. Without it, a column only if that is evident."""
     table = data.table
     if given:
-        found = (
-            [joined]
-            if (joined := data.manifest_column(pattern))
-            else [table.columns[place].strip() for place in label_columns(table, [pattern])]
-            for pattern in given
-        )
-        return list(dict.fromkeys(name for names in found for name in names))
+        names = []
+        for pattern in given:
+            if joined := data.manifest_column(pattern):
+                names.append(joined)
+            else:
+                names += [table.columns[place].strip() for place in label_columns(table, pattern)]
+        return list(dict.fromkeys(names))
     if data.long and len(table.columns) == 2:
         name = table.columns[1 - data.long.column]
         log.info("No --label was given, so the labels are taken from '%s'.", name)
@@ -106,8 +104,7 @@ def read_indicators(data: LabelTable, names: Sequence[str]) -> list[Indicator]:
         indicators += found
     for kind, reading in _READINGS.items():
         if columns := list(by_kind[kind]):
-            more = f" and {len(columns) - 3} more" if len(columns) > 3 else ""
-            log.info("Read %s%s as %s.", ", ".join(map(repr, columns[:3])), more, reading)
+            log.info("Read %s as %s.", some_names(list(map(repr, columns)), 3), reading)
     return indicators
 
 
@@ -125,10 +122,6 @@ def likely_labels(table: Table, besides: Sequence[str] = ()) -> list[str]:
         if count > 1 and (is_few or (label and label.kind in ("0/1", "list", "masks"))):
             likely.append(name)
     return likely
-
-
-def is_manifest(table: Table) -> bool:
-    return {*OUTCOME_COLUMNS, "stack"} <= set(table.columns)
 
 
 def _labels(
@@ -169,12 +162,12 @@ def _as_lists(values: "pd.Series[str]", row_count: int) -> "pd.Series[str]":
 
 
 def _check_numbers(table: Table, name: str, cells: "pd.Series[str]") -> None:
-    """One slip would turn a column of numbers into categories, and 1,234 can be read two ways."""
+    """Refuse numbers such as 1,234, and warn if a few stray texts make numbers categories."""
     distinct = list(cells.unique())
     texts = [text for text in distinct if as_number(text) is None]
     if not texts:
         commas = [text for text in distinct if "," in text]
-        if commas and all(_THOUSANDS.fullmatch(text.strip()) for text in commas):
+        if commas and all(THOUSANDS.fullmatch(text.strip()) for text in commas):
             raise UsageError(
                 f"{table.path}, line {table.lines[cells.tolist().index(commas[0])]}: "
                 f"the comma of {commas[0]} in '{name}' may mark decimals or thousands. "

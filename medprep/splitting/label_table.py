@@ -1,6 +1,6 @@
 """A table of labels, together with the columns that `--long` and `--join` add to it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ import pandas as pd
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.splitting.bounds import Integers
 from medprep.tables import Join, Manifest, Table, column_key, join, split_long
+from medprep.tables.manifest import OUTCOME_COLUMNS
 
 
 class LongIds(NamedTuple):
@@ -18,6 +19,14 @@ class LongIds(NamedTuple):
     column: int
     images: list[str]
     labels: list[str]
+
+    @classmethod
+    def found_by(cls, joined: Join | None) -> "LongIds | None":
+        """Return the ids and labels as a join told them apart; None if the table is not long."""
+        return cls(joined.key[-1], joined.ids, joined.labels) if joined and joined.labels else None
+
+    def take(self, rows: Integers) -> "LongIds":
+        return LongIds(self.column, [self.images[r] for r in rows], [self.labels[r] for r in rows])
 
 
 @dataclass(frozen=True)
@@ -41,9 +50,7 @@ class LabelTable:
         if long:
             column = table.require(long, "--long")
             return cls(table, LongIds(column, *split_long(table, column)), joined)
-        if joined and joined.labels:
-            return cls(table, LongIds(joined.key[-1], joined.ids, joined.labels), joined)
-        return cls(table, None, joined)
+        return cls(table, LongIds.found_by(joined), joined)
 
     def __len__(self) -> int:
         return len(self.table)
@@ -72,14 +79,23 @@ class LabelTable:
         return by_row.reset_index(drop=True).explode().dropna()
 
 
-def map_distinct(cells: "pd.Series[str]", change: Callable[[str], str]) -> "pd.Series[str]":
-    """Return the changed cells, having called `change` once for each distinct one."""
-    codes, texts = pd.factorize(cells)
-    changed = np.array([change(text) for text in texts.tolist()], object)
-    return pd.Series(changed[codes], cells.index, object)
+def is_manifest(table: Table) -> bool:
+    return {*OUTCOME_COLUMNS, "stack"} <= set(table.columns)
+
+
+def counted_rows(table: Table) -> Integers:
+    """Return the places of all rows, but of a manifest only those that have an image."""
+    if is_manifest(table) and "ok" in (statuses := table.column(table.columns.index("status"))):
+        return np.flatnonzero([status == "ok" for status in statuses])
+    return np.arange(len(table))
 
 
 def some_rows(table: Table, rows: Integers) -> str:
     """Return words for these rows. Messages give lines, because an id may be confidential."""
     line = table.lines[int(rows.min())]
     return f"1 row (line {line})" if len(rows) == 1 else f"{len(rows):,} rows (e.g. line {line})"
+
+
+def some_names(names: Sequence[str], most: int) -> str:
+    """Return the first `most` names, and how many more there are."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")

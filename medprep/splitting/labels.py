@@ -12,16 +12,15 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from medprep.splitting.bounds import Integers
-from medprep.tables import is_blank
+from medprep.tables import NUMBER, is_blank
 
 Kind = Literal["0/1", "categories", "list", "numbers", "masks"]
 
-MOST_CLASSES = 32
+_MOST_CLASSES = 32
 """A column with more distinct numbers than this is balanced by quantile."""
 _QUANTILES = 10
 _BLANKS_AMONG_NUMBERS = frozenset(("", "none", "-", "\N{EN DASH}", "\N{EM DASH}", "?", "."))
 _TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
-_NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[+-]?[0-9]+)?")
 _RUNS_OR_NONE = re.compile(r"[0-9]+ [0-9]+( [0-9]+ [0-9]+)*|-1|")
 
 
@@ -46,7 +45,17 @@ class Label:
         """Return a label of all rows, narrowed to those that hold one label of a long table."""
         return replace(self, name=name, rows=rows, values=self.values[rows])
 
+    def as_categories(self) -> "Label":
+        """Return a label of numbers as one whose classes are those numbers."""
+        if self.classes:
+            return self
+        numbers = np.unique(self.values[~np.isnan(self.values)])
+        values = np.where(np.isnan(self.values), np.nan, np.searchsorted(numbers, self.values))
+        classes = tuple(map(_written, numbers))
+        return replace(self, kind="categories", values=values.astype(np.float32), classes=classes)
+
     def indicators(self) -> list[Indicator]:
+        """Return the sets of rows to balance: the positives, each value, or each quantile."""
         known = np.sort(self.values[~np.isnan(self.values)])
         distinct = np.unique(known)
         if self.kind == "categories":
@@ -61,7 +70,7 @@ class Label:
             negatives = int(np.count_nonzero(known == 0))
             if negatives and (len(known) < len(self.values) or 4 * negatives < len(known)):
                 sets["=0"] = self.values == 0
-        elif len(distinct) <= MOST_CLASSES:
+        elif len(distinct) <= _MOST_CLASSES:
             sets = {f"={_written(v)}": self.values == v for v in distinct}
         else:
             tops = np.unique(known[np.arange(1, _QUANTILES + 1) * len(known) // _QUANTILES - 1])
@@ -110,7 +119,7 @@ def parse_label(name: str, cells: "pd.Series[str]") -> Iterator[Label]:
 def as_number(text: str) -> float | None:
     """Return a number, a truth value as 0 or 1, NaN for a blank, or None for other text."""
     text = unicodedata.normalize("NFKC", text).strip().casefold().replace("\N{MINUS SIGN}", "-")
-    if _NUMBER.fullmatch(text):
+    if NUMBER.fullmatch(text):
         return float(text.replace(",", "."))
     return np.nan if is_blank(text) or text in _BLANKS_AMONG_NUMBERS else _TRUTHS.get(text)
 

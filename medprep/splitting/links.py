@@ -3,7 +3,7 @@
 import logging
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from medprep.errors import UsageError
 from medprep.privacy.identifiers import PATIENT_COLUMNS, is_id_name
 from medprep.splitting.bounds import Integers
 from medprep.splitting.groups import Link, unlinked
-from medprep.splitting.label_table import LabelTable, map_distinct, some_rows
+from medprep.splitting.label_table import LabelTable, some_rows
 from medprep.tables import Table, column_key, is_blank
 
 log = logging.getLogger(__name__)
@@ -26,10 +26,10 @@ _LESSER_COLUMNS = (
 _PATIENTS_IN_IDS = {r"case\d+": r"case\d+_day\d+", r"patient\d+": r"patient\d+[/\\]study\d+"}
 """UW-Madison's and CheXpert's: the patient's part of an id, and how to know such an id."""
 _WHOLE_NUMBER = re.compile(r"0*([0-9]+)([.,]0)?")
-_JOINT = "\x01"  # sorts before any text
+_SEPARATOR = "\x01"  # sorts before any text
 
 
-def evident_patient(data: LabelTable) -> str | None:
+def _evident_patient(data: LabelTable) -> str | None:
     """Return what `--group` would be for the patient, if the table or its manifest shows that."""
     table = data.table
     if (index := table.find(*PATIENT_COLUMNS)) is not None:
@@ -46,15 +46,15 @@ def evident_patient(data: LabelTable) -> str | None:
 def choose_groups(data: LabelTable, given: Sequence[str]) -> list[str]:
     """Return the `--group` values that were given, or else the evident patient."""
     if given:
-        return list(given)
-    if patient := evident_patient(data):
+        return list(dict.fromkeys(given))
+    if patient := _evident_patient(data):
         log.info("No --group was given, so patients are taken from '%s'.", patient)
     return [patient] if patient else []
 
 
 def link_rows(data: LabelTable, groups: Sequence[str]) -> dict[str, Link]:
-    """Return keys that give every row a group, by names that are alike for a similar table."""
-    links = {_link_name(g): _keys(_typed_keys(data, g)) for g in sorted(groups, key=column_key)}
+    """Return the keys that give every row a group, named so that two tables' can be merged."""
+    links = {_link_name(g): _keys(_group_cells(data, g)) for g in sorted(groups, key=column_key)}
     if len(loose := unlinked(links.values(), len(data))):
         links |= _lesser_links(data, loose)
     if data.long:
@@ -65,10 +65,10 @@ def link_rows(data: LabelTable, groups: Sequence[str]) -> dict[str, Link]:
 
 
 def warn_of_weak_groups(data: LabelTable, groups: Sequence[str], links: dict[str, Link]) -> None:
-    """Say where `link_rows` took ids for one, or had none to go by."""
+    """Log where `link_rows` merged two spellings of an id, or had no id to go by."""
     for group in groups:
         link = links[_link_name(group)]
-        spellings = {t.strip() for t in _typed_keys(data, group).unique() if not is_blank(t)}
+        spellings = {t.strip() for t in _group_cells(data, group).unique() if not is_blank(t)}
         if respelt := len(spellings) - link.nunique():
             log.info(
                 "In '%s', ids that differ only in case or zeros, as 007 and 7 do, are one group "
@@ -93,10 +93,10 @@ def warn_of_weak_groups(data: LabelTable, groups: Sequence[str], links: dict[str
 
 def warn_of_split_patients(data: LabelTable, groups: Sequence[str], fold: Integers) -> None:
     """Say if a `--group` that is finer than the patient has put one in two folds."""
-    patient = evident_patient(data)
+    patient = _evident_patient(data)
     if patient is None or column_key(patient) in map(column_key, groups):
         return
-    keys = _keys(_typed_keys(data, patient))
+    keys = _keys(_group_cells(data, patient))
     if count := (pd.Series(fold[keys.index]).groupby(keys.to_numpy()).nunique() > 1).sum():
         log.warning(
             "Patients in more than one fold: %d. Add --group '%s' to keep each in one.",
@@ -108,7 +108,7 @@ def _link_name(group: str) -> str:
     return f"--group {column_key(group)}"
 
 
-def _typed_keys(data: LabelTable, group: str) -> Link:
+def _group_cells(data: LabelTable, group: str) -> Link:
     """Return the cells that one `--group` means: a column's, or for `COLUMN~PATTERN` parts."""
     name, _, pattern = (group, "", "") if data.has(group) else group.partition("~")
     cells = data.values(name, "--group")
@@ -118,7 +118,7 @@ def _typed_keys(data: LabelTable, group: str) -> Link:
         search = re.compile(pattern).search
     except re.error as error:
         raise UsageError(f"--group {group}: not a regular expression ({error}).") from None
-    parts = map_distinct(cells, lambda cell: found[0] if (found := search(cell)) else "")
+    parts = _map_distinct(cells, lambda cell: found[0] if (found := search(cell)) else "")
     if not any(parts):
         raise UsageError(
             f"--group {group} matches no cell of {data.table.path}. "
@@ -134,7 +134,7 @@ def _keys(cells: "pd.Series[str]") -> Link:
         text = "" if is_blank(cell) else unicodedata.normalize("NFKC", cell).strip().casefold()
         return number[1] if (number := _WHOLE_NUMBER.fullmatch(text)) else text
 
-    keys = map_distinct(cells, key)
+    keys = _map_distinct(cells, key)
     return keys[keys != ""]
 
 
@@ -150,10 +150,17 @@ def _lesser_links(data: LabelTable, loose: Integers) -> dict[str, Link]:
 
 
 def _own_keys(table: Table, rows: Integers) -> Link:
-    """Return a key apiece, made of the row's cells, so that its fold does not hang on its place."""
+    """Return a key for each row, made of its cells, so that row order does not affect its fold."""
     names = [column_key(name) for name in table.columns]
     columns = sorted((index for index, name in enumerate(names) if name), key=names.__getitem__)
-    texts = [_JOINT.join(map(str.strip, row)) for row in table.take(rows).iter_rows(columns)]
+    texts = [_SEPARATOR.join(map(str.strip, row)) for row in table.take(rows).iter_rows(columns)]
     keys = pd.Series(texts, rows, object)
     repeat = keys.groupby(np.array(texts, object), sort=False).cumcount() + 1
-    return keys + _JOINT + repeat.astype(str).astype(object)
+    return keys + _SEPARATOR + repeat.astype(str).astype(object)
+
+
+def _map_distinct(cells: "pd.Series[str]", change: Callable[[str], str]) -> "pd.Series[str]":
+    """Return the changed cells, having called `change` once for each distinct one."""
+    codes, texts = pd.factorize(cells)
+    changed = np.array([change(text) for text in texts.tolist()], object)
+    return pd.Series(changed[codes], cells.index, object)

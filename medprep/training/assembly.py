@@ -2,25 +2,26 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from medprep.conversion import PixelReader, choose_format
 from medprep.errors import UsageError, suggest
-from medprep.file_formats import FORMATS
 from medprep.labels import MaskTable, image_boxes
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.store.destination import Location
+from medprep.tables import as_list
+from medprep.training.class_orders import ClassOrders, check_orders
 from medprep.training.images import Images
 from medprep.training.packed import PackedLists, PackedTexts
-from medprep.training.samples import UNLISTED, Frames, Integers, Labels, Omission, Omitted, Samples
-from medprep.training.targets import ClassOrders, Targets, check_orders, spread_folds
+from medprep.training.samples import UNLISTED, Frames, Labels, Omission, Omitted, Samples
+from medprep.training.targets import Targets, spread_folds
 
 log = logging.getLogger(__name__)
 
-UNMASKED = ("skip", "empty-classes", "empty")
-UNLABELLED = ("skip", "negative")
+_UNMASKED = ("skip", "empty-classes", "empty")
+_UNLABELLED = ("skip", "negative")
 
 
 def check_choice(name: str, given: str, choices: Sequence[str]) -> None:
@@ -50,8 +51,8 @@ def read_samples(
     `table` has folds or labels. `pseudonyms` is for tables with original ids, and `flags` is what
     messages call `on` and `labels`. The other arguments are those of `Dataset`.
     """
-    check_choice("unlabelled", unlabelled, UNLABELLED)
-    check_choice("unmasked", unmasked, UNMASKED)
+    check_choice("unlabelled", unlabelled, _UNLABELLED)
+    check_choice("unmasked", unmasked, _UNMASKED)
     if images.are_patches and (by_stack or masks or boxes):
         raise UsageError(
             f"{images.location} lists patches, which have no stacks, masks or boxes. "
@@ -67,26 +68,23 @@ def read_samples(
     if not tables and (labels or classes or (on and boxes is None)):
         raise UsageError("Labels come from a table: give the one that `medprep folds` wrote too.")
     if tables:
-        _add_folds(samples, tables, images, negatives)
+        _omit_unlisted(samples, tables[-1], negatives)
+    if folded := [one for one in tables if one.row_folds is not None]:
+        _add_folds(samples, folded[-1], images, negatives)
     if labels or classes:
-        _add_labels(samples, tables, _several(labels), classes or {}, negatives, flags[1])
-    for name in _several(columns):
+        _add_labels(samples, tables, as_list(labels), classes or {}, negatives, flags[1])
+    for name in as_list(columns):
         samples.columns[name] = _column(samples, name, tables, images)
     if boxes is not None:
         _add_boxes(samples, boxes, images, None if tables else on, pseudonyms)
     return samples
 
 
-def _several(names: str | Iterable[str]) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)
-
-
 def _of_images(images: Images, format: str | None, by_stack: bool) -> Samples:
     status, stacks = images.column("status"), images.column("stack")
     if "ok" not in status:
         raise UsageError(f"{images.location} has no image. Its `message` column says why.")
-    written = [name for name in FORMATS if any(images.column(name))]
-    format = choose_format(images.location, written, format, by_stack)
+    format = choose_format(images.location, images.formats, format, by_stack)
     paths = images.column(format)
     places = [place for place, path in enumerate(paths) if path and status[place] == "ok"]
     if lost := status.count("failed") + status.count("ok") - len(places):
@@ -113,9 +111,8 @@ def _of_images(images: Images, format: str | None, by_stack: bool) -> Samples:
     return Samples(by_stack, reader, frames, PackedLists(units), PackedTexts(names))
 
 
-def _add_folds(samples: Samples, tables: list[Targets], images: Images, negatives: bool) -> None:
-    """Give each sample its fold, and omit those without a row unless they are `negatives`."""
-    joined = tables[-1]
+def _omit_unlisted(samples: Samples, joined: Targets, negatives: bool) -> None:
+    """Omit the samples without a row, unless they are to be `negatives`."""
     if not negatives:
         unlisted = samples.places.reduce(np.logical_and, joined.subject == UNLISTED)
         cause = f"no row in {joined.table.path}"
@@ -125,17 +122,17 @@ def _add_folds(samples: Samples, tables: list[Targets], images: Images, negative
             f"{joined.table.path}, line {joined.doubtful_line}: it is not clear which image that "
             "row means, so a finding could pass for a negative. Correct or remove it."
         )
-    folded = next((table for table in tables[::-1] if table.row_folds is not None), None)
-    if folded is None or folded.row_folds is None or (folds := folded.folds()) is None:
-        return
-    samples.fold_count = int(folded.row_folds.max()) + 1
+
+
+def _add_folds(samples: Samples, table: Targets, images: Images, negatives: bool) -> None:
+    folds, samples.fold_count = table.folds(), table.fold_count
     if negatives:
         folds = spread_folds(folds, images, samples.fold_count)
     known = np.where(folds == UNLISTED, np.nan, folds)
     lowest, highest = (samples.places.reduce(end, known) for end in (np.fmin, np.fmax))
-    for index in np.flatnonzero(lowest < highest).tolist():
+    if torn := np.flatnonzero(lowest < highest).tolist():
         raise UsageError(
-            f"The slices of the stack {samples.sources[index]} are in several folds. "
+            f"The slices of the stack {samples.sources[torn[0]]} are in several folds. "
             "Make the folds with --join MANIFEST, which keeps each patient in one."
         )
     samples.folds = np.nan_to_num(lowest, nan=UNLISTED).astype(np.int64)
@@ -160,7 +157,7 @@ def _add_labels(
         parts.append(table.labels(pattern, orders, negatives, flag))
     names = [name for part in parts for name in part.names]
     check_orders(orders, [*patterns, *(name.partition("=")[0] for name in names)])
-    subject: Integers = tables[0].subject
+    subject = tables[0].subject
     # With two tables the first is of patches, and each place is a subject.
     values = [p.values[p.subject] if len(tables) > 1 else p.values for p in parts]
     classes = {name: texts for part in parts for name, texts in part.classes.items()}

@@ -1,12 +1,13 @@
-"""Foresees images that a `DataLoader` could not put in one batch, and explains them."""
+"""Warns of images that a `DataLoader` could not put in one batch."""
 
 import logging
 from collections import Counter
 from contextlib import suppress
 
 from medprep.errors import MedprepError
+from medprep.splitting import Integers
 from medprep.tables import Manifest
-from medprep.training.samples import Integers, Samples
+from medprep.training.samples import Samples
 
 log = logging.getLogger(__name__)
 
@@ -15,7 +16,7 @@ def warn_of_unequal_shapes(
     samples: Samples, indices: Integers, manifest: Manifest, sizes: bool
 ) -> None:
     """Warn if the samples at `indices` differ in their channels or, with `sizes`, in size."""
-    places = samples.places.items[samples.places.edges[indices]].tolist()
+    places = samples.first_places[indices].tolist()
     _warn_of_channels(samples, places, manifest)
     heights, widths = manifest.column("height"), manifest.column("width")
     if sizes and len(found := Counter(f"{heights[p]}x{widths[p]}" for p in places)) > 1:

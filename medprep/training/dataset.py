@@ -142,7 +142,7 @@ class Dataset:
             "mask": samples.masks,
             "boxes": samples.box_rows is not None,
         }
-        for name in filter(arrays.get, samples.columns):
+        if name := next(filter(arrays.get, samples.columns), None):
             raise UsageError(
                 f"columns: an item has its own '{name}'. Ask for the column as '{name.title()}'."
             )

@@ -15,13 +15,13 @@ from numpy.typing import NDArray
 
 from medprep.conversion import PixelReader, StoredFrame
 from medprep.imaging.frame import Array
+from medprep.splitting import Integers
 from medprep.store.disk import Disk
 from medprep.training.packed import PackedLists, PackedTexts
 
 if TYPE_CHECKING:
     from medprep.labels import ImageMasks, MaskRow
 
-Integers = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 
 UNLISTED = -1
@@ -122,6 +122,11 @@ class Samples:
 
     def is_omitted(self, index: int, why: Omission) -> bool:
         return why in self.omitted and bool(self.omitted[why].flags[index])
+
+    @property
+    def first_places(self) -> Integers:
+        """The place of each sample's first frame."""
+        return self.places.items.take(self.places.edges[:-1])
 
     def stored(self, index: int) -> list[StoredFrame]:
         """Return where a sample's frames are stored."""

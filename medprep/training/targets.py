@@ -2,25 +2,24 @@
 
 import logging
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from medprep.errors import UsageError, suggest
 from medprep.privacy.pseudonyms import Pseudonyms
-from medprep.splitting import Label, label_columns, read_folds, read_labels
+from medprep.splitting import Integers, Label, label_columns, name_fits, read_folds, read_labels
 from medprep.store.destination import Location
-from medprep.tables import Manifest, Table, column_key, join
+from medprep.tables import Join, Manifest, Table, column_key, join
+from medprep.training.class_orders import ClassOrders, in_order, list_in_order
 from medprep.training.images import Images
-from medprep.training.samples import UNLISTED, Integers, Labels
+from medprep.training.samples import UNLISTED, Labels
 
 log = logging.getLogger(__name__)
 
 Values = NDArray[np.float32]
-ClassOrders = Mapping[str, Sequence[object]]
 
 
 @dataclass(frozen=True)
@@ -52,17 +51,7 @@ class Targets:
         """Return a user's table, or a table of folds with its holdout, joined to the images."""
         table, folds = read_folds(path)
         joined = join(table, images.files, on, pseudonyms=pseudonyms, long=True, flag=flag)
-        status = images.column("status")
-        subject = np.full(len(images), UNLISTED)
-        for number, named in enumerate(joined.subjects):
-            places = [place for place in named if status[place] == "ok"]
-            if (subject[places] != UNLISTED).any():
-                line = table.lines[int(np.argmax(joined.subject == number))]
-                raise UsageError(
-                    f"{table.path}, line {line}: that id and another name some of the same "
-                    f"images. Name other id columns with {flag}."
-                )
-            subject[places] = number
+        subject = _subject_of_each_image(joined, images, flag)
         row_subject = np.where(np.isin(joined.subject, subject), joined.subject, UNLISTED)
         lost = np.flatnonzero(row_subject == UNLISTED).tolist()
         if len(lost) == len(table):
@@ -76,13 +65,16 @@ class Targets:
             )
         problems = ((row, joined.problem(row)) for row in lost)
         doubtful = (table.lines[row] for row, why in problems if why and why.reason != "no-image")
-        are_lost = False
-        for stack in images.resliced:
-            subjects = set(subject[stack.frames].tolist())
-            subject[stack.slices] = max(subjects)
-            are_lost |= len(subjects) > 1
-        tied = cls(table, folds, row_subject, subject, joined.key[-1], joined.labels)
-        return replace(tied, doubtful_line=next(doubtful, None), lost_to_reslicing=are_lost)
+        return cls(
+            table,
+            folds,
+            row_subject,
+            subject,
+            id_column=joined.key[-1],
+            long_labels=joined.labels,
+            doubtful_line=next(doubtful, None),
+            lost_to_reslicing=any(len(set(subject[s.frames])) > 1 for s in images.resliced),
+        )
 
     @classmethod
     def of_patches(cls, patches: Manifest) -> "Targets":
@@ -91,12 +83,16 @@ class Targets:
         rows = np.arange(len(patches))
         return cls(table.take(rows), None if folds is None else folds[rows], rows, rows)
 
-    def folds(self) -> Integers | None:
-        """Return the fold of each place, or `UNLISTED`; None if the table has no folds."""
-        if self.row_folds is None:
-            return None
+    @property
+    def fold_count(self) -> int:
+        """0 if the table has no folds."""
+        return 0 if self.row_folds is None else int(self.row_folds.max()) + 1
+
+    def folds(self) -> Integers:
+        """Return the fold of each place, or `UNLISTED`. The table must have folds."""
+        assert self.row_folds is not None
         label = Label("fold", "numbers", np.arange(len(self.table)), self.row_folds.astype("f4"))
-        return np.nan_to_num(self._settle(label), nan=UNLISTED).astype(np.int64)[self.subject]
+        return np.nan_to_num(self._by_subject(label), nan=UNLISTED).astype(np.int64)[self.subject]
 
     def cells(self, column: int) -> list[str | None]:
         """Return each place's cell, with `|` between several; None for a place without a row."""
@@ -109,7 +105,7 @@ class Targets:
 
     def has(self, pattern: str) -> bool:
         """Return whether a name or a glob fits one of the table's columns."""
-        return any(_fits(column, pattern) for column in self.table.columns)
+        return any(name_fits(column, pattern) for column in self.table.columns)
 
     def labels(self, pattern: str, orders: ClassOrders, negatives: bool, flag: str) -> Labels:
         """Return the labels that a name or a glob asks for.
@@ -122,10 +118,10 @@ class Targets:
         """
         names, classes, columns = [], {}, []
         for column, parsed in self._parse(pattern, flag):
-            order = next((orders[key] for key in orders if _fits(column, key)), None)
+            order = next((orders[key] for key in orders if name_fits(column, key)), None)
             for label in self._with_classes(column, parsed, order, negatives):
                 names.append(label.name)
-                columns.append(self._settle(label))
+                columns.append(self._by_subject(label))
                 if label.classes:
                     classes[label.name] = label.classes
         values = np.stack(columns, axis=1)
@@ -136,12 +132,12 @@ class Targets:
         """Yield the name and the labels of each column that is asked for."""
         table = self.table
         if not self.long_labels or len(table.columns) != 2 or table.find(pattern) is not None:
-            for column in label_columns(table, [pattern], flag):
+            for column in label_columns(table, pattern, flag):
                 yield table.columns[column], read_labels(table, column, self.long_labels, flag)
             return
         column = 1 - self.id_column
         labels = read_labels(table, column, self.long_labels, flag)
-        if not (named := [label for label in labels if _fits(label.name, pattern)]):
+        if not (named := [label for label in labels if name_fits(label.name, pattern)]):
             hint = suggest(pattern, [label.name for label in labels])
             raise UsageError(f"{flag} {table.path} has no column or label '{pattern}'. {hint}")
         yield table.columns[column], named
@@ -149,19 +145,22 @@ class Targets:
     def _with_classes(
         self, column: str, labels: list[Label], order: Sequence[object] | None, negatives: bool
     ) -> Iterator[Label]:
-        """Yield a column's labels with their classes in order, and findings as a 0 or 1 each."""
+        """Yield a column's labels with their classes in order.
+
+        Where an image may have none or several of the classes, each becomes a 0/1 label.
+        """
         if order is not None and labels[0].kind == "list":
-            yield from _ordered_list(column, labels, order)
+            yield from list_in_order(column, labels, order)
             return
         # In such columns numbers name classes. In a plain `class`, 0 may well mean "none".
         is_id = column_key(column) in ("classid", "categoryid")
         is_class = is_id or column_key(column) == "class"
         for label in labels:
             if order is not None:
-                label = _ordered(label, order)
-            elif (is_id and negatives) or (is_class and self._clash(label)):
-                label = _as_categories(label)
-            if label.classes and (negatives or self._clash(label)):
+                label = in_order(label, order)
+            elif (is_id and negatives) or (is_class and self._conflict(label)):
+                label = label.as_categories()
+            if label.classes and (negatives or self._conflict(label)):
                 log.info("An image may have none or several of '%s': each is 0 or 1.", label.name)
                 for number, name in enumerate(label.classes):
                     values = (label.values == number).astype(np.float32)
@@ -169,9 +168,9 @@ class Targets:
             else:
                 yield label
 
-    def _settle(self, label: Label) -> Values:
-        """Return each subject's value, then NaN. Its rows may repeat it, but not disagree."""
-        if label.kind not in ("masks", "list") and (lines := self._clash(label)):
+    def _by_subject(self, label: Label) -> Values:
+        """Return each subject's value, and a last NaN for `UNLISTED`. Its rows must agree."""
+        if label.kind not in ("masks", "list") and (lines := self._conflict(label)):
             raise UsageError(
                 f"{self.table.path}: lines {lines[0]} and {lines[1]} name the same images but "
                 f"differ in '{label.name}'. Name finer id columns, or merge those rows."
@@ -184,7 +183,7 @@ class Targets:
         values[UNLISTED] = np.nan
         return values
 
-    def _clash(self, label: Label) -> list[int]:
+    def _conflict(self, label: Label) -> list[int]:
         """Return two lines that give one subject different values, or no line."""
         subjects = self.row_subject[label.rows]
         is_lower = label.values < self._highest(label)[subjects]
@@ -193,6 +192,23 @@ class Targets:
         lower = is_lower.argmax()
         higher = np.argmax((subjects == subjects[lower]) & (label.values > label.values[lower]))
         return sorted(self.table.lines[label.rows[row]] for row in (lower, higher))
+
+
+def _subject_of_each_image(joined: Join, images: Images, flag: str) -> Integers:
+    """Return each place's subject, or `UNLISTED`. No image may belong to two."""
+    status, subject = images.column("status"), np.full(len(images), UNLISTED)
+    for number, named in enumerate(joined.subjects):
+        places = [place for place in named if status[place] == "ok"]
+        if (subject[places] != UNLISTED).any():
+            line = joined.table.lines[int(np.argmax(joined.subject == number))]
+            raise UsageError(
+                f"{joined.table.path}, line {line}: that id and another name some of the same "
+                f"images. Name other id columns with {flag}."
+            )
+        subject[places] = number
+    for stack in images.resliced:
+        subject[stack.slices] = subject[stack.frames].max()
+    return subject
 
 
 def spread_folds(folds: Integers, manifest: Manifest, fold_count: int) -> Integers:
@@ -214,51 +230,3 @@ def spread_folds(folds: Integers, manifest: Manifest, fold_count: int) -> Intege
     if drawn:
         log.warning("Patients without a row, each given a fold by its id: %d.", len(drawn))
     return np.array(spread)
-
-
-def check_orders(orders: ClassOrders, names: Sequence[str]) -> None:
-    """Raise if an order of classes is for none of these columns, and so would pass unnoticed."""
-    for key in orders:
-        if not any(_fits(name, key) for name in names):
-            raise UsageError(f"classes: '{key}' is not among the labels. {suggest(key, names)}")
-
-
-def _fits(name: str, pattern: str) -> bool:
-    is_same = column_key(name) == column_key(pattern) and not {"*", "?"} & set(pattern)
-    return is_same or fnmatchcase(name.strip().casefold(), pattern.casefold())
-
-
-def _as_categories(label: Label) -> Label:
-    """Return a label of numbers as one whose classes are those numbers."""
-    if label.classes:
-        return label
-    numbers = np.unique(label.values[~np.isnan(label.values)])
-    values = np.where(np.isnan(label.values), np.nan, np.searchsorted(numbers, label.values))
-    classes = tuple(np.format_float_positional(number, trim="-") for number in numbers)
-    return replace(label, kind="categories", values=values.astype(np.float32), classes=classes)
-
-
-def _ordered(label: Label, order: Sequence[object]) -> Label:
-    label = _as_categories(label)
-    numbers = np.array([*_places_in(order, label.classes, label.name), np.nan], np.float32)
-    values = numbers[np.nan_to_num(label.values, nan=-1).astype(np.intp)]
-    return replace(label, values=values, classes=tuple(map(str, order)))
-
-
-def _ordered_list(column: str, labels: list[Label], order: Sequence[object]) -> Iterator[Label]:
-    lead = f"{column.strip()}="
-    names = [label.name.removeprefix(lead) for label in labels]
-    found = dict(zip(_places_in(order, names, column), labels, strict=True))
-    absent = replace(labels[0], values=np.zeros_like(labels[0].values))
-    for place, name in enumerate(order):
-        yield replace(found.get(place, absent), name=f"{lead}{name}")
-
-
-def _places_in(order: Sequence[object], classes: Sequence[str], name: str) -> list[int]:
-    places = {str(text).strip().casefold(): place for place, text in enumerate(order)}
-    if isinstance(order, str) or len(places) < len(order):
-        raise UsageError(f"classes: give '{name}' a list that names each class once.")
-    for text in classes:
-        if text.casefold() not in places:
-            raise UsageError(f"classes: '{name}' also has the class '{text}'. Add it to the list.")
-    return [places[text.casefold()] for text in classes]

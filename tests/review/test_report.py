@@ -176,6 +176,16 @@ def test_one_image_in_two_folds_of_a_long_table_is_a_leak(troubled, tmp_path):
     assert files_under(text, "patient-in-two-folds") == {f"{study(3)}/1.dcm"}
 
 
+def test_a_long_tables_labels_are_named_as_the_join_reads_them(troubled, tmp_path):
+    names = ("liver_low", "spleen_low")
+    rows = [(f"{study(3)}.1.{n + 1}_{name}", 1, n) for n in (0, 1) for name in names]
+    table = write_table(tmp_path / "folds.csv", ["ID", "Label", "fold"], *rows)
+    _, text = report_text(troubled / "out/manifest.csv", tmp_path, folds=table, label="Label")
+    assert [row[:3] for row in rows_under(text, "Label balance")[1:]] == [
+        [name, "1", "1"] for name in names
+    ]
+
+
 def test_mask_areas_are_those_of_the_table_and_a_transposed_mask_is_a_problem(troubled, tmp_path):
     table = write_table(
         tmp_path / "rle.csv",

@@ -13,7 +13,7 @@ from support import CORPUS, SAMPLE_DATA, needs_corpus, read_rows, run
 
 import medprep
 from medprep.errors import UsageError
-from medprep.splitting.command import measure_folds
+from medprep.splitting import measure_folds, require_folds
 from medprep.store.cells import write_csv
 
 COLUMNS = ["image_id", "patient_id", "cancer", "grade"]
@@ -222,12 +222,12 @@ def test_extending_refuses_a_group_that_was_in_two_folds(tmp_path):
     medprep.folds(save(tmp_path, patients(0, 30)), group="image_id")
     with pytest.raises(UsageError, match="is in several folds"):
         medprep.folds("train.csv", extend="train_folds.csv")
-    assert measure_folds("train_folds.csv").leaked_groups > 0
+    assert measure_folds(*require_folds("train_folds.csv")).leaked_groups > 0
 
 
 def test_existing_folds_measure_as_they_were_reported(tmp_path):
     made = medprep.folds(save(tmp_path, patients(0, 90)), label=["cancer", "grade"])
-    assert measure_folds("train_folds.csv") == made.balance
+    assert measure_folds(*require_folds("train_folds.csv")) == made.balance
 
 
 @pytest.mark.parametrize(

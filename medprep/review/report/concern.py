@@ -15,6 +15,7 @@ UNKNOWN = Code("This version of medprep does not know the code.")
 
 Cell = Callable[[ManifestRow], str]
 patient_of: Cell = attrgetter("patient")
+modality_of: Cell = attrgetter("modality")
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,14 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from medprep.errors import UsageError
 from medprep.privacy.pseudonyms import Pseudonyms
+from medprep.review.images import group_by
 from medprep.review.report.concern import Concern, Passed, Verdict, file_table, patient_of
 from medprep.review.report.inventory import Inventory
 from medprep.review.report.page import Card, Table, counted
-from medprep.splitting import HELD_OUT, Spread, measure_folds, read_folds
+from medprep.splitting import HELD_OUT, Spread, measure_folds, require_folds
 from medprep.store.destination import Location
-from medprep.tables import ManifestRow, join
+from medprep.tables import ManifestRow, as_list, join
 
 
 class FoldReview:
@@ -23,22 +23,16 @@ class FoldReview:
         pseudonyms: Pseudonyms | None,
     ) -> None:
         self._inventory = inventory
-        table, fold = read_folds(path)
-        if fold is None:
-            raise UsageError(f"{path} has no 'fold' column. Give one that `medprep folds` wrote.")
-        joined = join(
-            table, inventory.converted.manifest.files, on, pseudonyms=pseudonyms, long=True
-        )
+        table, fold = require_folds(path)
+        manifest = inventory.converted.manifest.files
+        joined = join(table, manifest, on, pseudonyms=pseudonyms, long=True)
         self._folds: dict[ManifestRow, set[int]] = defaultdict(set)
-        for subject, number in sorted(
-            set(zip(joined.subject.tolist(), fold.tolist(), strict=True))
-        ):
+        for subject, number in set(zip(joined.subject.tolist(), fold.tolist(), strict=True)):
             for place in joined.subjects[subject] if subject >= 0 else ():
                 if (image := inventory.rows[place]).is_converted:
                     self._folds[image].add(number)
         self._unmatched_rows = int((joined.subject < 0).sum())
-        long = table.columns[joined.key[-1]] if joined.labels else None
-        self._balance = measure_folds(path, label=labels, long=long)
+        self._balance = measure_folds(table, fold, as_list(labels), joined)
 
     def check(self) -> Iterator[Verdict]:
         yield from self._check_leaks()
@@ -66,15 +60,12 @@ class FoldReview:
         )
 
     def _check_leaks(self) -> Iterator[Verdict]:
-        images = self._inventory.images
-        patients = defaultdict(list)
-        for image in images:
-            patients[image.patient].append(image)
+        patients = group_by(self._inventory.images, patient_of)
         nameless = [[image] for image in patients.pop("", [])]
         remedy = "Make the folds with `medprep folds TABLE --join MANIFEST --group PatientID`."
         if leaks := self._leaks([*patients.values(), *nameless]):
             title = f"{counted(len(leaks), 'patient')} in more than one fold"
-            yield self._leak("patient-in-two-folds", title, remedy, leaks)
+            yield self._leak_concern("patient-in-two-folds", title, remedy, leaks)
         elif count := self._balance.leaked_groups:
             yield Concern(
                 "problem",
@@ -90,7 +81,7 @@ class FoldReview:
         if leaks := self._leaks(self._inventory.identical):
             title = f"{counted(len(leaks), 'set')} of identical images in more than one fold"
             remedy = "Keep one image of each set, and exclude the rest."
-            yield self._leak("image-in-two-folds", title, remedy, leaks)
+            yield self._leak_concern("image-in-two-folds", title, remedy, leaks)
         elif self._inventory.is_recorded:
             yield Passed("No two identical images are in different folds.")
 
@@ -118,13 +109,17 @@ class FoldReview:
 
     def _balance_table(self, spreads: Sequence[Spread]) -> Table:
         folds = (f"Fold {fold}" for fold in range(len(self._balance.rows.counts)))
-        return Table.of(["Label", *folds, "Deviation", "Bound"], map(_balance_row, spreads))
+        rows = (spread.cells(decimals=1) for spread in spreads)
+        return Table.of(["Label", *folds, "Deviation", "Bound"], rows)
 
     def _leaks(self, groups: Sequence[Sequence[ManifestRow]]) -> list[list[ManifestRow]]:
+        """Return the listed images of each group that is in more than one fold."""
         listed = ([image for image in found if image in self._folds] for found in groups)
-        return [ps for ps in listed if len({fold for p in ps for fold in self._folds[p]}) > 1]
+        return [group for group in listed if len({f for i in group for f in self._folds[i]}) > 1]
 
-    def _leak(self, code: str, title: str, remedy: str, leaks: list[list[ManifestRow]]) -> Concern:
+    def _leak_concern(
+        self, code: str, title: str, remedy: str, leaks: list[list[ManifestRow]]
+    ) -> Concern:
         numbers = {image: n for n, found in enumerate(leaks, 1) for image in found}
         return Concern(
             "problem",
@@ -143,8 +138,3 @@ class FoldReview:
 
 def _name(fold: int) -> str:
     return "holdout" if fold == HELD_OUT else f"fold {fold}"
-
-
-def _balance_row(spread: Spread) -> list[str]:
-    counts = (f"{count:,}" for count in spread.counts)
-    return [spread.name, *counts, f"{spread.deviation:.1%}", f"{spread.bound:.1%}"]

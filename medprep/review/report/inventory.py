@@ -2,7 +2,6 @@
 
 import logging
 import math
-from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,14 +15,14 @@ from medprep.imaging.frame import Array
 from medprep.imaging.render import measure_greys
 from medprep.recipe import Recipe
 from medprep.records import Greys
-from medprep.review.images import ConvertedImages, spread
+from medprep.review.images import ConvertedImages, group_by, spread
 from medprep.store.destination import Location
 from medprep.tables import ManifestRow
 
 log = logging.getLogger(__name__)
 
 _SAMPLE_IMAGES = 500
-_BLANK_SHARE = 0.99
+_BLANK_SHARE, _SATURATED_SHARE = 0.99, 0.5
 
 
 @dataclass(frozen=True)
@@ -37,11 +36,11 @@ class Peers:
 
     @property
     def modality(self) -> str:
-        return self.images[0]["Modality"] or "unknown"
+        return self.images[0].modality or "unknown"
 
     @property
     def is_colour(self) -> bool:
-        return bool(self.images[0].get("colour"))
+        return self.images[0].is_colour
 
 
 class Inventory:
@@ -77,21 +76,21 @@ class Inventory:
         greys = self.greys[image]
         return greys.lowest_share >= _BLANK_SHARE or not any(greys.deviation)
 
+    def is_saturated(self, image: ManifestRow) -> bool:
+        return self.greys[image].highest_share >= _SATURATED_SHARE and not self.is_blank(image)
+
     @cached_property
     def identical(self) -> list[list[ManifestRow]]:
         """Sets of images with equal stored pixels. Blank ones are equal by nature."""
-        sets = defaultdict(list)
-        for image, digest in self._digests.items():
-            sets[digest].append(image)
+        sets = group_by(self._digests, self._digests.__getitem__)
         return [images for images in sets.values() if images[1:] and not self.is_blank(images[0])]
 
     @cached_property
     def peers(self) -> list[Peers]:
         """The largest group first."""
-        groups = defaultdict(list)
-        for image, greys in self.greys.items():
-            alike = image["Modality"], image.get("colour"), image.get("when"), len(greys.mean)
-            groups[alike].append(image)
+        groups = group_by(
+            self.greys, lambda i: (i.modality, i.is_colour, i.variant, len(self.greys[i].mean))
+        )
         return [
             Peers(
                 images,
@@ -113,9 +112,7 @@ class Inventory:
         return abs(np.column_stack([column(f"spacing_{a}") * column(f"scale_{a}") for a in "yx"]))
 
     def _read_records(self) -> None:
-        by_source, found = defaultdict(list), {}
-        for image in self.images:
-            by_source[image.source].append(image)
+        by_source, found = group_by(self.images, lambda image: image.source), {}
         for record in read_records(self.destination):
             by_frame = {one.frame: one for one in record.slices}
             by_slice = {(one.frame, one.place): one for one in record.slices}

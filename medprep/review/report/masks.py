@@ -32,13 +32,13 @@ class MaskReview:
         self._by_class: dict[str, list[tuple[ManifestRow, MaskRow]]] = defaultdict(list)
         self._faults: dict[ManifestRow, str] = {}
         self._noted: dict[str, dict[ManifestRow, None]] = defaultdict(dict)
-        self._lacking: dict[str, set[str]] = defaultdict(set)
+        self._lacking: set[tuple[str, str]] = set()  # a class, and a stack without it
         for image, rows in self._layer.rows.items():
             for row in rows:
                 for note in filter(None, row.notes.split(";")):
                     self._noted[note][image] = None
                 if row.is_lacking:
-                    self._lacking[row.class_name].add(image.stack)
+                    self._lacking.add((row.class_name, image.stack))
                 elif not row.is_usable:
                     code = MASK_REASONS.get(row.reason) or REASONS.get(row.reason, UNKNOWN)
                     self._faults[image] = f"{row.reason}: {code.meaning}"
@@ -48,67 +48,8 @@ class MaskReview:
                     self._by_class[row.class_name or "mask"].append((image, row))
 
     def check(self) -> Iterator[Verdict]:
-        images, layer = self._inventory.converted.rows, self._layer
-        if self._faults:
-            yield Concern(
-                "problem",
-                "unusable-mask",
-                f"{counted(len(self._faults), 'image')} with a mask that failed or does not fit",
-                "The `message` column of the mask table says why one failed. A mask with its "
-                "height and width swapped was decoded at the wrong size.",
-                _REMAKE,
-                file_table(
-                    list(self._faults),
-                    Size=lambda image: f"{image['height']} x {image['width']}",
-                    Mask=self._faults.__getitem__,
-                ),
-            )
-        else:
-            yield Passed("Every mask has its image's size.")
-        for note, found in sorted(self._noted.items()):
-            code = MASK_NOTES.get(note, UNKNOWN)
-            yield Concern(
-                "check" if code.remedy else "note",
-                note,
-                f"{counted(len(found), 'image')} with a mask noted: {note}",
-                *code,
-                file_table(list(found)),
-            )
-        if unlisted := [image for image in images if image not in layer.rows]:
-            yield Concern(
-                "note",
-                "no-mask",
-                f"{counted(len(unlisted), 'image')} not in the mask table",
-                "`medprep.Dataset` leaves them out.",
-                "If they have nothing to mark, give it `unmasked='empty'`.",
-                file_table(unlisted, Patient=patient_of),
-            )
-        if lacking := sorted(
-            (name, stack) for name in self._lacking for stack in self._lacking[name]
-        ):
-            yield Concern(
-                "check",
-                "no-structure",
-                f"{counted(len({stack for _, stack in lacking}), 'stack')} without a class",
-                "Their label files have no such structure, so it is unknown, and not background.",
-                "If it has another name there (see `medprep masks --list`), add that to `--class`.",
-                Table.of(["Class", "Stack"], lacking),
-            )
-        placed = {id(row) for rows in layer.rows.values() for row in rows}
-        if strays := Counter(
-            (row.class_name, row.reason) for row in layer.table.rows if id(row) not in placed
-        ):
-            yield Concern(
-                "check",
-                "no-image",
-                f"{counted(strays.total(), 'mask')} without a converted image",
-                "They name no image of the manifest, or several, or their label file is unusable. "
-                "The `message` column of the mask table says which.",
-                "Convert the missing images, if they are to be trained on.",
-                Table.of(
-                    ["Class", "Reason", "Masks"], ([*kind, f"{n:,}"] for kind, n in strays.items())
-                ),
-            )
+        yield from self._check_rows()
+        yield from self._check_coverage()
 
     def describe(self) -> Iterator[Card | list[Plot]]:
         rows, plots, examples = [], list[Plot](), set[ManifestRow]()
@@ -142,3 +83,66 @@ class MaskReview:
             Table.of(columns, rows),
         )
         yield plots
+
+    def _check_rows(self) -> Iterator[Verdict]:
+        if self._faults:
+            yield Concern(
+                "problem",
+                "unusable-mask",
+                f"{counted(len(self._faults), 'image')} with a mask that failed or does not fit",
+                "The `message` column of the mask table says why one failed. A mask with its "
+                "height and width swapped was decoded at the wrong size.",
+                _REMAKE,
+                file_table(
+                    list(self._faults),
+                    Size=lambda image: f"{image['height']} x {image['width']}",
+                    Mask=self._faults.__getitem__,
+                ),
+            )
+        else:
+            yield Passed("Every mask has its image's size.")
+        for note, found in sorted(self._noted.items()):
+            code = MASK_NOTES.get(note, UNKNOWN)
+            yield Concern(
+                "check" if code.remedy else "note",
+                note,
+                f"{counted(len(found), 'image')} with a mask noted: {note}",
+                *code,
+                file_table(list(found)),
+            )
+
+    def _check_coverage(self) -> Iterator[Concern]:
+        images, layer = self._inventory.converted.rows, self._layer
+        if unlisted := [image for image in images if image not in layer.rows]:
+            yield Concern(
+                "note",
+                "no-mask",
+                f"{counted(len(unlisted), 'image')} not in the mask table",
+                "`medprep.Dataset` leaves them out.",
+                "If they have nothing to mark, give it `unmasked='empty'`.",
+                file_table(unlisted, Patient=patient_of),
+            )
+        if lacking := sorted(self._lacking):
+            yield Concern(
+                "check",
+                "no-structure",
+                f"{counted(len({stack for _, stack in lacking}), 'stack')} without a class",
+                "Their label files have no such structure, so it is unknown, and not background.",
+                "If it has another name there (see `medprep masks --list`), add that to `--class`.",
+                Table.of(["Class", "Stack"], lacking),
+            )
+        placed = {id(row) for rows in layer.rows.values() for row in rows}
+        if strays := Counter(
+            (row.class_name, row.reason) for row in layer.table.rows if id(row) not in placed
+        ):
+            yield Concern(
+                "check",
+                "no-image",
+                f"{counted(strays.total(), 'mask')} without a converted image",
+                "They name no image of the manifest, or several, or their label file is unusable. "
+                "The `message` column of the mask table says which.",
+                "Convert the missing images, if they are to be trained on.",
+                Table.of(
+                    ["Class", "Reason", "Masks"], ([*kind, f"{n:,}"] for kind, n in strays.items())
+                ),
+            )

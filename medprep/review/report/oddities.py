@@ -1,18 +1,25 @@
 """Images that converted well and still may not be fit to train on."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
 
 from medprep.imaging.frame import Array
-from medprep.review.report.concern import Concern, Passed, Verdict, file_table, patient_of
+from medprep.review.images import group_by
+from medprep.review.report.concern import (
+    Concern,
+    Passed,
+    Verdict,
+    file_table,
+    modality_of,
+    patient_of,
+)
 from medprep.review.report.inventory import Inventory
 from medprep.review.report.page import Table, counted
 from medprep.review.report.plots import number
 from medprep.tables import ManifestRow
 
-_SATURATED_SHARE = 0.5
 _FEWEST_PEERS = 10  # among fewer images of a kind, none can be called unusual
 _FENCE = 3  # Tukey's "far out": this many interquartile ranges beyond a quartile
 _LEAST_RANGE = 0.05  # of the usual contrast, so that like images do not make any change an outlier
@@ -89,7 +96,7 @@ def _blank(inventory: Inventory) -> Verdict:
 
 def _saturated(inventory: Inventory) -> Verdict:
     greys = inventory.greys
-    found = [image for image in greys if _is_saturated(inventory, image)]
+    found = [image for image in greys if inventory.is_saturated(image)]
     if not found:
         return Passed(f"No image{inventory.among} is saturated.")
     found.sort(key=lambda image: -greys[image].highest_share)
@@ -108,11 +115,6 @@ def _saturated(inventory: Inventory) -> Verdict:
     )
 
 
-def _is_saturated(inventory: Inventory, image: ManifestRow) -> bool:
-    bright = inventory.greys[image].highest_share >= _SATURATED_SHARE
-    return bright and not inventory.is_blank(image)
-
-
 def _intensity(inventory: Inventory) -> Verdict:
     excess: dict[ManifestRow, float] = {}
     usual: dict[ManifestRow, str] = {}
@@ -125,7 +127,7 @@ def _intensity(inventory: Inventory) -> Verdict:
         beyond = np.maximum(low - means, means - high) / reach
         for n in np.flatnonzero(beyond > 1):
             image = peers.images[n]
-            if not (inventory.is_blank(image) or _is_saturated(inventory, image)):
+            if not (inventory.is_blank(image) or inventory.is_saturated(image)):
                 excess[image], usual[image] = beyond[n], number(median)
     if not excess:
         return Passed(f"No image{inventory.among} is far brighter or darker than its like.")
@@ -138,7 +140,7 @@ def _intensity(inventory: Inventory) -> Verdict:
         "Look for a wrong rescale, an inverted image or another part of the body.",
         file_table(
             found,
-            Modality=lambda image: image["Modality"],
+            Modality=modality_of,
             Mean=lambda image: number(float(np.mean(inventory.greys[image].mean))),
             Usual_mean=usual.__getitem__,
         ),
@@ -167,7 +169,7 @@ def _size(inventory: Inventory) -> Verdict:
         "Exclude scouts, reformats and screen captures. `--size` gives the rest one size.",
         file_table(
             list(usual),
-            Modality=lambda image: image["Modality"],
+            Modality=modality_of,
             Size=lambda image: f"{image['Rows']} x {image['Columns']}",
             Usual_size=usual.__getitem__,
         ),
@@ -196,7 +198,7 @@ def _spacing(inventory: Inventory) -> Verdict:
         "`--spacing MM` brings all images to one scale, if the headers are right.",
         file_table(
             list(usual),
-            Modality=lambda image: image["Modality"],
+            Modality=modality_of,
             Spacing=lambda image: _millimetres(spacings[image.index]),
             Usual_spacing=usual.__getitem__,
         ),
@@ -205,9 +207,7 @@ def _spacing(inventory: Inventory) -> Verdict:
 
 
 def _by_modality(inventory: Inventory) -> list[list[ManifestRow]]:
-    groups = defaultdict(list)
-    for image in inventory.images:
-        groups[image["Modality"]].append(image)
+    groups = group_by(inventory.images, modality_of)
     return [found for found in groups.values() if len(found) >= _FEWEST_PEERS]
 
 

@@ -1,6 +1,6 @@
 """What the data set is: counts, scanners, distributions, normalisation and how it was made."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -9,7 +9,7 @@ from medprep.conversion import read_versions
 from medprep.recipe import Recipe
 from medprep.recipe_files import all_settings, recipe_toml
 from medprep.review.channels import channel_names
-from medprep.review.images import varied
+from medprep.review.images import group_by, varied
 from medprep.review.report.inventory import Inventory, Peers
 from medprep.review.report.page import Card, Table, counted
 from medprep.review.report.plots import Plot, bar_chart, histogram
@@ -43,22 +43,13 @@ def describe_images(inventory: Inventory) -> Iterator[Card | list[Plot]]:
 
 
 def describe_normalisation(inventory: Inventory) -> Iterator[Card]:
-    alike = defaultdict(list)
-    for peers in inventory.peers:
-        alike[peers.means.shape[1], _full_scale(peers.recipe)].append(peers)
-    rows = []
-    for (channels, full), groups in alike.items():
-        pools = [(peers.modality, [peers]) for peers in groups]
+    alike = group_by(inventory.peers, lambda p: (p.means.shape[1], _full_scale(p.recipe)))
+    rows: list[list[str]] = []
+    for (channels, _), groups in alike.items():
         if len(groups) > 1:
-            pools.insert(0, (f"All with {counted(channels, 'channel')}", groups))
-        for name, pool in pools:
-            windows = [channel_names(peers.recipe, channels, peers.is_colour) for peers in pool]
-            count = f"{sum(len(peers.images) for peers in pool):,}"
-            for n, (mean, deviation) in enumerate(_pooled(pool)):
-                channel = (
-                    windows[0][n] if windows.count(windows[0]) == len(pool) else f"channel {n}"
-                )
-                rows.append([name, channel, count, f"{mean / full:.4f}", f"{deviation / full:.4f}"])
+            rows += _channel_rows(f"All with {counted(channels, 'channel')}", groups)
+        for peers in groups:
+            rows += _channel_rows(peers.modality, [peers])
     extent = "every image" if not inventory.among else f"{len(inventory.greys):,} of the images"
     yield Card(
         "Mean and standard deviation by channel",
@@ -85,7 +76,7 @@ def _full_scale(recipe: Recipe) -> int:
 
 def _plots(inventory: Inventory) -> Iterator[Plot]:
     images = inventory.images
-    yield bar_chart("Modality", Counter(_modality(image["Modality"]) for image in images), "image")
+    yield bar_chart("Modality", Counter(image.modality or "unknown" for image in images), "image")
     sizes = Counter(f"{image['Rows']} x {image['Columns']}" for image in images)
     yield bar_chart("Source size, rows x columns", sizes, "image")
     spacings = inventory.source_spacings[:, 1].round(3)
@@ -103,9 +94,9 @@ def _plots(inventory: Inventory) -> Iterator[Plot]:
 
 
 def _scanners(inventory: Inventory) -> Card:
-    groups = defaultdict(list)
-    for image in inventory.images:
-        groups[image["Modality"], *inventory.scanners.get(image, ("", ""))].append(image)
+    groups = group_by(
+        inventory.images, lambda i: (i.modality, *inventory.scanners.get(i, ("", "")))
+    )
     rows = [
         [name or "unknown" for name in names]
         + [f"{_distinct(images, column):,}" for column in _GROUPS.values()]
@@ -114,6 +105,16 @@ def _scanners(inventory: Inventory) -> Card:
     ]
     columns = ["Modality", "Manufacturer", "Model", *_GROUPS, "Images"]
     return Card("Scanners", "", Table.of(columns, rows))
+
+
+def _channel_rows(name: str, pool: Sequence[Peers]) -> Iterator[list[str]]:
+    """Yield each channel's row of the normalisation table, for groups of one scale."""
+    channels, full = pool[0].means.shape[1], _full_scale(pool[0].recipe)
+    windows = [channel_names(peers.recipe, channels, peers.is_colour) for peers in pool]
+    count = f"{sum(len(peers.images) for peers in pool):,}"
+    for n, (mean, deviation) in enumerate(_pooled(pool)):
+        channel = windows[0][n] if windows.count(windows[0]) == len(pool) else f"channel {n}"
+        yield [name, channel, count, f"{mean / full:.4f}", f"{deviation / full:.4f}"]
 
 
 def _pooled(pool: Sequence[Peers]) -> list[tuple[float, float]]:
@@ -129,7 +130,3 @@ def _pooled(pool: Sequence[Peers]) -> list[tuple[float, float]]:
 
 def _distinct(rows: Sequence[ManifestRow], column: str) -> int:
     return len({row[column] for row in rows} - {""})
-
-
-def _modality(name: str) -> str:
-    return name or "unknown"

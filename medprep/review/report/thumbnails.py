@@ -30,6 +30,6 @@ def gallery(
             overlay = Overlay(masks.read(image) if masks else {})
         except InputError as error:
             name += f" (mask {error.reason})"
-        view = plainest_view(array, inventory.converted.recipe_of(image), bool(image.get("colour")))
+        view = plainest_view(array, inventory.converted.recipe_of(image), image.is_colour)
         pictures.append((name, encode(draw_tile(view, _SIDE, overlay, colours), "jpg", _JPEG)))
     return Gallery(pictures, colours)

@@ -12,6 +12,7 @@ import numpy as np
 from medprep.conversion import saved_recipe
 from medprep.errors import InputError, UsageError
 from medprep.imaging.grid import Grid
+from medprep.imaging.stack_geometry import StackGeometry
 from medprep.imaging.values import AIR
 from medprep.labels import case_name
 from medprep.tables.geometry import Geometries
@@ -55,8 +56,7 @@ class CasePlanner:
 
     def __init__(self, exporter: Exporter, images: Images) -> None:
         self._exporter, self._samples = exporter, exporter.samples
-        places = self._samples.places
-        self._rows = [images[place] for place in places.items[places.edges[:-1]].tolist()]
+        self._rows = [images[place] for place in self._samples.first_places.tolist()]
         self._channels = parse_channels(exporter.options.channels)
         self._geometries = Geometries(images.location)
         self._recipe = saved_recipe(images.destination)
@@ -94,7 +94,7 @@ class CasePlanner:
     def _channel_names(self, entries: list[Entry]) -> list[str]:
         """Return the names by which nnU-Net normalises, and warn of what would hinder that."""
         rows = [self._rows[index] for entry in entries for index in entry.samples]
-        variants = {self._recipe.variants[int(row.get("when") or 0)] for row in rows}
+        variants = {self._recipe.variants[row.variant] for row in rows}
         if any(not recipe.keeps_values and recipe.bits == 8 for recipe in variants):
             log.warning(
                 "The images are windowed to 8 bits, but nnU-Net normalises intensities itself and "
@@ -102,7 +102,7 @@ class CasePlanner:
             )
         names = list(self._channels)
         if not names:
-            names = ["+".join(sorted({row.get("Modality") or "image" for row in rows}))]
+            names = ["+".join(sorted({row.modality or "image" for row in rows}))]
             if "+" in names[0]:
                 log.warning(
                     "The cases mix %s in one channel. --channel chooses one modality, or makes "
@@ -166,20 +166,11 @@ class CasePlanner:
     def _channel(self, entry: Entry, index: int) -> Channel:
         row = self._rows[index]
         geometry = self._geometries[row.stack]
-        grid = geometry.grid
         if len(self._samples.places[index]) != len(geometry.slices):
             raise InputError("incomplete", f"{row.stack} lacks slices; see the manifest's failures")
         if "incomplete" in row.notes:
             entry.notes["incomplete"] = f"a file of {row.stack} failed, so a slice is missing"
-        is_placed = any(one.position for one in geometry.slices)
-        if grid is None and (is_placed or len(entry.samples) > 1):
-            cause = "are uneven or not parallel; convert with --straighten"
-            cause = cause if is_placed else "have no positions, by which channels are aligned"
-            raise InputError("no-affine", f"the slices of {row.stack} {cause}")
-        if grid is None:
-            entry.notes["no-affine"] = "its slices have no positions, and are taken as 1 mm apart"
-            spacing = geometry.slices[0].spacing or (1, 1)
-            grid = Grid(geometry.shape, np.diag([1.0, *spacing, 1])[[2, 1, 0, 3]])
+        grid = geometry.grid or _assumed_grid(entry, geometry)
         if index == entry.samples[0] and not grid.is_square:
             raise InputError("sheared", "nnU-Net refuses a tilted stack; convert with --straighten")
         first = self._geometries[self._rows[entry.samples[0]].stack]
@@ -188,8 +179,8 @@ class CasePlanner:
                 f"{row.stack} has another Frame of Reference than the first channel, and nothing "
                 "is registered; check that they line up"
             )
-        recipe = self._recipe.variants[int(row.get("when") or 0)]
-        fill = AIR if recipe.keeps_values and row.get("Modality") == "CT" else 0
+        keeps_values = self._recipe.variants[row.variant].keeps_values
+        fill = AIR if keeps_values and row.modality == "CT" else 0
         return Channel(grid.shape, grid.affine.tolist(), int(row.get("channels") or 1), fill)
 
     def _check_overlap(self, entry: Entry) -> None:
@@ -204,3 +195,15 @@ class CasePlanner:
                 raise InputError("no-overlap", f"{stack} lies outside the first channel")
             if share < 0.5:
                 entry.notes["partial-overlap"] = f"{stack} covers {share:.0%} of the first channel"
+
+
+def _assumed_grid(entry: Entry, geometry: StackGeometry) -> Grid:
+    """Return a grid for a lone stack without positions, and refuse any other that lacks one."""
+    is_placed = any(one.position for one in geometry.slices)
+    if is_placed or len(entry.samples) > 1:
+        cause = "are uneven or not parallel; convert with --straighten"
+        cause = cause if is_placed else "have no positions, by which channels are aligned"
+        raise InputError("no-affine", f"the slices of {geometry.stack} {cause}")
+    entry.notes["no-affine"] = "its slices have no positions, and are taken as 1 mm apart"
+    spacing = geometry.slices[0].spacing or (1, 1)
+    return Grid(geometry.shape, np.diag([1.0, *spacing, 1])[[2, 1, 0, 3]])

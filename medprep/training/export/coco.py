@@ -9,15 +9,15 @@ import numpy as np
 
 from medprep.labels import pack_coco_counts
 from medprep.store.writer import Writer
-from medprep.training.export.exporter import Entry, Exporter, Report
+from medprep.training.export.exporter import Entry, Report
 from medprep.training.export.outlines import MaskObject, mask_objects
+from medprep.training.export.pictures import PictureExporter
 
 Fields = dict[str, Any]
 
 
-class Coco(Exporter):
+class Coco(PictureExporter):
     folders = ("images",)
-    needs_one_of = ("boxes", "masks")
 
     def write(self, group: list[Entry], writer: Writer) -> list[Report]:
         (entry,) = group

@@ -1,4 +1,4 @@
-"""What all exporters share: entries, their names and parts, and the files of their images."""
+"""What all exporters share: entries, with their names and parts."""
 
 from __future__ import annotations
 
@@ -12,13 +12,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from msgspec import Struct
 
-from medprep import formats
 from medprep.errors import InputError, MedprepError, OutputError
-from medprep.file_formats import PICTURE_FORMATS
-from medprep.imaging.channels import to_picture
 from medprep.imaging.frame import Array
 from medprep.labels import case_name
-from medprep.recipe import Recipe
 from medprep.store.records import Failure
 from medprep.store.tasks import Maker
 from medprep.store.writer import Writer
@@ -75,7 +71,7 @@ class Exporter(Maker[list[Entry], list[Report]]):
     """One kind of export. It is pickled for the workers, so it keeps little but the samples.
 
     The command calls `entries`, runs `write` on each of their `groups` in a worker, and ends with
-    `write_indexes`. The defaults suit a kind that has files of its own for each frame.
+    `write_indexes`.
     """
 
     result_type = list[Report]
@@ -83,9 +79,9 @@ class Exporter(Maker[list[Entry], list[Report]]):
     name_column: ClassVar = "name"
     folders: ClassVar[tuple[str, ...]] = ()
     by_stack: ClassVar = False
-    best_formats: ClassVar[tuple[str, ...]] = PICTURE_FORMATS
+    best_formats: ClassVar[tuple[str, ...]]
     """The stored formats that suit it best, in order."""
-    takes: ClassVar[tuple[str, ...]] = ("boxes", "masks")
+    takes: ClassVar[tuple[str, ...]]
     """The arguments of `export` that it takes, of those that not every kind does."""
     needs_one_of: ClassVar[tuple[str, ...]] = ()
 
@@ -111,11 +107,9 @@ class Exporter(Maker[list[Entry], list[Report]]):
                 entry.fail(self.explain(omission, index))
         return entries
 
+    @abstractmethod
     def groups(self, entries: list[Entry]) -> Iterable[list[Entry]]:
         """Set each entry's `file`, and return the entries that are written together."""
-        for entry in entries:
-            entry.file = f"images/{entry.name}.{self.picture_format}"
-        return ([entry] for entry in entries)
 
     def files(self, group: list[Entry]) -> list[str]:
         """Return the names of all files that `write` may write for a group."""
@@ -173,43 +167,12 @@ class Exporter(Maker[list[Entry], list[Report]]):
     def is_for_training(self) -> bool:
         return True
 
-    @property
-    def picture_format(self) -> str:
-        return (
-            self.samples.reader.format if self.samples.reader.format in PICTURE_FORMATS else "png"
-        )
-
-    def write_picture(self, entry: Entry, writer: Writer) -> None:
-        """Link an entry's JPEG or PNG file, or make a PNG file of an image in another format."""
-        reader, (index,) = self.samples.reader, entry.samples
-        if reader.format in PICTURE_FORMATS:
-            writer.link(entry.file, reader.disk, self.samples.stored(index)[0].path)
-            return
-        image = self.samples.image(index)
-        if image.dtype not in ("u1", "u2"):
-            raise InputError(
-                "unsupported", "its values do not fit a picture; convert with a window"
-            )
-        if image.ndim == 3 and image.shape[2] > 3:
-            cause = f"its {image.shape[2]} channels do not fit a picture"
-            raise InputError("unsupported", f"{cause}; convert with at most three")
-        writer.write(entry.file, formats.encode(to_picture(image, Recipe()), "png"))
-
     def label_map(self, index: int, notes: Notes) -> Array:
         """Return a sample's classes as `(slices, rows, columns)`, and note what overlap hides."""
         labels, lost = self.samples.label_map(index)
         if lost:
             notes["overlap"] = f"classes overlap, and {lost:,} pixels went to the later one"
         return labels
-
-    def corners(self, index: int) -> Iterator[tuple[int, float, float, float, float]]:
-        """Yield the class, left, top, right and bottom of each of a sample's boxes."""
-        boxes = self.samples.boxes(index)
-        for number, corners in zip(boxes.classes.tolist(), boxes.corners.tolist(), strict=True):
-            left, top, right, bottom = corners
-            if left >= right or top >= bottom:
-                raise InputError("bad-box", "it has a point, or a box without area; give it a size")
-            yield number, left, top, right, bottom
 
 
 @contextmanager

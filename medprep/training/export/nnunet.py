@@ -47,7 +47,7 @@ class NnUNet(Exporter):
     def groups(self, entries: list[Entry]) -> Iterable[list[Entry]]:
         for entry in entries:
             entry.file = self.files([entry])[0]
-        return ([entry] for entry in entries)
+            yield [entry]
 
     def files(self, group: list[Entry]) -> list[str]:
         name, part = group[0].name, "Ts" if group[0].part == TEST else "Tr"

@@ -4,13 +4,13 @@ import json
 from collections.abc import Iterable, Iterator
 
 from medprep.store.writer import Writer
-from medprep.training.export.exporter import ALL, TEST, Entry, Exporter, Report
+from medprep.training.export.exporter import ALL, TEST, Entry, Report
 from medprep.training.export.outlines import mask_objects, outline
+from medprep.training.export.pictures import PictureExporter
 
 
-class Yolo(Exporter):
+class Yolo(PictureExporter):
     folders = ("images", "labels")
-    needs_one_of = ("boxes", "masks")
 
     def files(self, group: list[Entry]) -> list[str]:
         return [group[0].file, f"labels/{group[0].name}.txt"]
