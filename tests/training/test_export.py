@@ -220,6 +220,20 @@ def test_changed_missing_and_damaged_files_are_noticed(study, tmp_path):
     assert (shards.ok, shards.failed) == (23, 1)
 
 
+def test_skipping_every_image_is_an_error_that_leaves_an_earlier_export(study, tmp_path):
+    out, boxes = tmp_path / "out", tmp_path / "b.csv"
+    export(study, "yolo", out, "boxes")
+    before = contents(out)
+    boxes.write_text("\n".join(["path,x,y,w,h", *(f"a b.0/{n}.dcm,1,1,x,2" for n in range(3))]))
+    (tmp_path / "f.csv").write_text("PatientID,fold\nP1,0\n")
+    tables = "--boxes", boxes, "--folds", tmp_path / "f.csv"
+    done = run("export", "yolo", study / "png/manifest.csv", *tables, "-o", out)
+    assert done.returncode == 2
+    assert "21 skipped as no-row" in done.stderr
+    assert "3 skipped as failed-box" in done.stderr
+    assert contents(out) == before
+
+
 def test_a_file_of_the_users_in_the_way_stops_the_export(study, tmp_path):
     (tmp_path / "fold0.yaml").write_text("mine")
     with pytest.raises(MedprepError, match=r"fold0\.yaml"):

@@ -15,6 +15,7 @@ from medprep.store.destination import Destination, Location
 from medprep.store.ledger import Ledger, open_ledger
 from medprep.store.tasks import Outcome, Plan, Task, fingerprint
 from medprep.summary import Progress, Summary
+from medprep.tables import as_list
 from medprep.training.assembly import read_samples
 from medprep.training.export import KINDS
 from medprep.training.export.exporter import Entry, Exporter, Options, Report
@@ -75,13 +76,16 @@ def export(
     Returns:
         The counts of images, or for "nnunet" of cases, by outcome.
 
+    Raises:
+        UsageError: If every input would be skipped. Nothing is written then.
+
     Example:
         >>> import medprep
         >>> _ = medprep.convert("sample_data/train_images", where="PatientID=PH001", out="one")
         >>> export("webdataset", "one/manifest.csv", "shards").ok
         6
     """
-    label, channel = ([one] if isinstance(one, str) else list(one) for one in (label, channel))
+    label, channel = as_list(label), as_list(channel)
     given = {"masks": masks, "boxes": boxes, "label": label, "channel": channel}
     exporter_class = _find_exporter(kind, given | {"shard_size": shard_size, "seed": seed})
     if shard_size is not None and shard_size < 1:
@@ -106,17 +110,20 @@ def export(
     entries = exporter.entries(images)
     table = ExportTable(exporter, images, entries)
     del images  # the run needs its memory
+    if all(entry.failure for entry in entries):
+        _refuse_if_all_skipped(table.summary())
     _warn_of_setbacks(exporter, entries, has_table=folds is not None)
-    claims = exporter.table, exporter.folders
     with (
-        open_ledger(destination, "export", *claims, force=force, dry_run=dry_run) as ledger,
+        open_ledger(
+            destination, "export", exporter.table, exporter.folders, force=force, dry_run=dry_run
+        ) as ledger,
         Workers(jobs, timeout) as workers,
     ):
         unchanged = _write(exporter, entries, ledger, workers, progress)
         ledger.publish(table.columns, table.rows())
     summary = table.summary()
     summary.unchanged, summary.details["removed"] = unchanged, ledger.removed
-    summary.outputs = [] if dry_run else [destination.locate(""), destination.locate(claims[0])]
+    summary.outputs = [] if dry_run else list(map(destination.locate, ("", exporter.table)))
     return summary
 
 
@@ -157,6 +164,17 @@ def _guard_privacy(images: Images, samples: Samples, destination: Destination) -
                 f"--label {column} may identify a patient, and the images are pseudonymised. "
                 "Leave it out, or rename the column if it is harmless."
             )
+
+
+def _refuse_if_all_skipped(summary: Summary) -> None:
+    """Stop before an earlier export is emptied. Failures go on, to be listed in the table."""
+    if not summary.failed:
+        causes = (
+            f"{found.count:,} skipped as {found.code}, e.g. {found.example}: {found.message}."
+            for found in summary.findings
+            if found.kind == "skipped"
+        )
+        raise UsageError(f"Nothing can be exported. {' '.join(causes)}")
 
 
 def _warn_of_setbacks(exporter: Exporter, entries: list[Entry], has_table: bool) -> None:
