@@ -5,9 +5,10 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import medprep
-from medprep.cli import options, rle_options
+from medprep.cli import label_options, options
 from medprep.cli.command import command
 from medprep.cli.console import Console, plural
+from medprep.cli.label_options import flag
 from medprep.errors import UsageError
 
 EXAMPLES = """
@@ -19,10 +20,6 @@ medprep masks export --images prepared/manifest.csv --class 'tumour=GTV.*'
 """
 
 _SIZE, _FILES, _COLUMNS, _CLASSES = "Size", "Files", "Columns", "Classes"
-
-
-def _flag(metavar: str, help: str, panel: str) -> Any:
-    return Option(metavar=metavar, help=help, rich_help_panel=panel)
 
 
 @command(unit="mask")
@@ -38,22 +35,22 @@ def masks(
     ],
     images: Annotated[
         str | None,
-        Option(
-            "--images",
-            metavar="DIR|MANIFEST",
-            help="The images, for their sizes. With a manifest, masks land on the converted ones. "
+        flag(
+            "DIR|MANIFEST",
+            "The images, for their sizes. With a manifest, masks land on the converted ones. "
             "Default: look beside the table.",
-            rich_help_panel=_SIZE,
+            _SIZE,
+            "--images",
         ),
     ] = None,
     classes: Annotated[
         list[str] | None,
-        Option(
-            "--class",
-            metavar="NAME=PATTERN",
-            help="Join the structures whose whole name fits a regular expression, or that have "
+        flag(
+            "NAME=PATTERN",
+            "Join the structures whose whole name fits a regular expression, or that have "
             "this value, as one class. Repeat it; the others are left out.",
-            rich_help_panel=_CLASSES,
+            _CLASSES,
+            "--class",
         ),
     ] = None,
     list: Annotated[
@@ -66,25 +63,23 @@ def masks(
     ] = False,
     threshold: Annotated[
         float | None,
-        _flag(
+        flag(
             "SHARE", "Of the maximum, from which a fractional label counts. Default: 0.5.", _CLASSES
         ),
     ] = None,
     no_images: Annotated[
         bool, Option("--no-images", help="Do not look beside the table.", rich_help_panel=_SIZE)
     ] = False,
-    source_size: Annotated[
-        str | None, _flag("HxW", "What the runs were counted on.", _SIZE)
-    ] = None,
-    size: Annotated[str | None, _flag("N|HxW", "Resize the masks.", _SIZE)] = None,
-    fit: Annotated[str, _flag("pad|stretch|crop", "How, as in convert.", _SIZE)] = "pad",
-    dialect: rle_options.Dialect = None,
-    order: rle_options.Order = None,
-    base: rle_options.Base = None,
-    relative: rle_options.Relative = None,
+    source_size: Annotated[str | None, flag("HxW", "What the runs were counted on.", _SIZE)] = None,
+    size: Annotated[str | None, flag("N|HxW", "Resize the masks.", _SIZE)] = None,
+    fit: Annotated[str, flag("pad|stretch|crop", "How, as in convert.", _SIZE)] = "pad",
+    dialect: label_options.Dialect = None,
+    order: label_options.Order = None,
+    base: label_options.Base = None,
+    relative: label_options.Relative = None,
     layout: Annotated[
         str,
-        _flag(
+        flag(
             "NAME",
             "binary: a file for each id and class. labels: a value a class. "
             "channels: a channel a class. instances: a value a row.",
@@ -93,12 +88,12 @@ def masks(
     ] = "binary",
     format: Annotated[
         str,
-        Option(
+        flag(
+            "png|npy|h5|nifti",
+            "nifti has a file for each stack, and the others one for each image.",
+            _FILES,
             "--format",
             "-f",
-            metavar="png|npy|h5|nifti",
-            help="nifti has a file for each stack, and the others one for each image.",
-            rich_help_panel=_FILES,
         ),
     ] = "png",
     skip_empty: Annotated[
@@ -107,10 +102,10 @@ def masks(
     ] = False,
     id_column: options.IdColumn = None,
     class_column: Annotated[
-        str | None, _flag("NAME", "The classes. Name the id column to split id_class.", _COLUMNS)
+        str | None, flag("NAME", "The classes. Name the id column to split id_class.", _COLUMNS)
     ] = None,
     rle_column: Annotated[
-        list[str] | None, _flag("NAME", "The runs. Repeat it for a column a class.", _COLUMNS)
+        list[str] | None, flag("NAME", "The runs. Repeat it for a column a class.", _COLUMNS)
     ] = None,
     key_file: options.KeyFile = None,
     out: options.Out = None,

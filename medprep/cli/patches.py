@@ -9,6 +9,7 @@ import medprep
 from medprep.cli import options
 from medprep.cli.command import command
 from medprep.cli.console import Console
+from medprep.cli.label_options import flag
 
 EXAMPLES = """
 medprep patches points.csv --images train_manifest.csv --size 64
@@ -25,29 +26,19 @@ def patches(
         Path, Argument(metavar="TABLE", help="Points or boxes in source pixels, or a boxes.csv.")
     ],
     images: Annotated[str, Option(metavar="MANIFEST", help="The converted images.")],
-    size: Annotated[
-        str, Option(metavar="N|HxW", help="Its size in pixels.", rich_help_panel=_PATCH)
-    ],
+    size: Annotated[str, flag("N|HxW", "Its size in pixels.", _PATCH)],
     extent: Annotated[
         float | None,
-        Option(
-            metavar="MM",
-            help="Cut this many millimetres along its longer side, and resize them to --size.",
-            rich_help_panel=_PATCH,
+        flag(
+            "MM",
+            "Cut this many millimetres along its longer side, and resize them to --size.",
+            _PATCH,
         ),
     ] = None,
     neighbours: Annotated[
-        str | None,
-        Option(
-            metavar="OFFSETS",
-            help="These slices as channels, as in --neighbours=-1,0,1.",
-            rich_help_panel=_PATCH,
-        ),
+        str | None, flag("OFFSETS", "These slices as channels, as in --neighbours=-1,0,1.", _PATCH)
     ] = None,
-    format: Annotated[
-        str,
-        Option("--format", "-f", metavar="png|jpg|npy", help="Its file.", rich_help_panel=_PATCH),
-    ] = "png",
+    format: Annotated[str, flag("png|jpg|npy", "Its file.", _PATCH, "--format", "-f")] = "png",
     id_column: options.IdColumn = None,
     key_file: options.KeyFile = None,
     out: options.Out = None,

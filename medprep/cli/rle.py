@@ -2,12 +2,13 @@
 
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
 import medprep
-from medprep.cli import options, rle_options
+from medprep.cli import label_options, options
 from medprep.cli.command import command
 from medprep.cli.console import Console
+from medprep.cli.label_options import flag
 
 EXAMPLES = """
 medprep rle predictions --dialect uwmgi --out submission.csv
@@ -16,91 +17,42 @@ medprep rle predictions --layout labels --class liver --class tumour
 medprep rle train_masks.csv --dialect coco
 """
 
-_FILES, _BACK = "A folder's files", "Back to source pixels"
-
-Layout = Annotated[
-    str | None,
-    Option(
-        metavar="NAME",
-        help="binary (default), labels, channels or instances.",
-        rich_help_panel=_FILES,
-    ),
-]
-Classes = Annotated[
-    list[str] | None,
-    Option(
-        "--class",
-        metavar="NAME",
-        help="Name the next label or channel.",
-        rich_help_panel=_FILES,
-    ),
-]
-Threshold = Annotated[
-    float | None,
-    Option(
-        metavar="VALUE",
-        help="The files hold probabilities, and pixels above this are in the mask.",
-        rich_help_panel=_FILES,
-    ),
-]
+_BACK = "Back to source pixels"
 
 
 @command(unit="file")
 def rle(
     console: Console,
     masks: Annotated[str, Argument(metavar="MASKS", help="A folder of masks, or a masks.csv.")],
-    dialect: rle_options.Dialect = None,
-    order: rle_options.Order = None,
-    base: rle_options.Base = None,
-    relative: rle_options.Relative = None,
-    layout: Layout = None,
-    classes: Classes = None,
-    threshold: Threshold = None,
+    dialect: label_options.Dialect = None,
+    order: label_options.Order = None,
+    base: label_options.Base = None,
+    relative: label_options.Relative = None,
+    layout: label_options.Layout = None,
+    classes: label_options.Classes = None,
+    threshold: label_options.Threshold = None,
     min_area: Annotated[
         int | None,
-        Option(
-            metavar="PIXELS",
-            help="Remove connected parts with fewer source pixels than this.",
-            rich_help_panel=_FILES,
+        flag(
+            "PIXELS",
+            "Remove connected parts with fewer source pixels than this.",
+            label_options.FILES,
         ),
     ] = None,
     images: Annotated[
-        str | None,
-        Option(
-            metavar="MANIFEST",
-            help="The converted images that the masks lie on.",
-            rich_help_panel=_BACK,
-        ),
+        str | None, flag("MANIFEST", "The converted images that the masks lie on.", _BACK)
     ] = None,
     id_column: Annotated[
-        str | None,
-        Option(
-            metavar="NAME", help="The manifest's column to take ids from.", rich_help_panel=_BACK
-        ),
+        str | None, flag("NAME", "The manifest's column to take ids from.", _BACK)
     ] = None,
     source_size: Annotated[
-        str | None,
-        Option(
-            metavar="HxW", help="Without a manifest: the size to go back to.", rich_help_panel=_BACK
-        ),
+        str | None, flag("HxW", "Without a manifest: the size to go back to.", _BACK)
     ] = None,
     fit: Annotated[
-        str,
-        Option(
-            metavar="pad|stretch|crop",
-            help="How the images were resized from it.",
-            rich_help_panel=_BACK,
-        ),
+        str, flag("pad|stretch|crop", "How the images were resized from it.", _BACK)
     ] = "pad",
     out: Annotated[
-        str | None,
-        Option(
-            "--out",
-            "-o",
-            metavar="FILE",
-            help="The table to write.",
-            rich_help_panel=options.RUNNING,
-        ),
+        str | None, flag("FILE", "The table to write.", options.RUNNING, "--out", "-o")
     ] = None,
 ) -> None:
     """Encode masks or predictions as a table of runs."""

@@ -8,7 +8,7 @@ import medprep
 from medprep.cli import options
 from medprep.cli.command import command
 from medprep.cli.console import Console
-from medprep.cli.rle import Classes, Layout, Threshold
+from medprep.cli.label_options import Classes, Layout, Threshold
 
 EXAMPLES = """
 medprep seg predicted --images test_manifest.csv --source test --class liver --class tumour

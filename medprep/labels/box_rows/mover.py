@@ -91,7 +91,7 @@ class BoxMover:
         return f"g{fingerprint(geometry)[:8]}"  # the letter keeps it text in a spreadsheet
 
     def _refuse_other_geometry(self, row: int, image: ManifestRow) -> None:
-        """Raise UsageError if `medprep boxes` moved a row onto its image as that was before."""
+        """Raise UsageError if `medprep boxes` moved a row onto another conversion of its image."""
         typed = self._typed_geometries[row] if self.boxes.space == "converted" else ""
         if not typed or typed == self._geometry_of(image):
             return
@@ -142,6 +142,7 @@ class BoxMover:
         return None
 
     def _move(self, row: int, found: MovedBox, corners: Corners) -> MovedBox:
+        """Return a row with its box moved, in whichever way its image needs."""
         image = found.images[0]
         if not (self._is_on_sources or self._inverse):
             index = self._typed_slice(row, image) if is_resliced(image) else found.slice
@@ -150,6 +151,11 @@ class BoxMover:
             return self._project_back(row, image, corners)
         if is_resliced(image) or (found.notes and "straightened" in image.notes):
             return self._project(row, found, corners)
+        return self._move_in_plane(found, corners)
+
+    def _move_in_plane(self, found: MovedBox, corners: Corners) -> MovedBox:
+        """Move a box by its image's placement, and cut it to the part that is kept."""
+        image = found.images[0]
         if len(found.images) > 1 and image.source not in self._uniform_files:
             if len({frame.placement for frame in found.images}) > 1:
                 raise InputError("ambiguous", "its file's frames differ; add a `frame` column")

@@ -64,7 +64,8 @@ def image_boxes(
     all_moved = mover.move_all()
     for row, moved in enumerate(all_moved):
         if moved.problem and moved.problem.reason != "outside":
-            lost += [moved.problem] if required or moved.problem.reason != "no-image" else []
+            if required or moved.problem.reason != "no-image":
+                lost.append(moved.problem)
             if status_for(moved.problem.reason) == "failed":
                 doubtful = places.of(moved) or mover.join.places(row, any_frame=True)
                 failed |= dict.fromkeys(doubtful, moved.problem)
@@ -72,7 +73,7 @@ def image_boxes(
         found = [LabelledBox(boxes.classes[row], *moved.corners)] if moved.corners else []
         for place in places.of(moved):
             by_image.setdefault(place, []).extend(found)
-    by_image = {place: [] for place in places.beside_points(all_moved)} | by_image
+    by_image = {place: [] for place in places.slices_without_boxes(all_moved)} | by_image
     if lost:
         counts = f"{len(lost):,} of {len(boxes.table):,}"
         log.warning("%s: %s rows are unusable or have no image. First: %s.", table, counts, lost[0])
@@ -108,7 +109,7 @@ class _Places:
             return [slices[moved.slice]]
         return list(slices.values()) if moved.problem and moved.problem.reason != "outside" else []
 
-    def beside_points(self, rows: Sequence[MovedBox]) -> list[int]:
+    def slices_without_boxes(self, rows: Sequence[MovedBox]) -> list[int]:
         """Return the slices of each listed resliced stack, unless a box may reach into them."""
         listed = {row.images[0].stack for row in rows if row.images}
         boxed = {r.images[0].stack for r in rows if r.corners and r.corners[:2] != r.corners[2:]}

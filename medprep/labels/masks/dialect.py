@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from medprep.errors import InputError, UsageError
 from medprep.labels.annotation import ImageReference, Labels
-from medprep.labels.masks.targets import Target
+from medprep.labels.masks.targets import SizeFrom, Target
 from medprep.labels.runs import evidence
 from medprep.labels.runs.codec import MOST_PIXELS, Runs, Size, pair_up, parse_numbers
 from medprep.labels.runs.dialects import DIALECTS, Dialect
@@ -89,7 +89,7 @@ def choose_dialect(table: Labels, targets: list[Target], flags: DialectFlags) ->
     ]
     if cells and not choice.dialect.is_coco:
         _RunEvidence(choice, flags, known, cells, {t.size_from for t in targets}).settle()
-    origins = sorted({target.size_from for target in targets if target.size})
+    origins = sorted({str(target.size_from) for target in targets if target.size})
     if origins:
         choice.reasons.append(f"size from {' and '.join(origins)}")
     dialect = choice.dialect
@@ -119,7 +119,7 @@ class _RunEvidence:
         flags: DialectFlags,
         known: Dialect | None,
         cells: list[tuple[str, Size]],
-        size_origins: set[str],
+        size_origins: set[SizeFrom | None],
     ) -> None:
         self._choice, self._flags, self._known = choice, flags, known
         self._cells, self._size_origins = cells, size_origins
@@ -152,7 +152,7 @@ class _RunEvidence:
     def _settle_order(self, masks: list[tuple[Runs, Size]]) -> None:
         choice, found = self._choice, evidence.find_order(masks)
         is_given = self._flags.dialect or self._flags.order
-        size_is_typed = "--source-size" in self._size_origins
+        size_is_typed = SizeFrom.FLAG in self._size_origins
         if found is None:
             if not is_given and not self._known:
                 choice.doubt(
@@ -211,7 +211,7 @@ class _RunEvidence:
         if line is None or line in size:
             return
         problem = f"The runs have scan lines of {line} pixels, and the size is {size[0]}x{size[1]}."
-        if "the dialect" in self._size_origins:
+        if SizeFrom.DIALECT in self._size_origins:
             raise UsageError(f"{problem} Give --source-size HEIGHTxWIDTH or --images FOLDER.")
         self._choice.doubt("doubtful-size", f"{problem} Check --source-size and --images.")
 

@@ -10,7 +10,7 @@ from medprep.labels.masks.classes import Classes
 from medprep.labels.masks.dialect import DialectFlags, choose_dialect, line_hint
 from medprep.labels.masks.names import file_names
 from medprep.labels.masks.sizes import measure_images
-from medprep.labels.masks.targets import Target, Targets
+from medprep.labels.masks.targets import SizeFrom, Target, Targets
 from medprep.labels.readers.size_table import read_sizes_beside
 from medprep.labels.runs.codec import Size
 from medprep.labels.runs.dialects import Dialect
@@ -45,9 +45,9 @@ class TableImages:
         names = set[str]()
         targets = self._targets(ids)
         for image, target in targets:
+            if target.problem:
+                continue
             try:
-                if target.problem:
-                    continue
                 found = joined.image(image.row)
                 if found.name in names:
                     message = "an earlier id names the same image; spell them alike"
@@ -78,13 +78,7 @@ class TableImages:
             self._measure(pairs, Path(images), workers, is_named=True, thorough=True)
         elif images and (is_unsized or lacking or given):
             self._measure(pairs, path.parent, workers, False, thorough=lacking and not usual)
-        if any(t.size_from == "the images" and t.size != usual for t in targets):
-            usual = None
-        for target in targets:
-            if target.size is None and usual:
-                target.size, target.size_from = usual, "the dialect"
-            elif target.size is None:
-                target.problem = target.problem or _NO_SIZE
+        _size_the_rest(targets, usual)
         if not any(target.size for target in targets):
             first = next((t.problem for t in targets if t.problem is not _NO_SIZE), None)
             raise UsageError(
@@ -122,7 +116,7 @@ class TableImages:
                     f"as {_size_text(first.size)}. Leave the flag out, and resize with --size."
                 )
             target.size = first.size or self._given
-            target.size_from = "the table" if first.size else "--source-size" if self._given else ""
+            target.size_from = SizeFrom.TABLE if first.size else self._given and SizeFrom.FLAG
         return list(found.values())
 
     def _measure(
@@ -164,17 +158,28 @@ def _name_by_id(targets: Sequence[Target]) -> None:
         target.name = names[text]
 
 
+def _size_the_rest(targets: Sequence[Target], usual: Size | None) -> None:
+    """Give targets without a size the data set's usual one, unless an image has another."""
+    if any(t.size_from is SizeFrom.IMAGES and t.size != usual for t in targets):
+        usual = None
+    for target in targets:
+        if target.size is None and usual:
+            target.size, target.size_from = usual, SizeFrom.DIALECT
+        elif target.size is None:
+            target.problem = target.problem or _NO_SIZE
+
+
 def _set_size(target: Target, size: Size, source: str) -> None:
     """Give a target its image's size, or raise UsageError if another was stated."""
     if target.size not in (None, size):
-        stater = target.size_from.capitalize()
+        stater = str(target.size_from).capitalize()
         raise UsageError(
             f"{stater} gives {target.id} as {_size_text(target.size)} (height x width), but "
             f"{source} is {_size_text(size)}. Correct the size, or resize with --size. If the runs "
             "were not counted on that image, name the right ones with --images, or give "
             "--no-images."
         )
-    target.size, target.size_from = size, "the images"
+    target.size, target.size_from = size, SizeFrom.IMAGES
 
 
 def _size_text(size: Size | None) -> str:

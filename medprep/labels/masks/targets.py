@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from enum import StrEnum
 
 from medprep.errors import InputError
 from medprep.imaging.placement import Placement
@@ -12,6 +13,15 @@ from medprep.labels.masks.search import LabelTree
 from medprep.labels.runs.codec import Size
 from medprep.labels.runs.dialects import Dialect
 from medprep.tables import ManifestRow
+
+
+class SizeFrom(StrEnum):
+    """What gave the size on which an image's runs were counted. Messages show the values."""
+
+    IMAGES = "the images"
+    TABLE = "the table"
+    DIALECT = "the dialect"
+    FLAG = "--source-size"
 
 
 @dataclass(slots=True)
@@ -27,7 +37,7 @@ class Target:
     """Of its file, without the class's folder or the extension."""
     frame: str = ""
     size: Size | None = None
-    size_from: str = ""  # the images, the table, the dialect or --source-size
+    size_from: SizeFrom | None = None
     placement: Placement | None = None
     source: str = ""
     stack: str = ""

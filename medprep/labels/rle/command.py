@@ -115,11 +115,8 @@ def rle(
         PredictionReader.of(disk, layout, threshold, predictions), chosen, fit, min_area
     )
     gathered = _gather(predictions, _encode(predictions, encoder, jobs, progress), tally)
-    names = list({name: None for mask in gathered.values() for name in mask.cells}) or [""]
-    if layout == "labels" and not any(prediction.classes for prediction in predictions):
-        names.sort(key=natural_order)
-        for mask in gathered.values():  # a label that other images have is empty in this one
-            mask.cells = {name: mask.cells.get(name, []) for name in names}
+    is_numbered = layout == "labels" and not any(prediction.classes for prediction in predictions)
+    names = _fill_in_labels(gathered) if is_numbered else _class_names(gathered)
 
     summary = tally.summary()
     summary.details["dialect"] = chosen.code
@@ -180,6 +177,18 @@ def _from_table(table: MaskTable) -> list[Prediction]:
         one.frame = one.frame if one.id in multiframe else None
         predictions.setdefault(key, one)
     return list(predictions.values())
+
+
+def _class_names(masks: Masks) -> list[str]:
+    return list({name: None for mask in masks.values() for name in mask.cells}) or [""]
+
+
+def _fill_in_labels(masks: Masks) -> list[str]:
+    """Give each image an empty mask for the labels that only others have, and return all labels."""
+    names = sorted(_class_names(masks), key=natural_order)
+    for mask in masks.values():
+        mask.cells = {name: mask.cells.get(name, []) for name in names}
+    return names
 
 
 def _encode(
