@@ -22,7 +22,7 @@ from medprep.tables.geometry import Geometries
 
 log = logging.getLogger(__name__)
 
-_TOLD_NOTES = set(NOTES) - {"uneven-spacing", "missing-slices"}  # any sample has gaps
+_REPORTED_NOTES = set(NOTES) - {"uneven-spacing", "missing-slices"}  # any sample has gaps
 
 
 class Cards:
@@ -74,7 +74,7 @@ class Cards:
     def _image_card(self, image: ManifestRow) -> Card:
         name, side, recipe = name_of(image), self._side, self._images.recipe_of(image)
         label = f"{image.modality} {image['height']}x{image['width']}".strip()
-        for note in sorted(_TOLD_NOTES & image.notes):
+        for note in sorted(_REPORTED_NOTES & image.notes):
             self._tally.note(name, note, NOTES[note].meaning)
         try:
             array = self._images.read(image)
@@ -90,7 +90,7 @@ class Cards:
             masks, label = {}, f"mask not drawn: {error.reason}"
             remedy = "make the masks with `medprep masks SRC --images MANIFEST`"
             self._tally.count(name, "failed", error.reason, f"{error}; {remedy}")
-        overlay = Overlay(masks, self._boxes.marks.get(image, []) if self._boxes else [])
+        overlay = Overlay(masks, self._boxes.by_image.get(image, []) if self._boxes else [])
         tiles = [(label, draw_tile(composite(array, recipe), side, overlay, self.colours))]
         if array.ndim == 3 and not (image.is_colour and array.shape[2] == 3):
             tiles += self._channel_tiles(image, array, overlay)
@@ -113,7 +113,7 @@ class Cards:
         centre = tuple(length // 2 for length in grid.shape)
         masks: dict[str, list[Array]] = {}
         for class_name, voxels in self._masks.volumes(stack) if self._masks else ():
-            centre = centre if masks else _inside(voxels)
+            centre = centre if masks else _middle_of(voxels)
             masks[class_name] = cut_planes(voxels, grid, centre)
         planes = cut_planes(self._images.read_stack(name), grid, centre)
         pictures = [plainest_view(plane, recipe, is_colour) for plane in planes]
@@ -122,7 +122,7 @@ class Cards:
         return Card(title, draw_planes(pictures, masks, grid, self._side, self.colours))
 
 
-def _inside(voxels: Array) -> tuple[int, ...]:
+def _middle_of(voxels: Array) -> tuple[int, ...]:
     """Return the middle voxel of a mask's fullest slice."""
     index = int(voxels.sum(axis=(1, 2)).argmax())
     pixels = np.argwhere(voxels[index])

@@ -9,7 +9,6 @@ from medprep.imaging.placement import Placement
 from medprep.imaging.resample import move_mask
 from medprep.labels import MaskRow, MaskTable, image_boxes, lies_on
 from medprep.privacy.pseudonyms import Pseudonyms
-from medprep.review.drawing.tile import Mark
 from medprep.review.images import ConvertedImages
 from medprep.store.destination import Location
 from medprep.tables import ManifestRow
@@ -82,12 +81,13 @@ class BoxLayer:
         required: bool,
     ) -> None:
         found = image_boxes(table, images.manifest, on, pseudonyms, required=required)
-        self.marks = {
-            images.manifest[place]: [Mark(f"{name} box".strip(), *sides) for name, *sides in boxes]
+        names = {name: f"{name} box".strip() for name in found.classes}
+        self.names = list(names.values())
+        self.by_image = {
+            images.manifest[place]: [b._replace(class_name=names[b.class_name]) for b in boxes]
             for place, boxes in found.by_image.items()
         }
-        self.names = [f"{name} box".strip() for name in found.classes]
-        self.marked = {image for image, marks in self.marks.items() if marks}
+        self.marked = {image for image, boxes in self.by_image.items() if boxes}
         if found.failed:
             example = next(iter(found.failed.values()))
             log.warning(

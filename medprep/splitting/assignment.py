@@ -1,4 +1,4 @@
-"""From rows with keys and labels to a fold for each."""
+"""Gives each group a fold or a place in the holdout, and keeps those of `--extend`."""
 
 import logging
 from collections.abc import Mapping, Sequence

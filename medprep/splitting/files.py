@@ -17,7 +17,7 @@ from medprep.tables import Table, column_key, read_table
 log = logging.getLogger(__name__)
 
 HELD_OUT = -2
-"""In place of a fold."""
+"""Stands for the fold of a row in the holdout."""
 _FOLDS, _HOLDOUT = "folds.csv", "holdout.csv"
 
 
@@ -48,7 +48,7 @@ class FoldFiles:
             self._drop_earlier_holdout()
 
     def _drop_earlier_holdout(self) -> None:
-        """Its rows are in the folds now, so a model tested on it would look too good."""
+        """Remove an earlier run's holdout, whose rows would now be both trained and tested on."""
         destination, name = self.destination, self._holdout_name
         if not destination.owns(name) or not destination.disk.exists(destination.path(name)):
             return

@@ -3,7 +3,6 @@
 import colorsys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 from medprep.imaging.frame import Array
 from medprep.imaging.placement import Placement, place
 from medprep.imaging.resample import move_image
+from medprep.labels import LabelledBox
 
 Colour = tuple[int, int, int]
 
@@ -24,22 +24,12 @@ _GOLDEN_TURN = 0.618034
 _MASK_OPACITY = 0.22
 
 
-class Mark(NamedTuple):
-    """A box in the image's pixel edges. A point has no extent."""
-
-    name: str
-    left: float
-    top: float
-    right: float
-    bottom: float
-
-
 @dataclass(frozen=True)
 class Overlay:
     """What to draw on one image. Masks have the image's size."""
 
     masks: Mapping[str, Array] = field(default_factory=dict)
-    marks: Iterable[Mark] = ()
+    boxes: Iterable[LabelledBox] = ()
 
 
 def assign_colours(names: Iterable[str]) -> dict[str, Colour]:
@@ -71,8 +61,8 @@ def draw_tile(
     tile = np.dstack([tile] * 3) if tile.ndim == 2 else tile.copy()
     for name, mask in overlay.masks.items():
         _draw_mask(tile, _covered(mask, side), colours[name])
-    for mark in overlay.marks:
-        _draw_mark(tile, mark, placement, colours[mark.name])
+    for box in overlay.boxes:
+        _draw_box(tile, box, placement, colours[box.class_name])
     return tile
 
 
@@ -91,11 +81,11 @@ def _draw_mask(tile: Array, inside: Array, colour: Colour) -> None:
     tile[inside & (core == 0)] = colour
 
 
-def _draw_mark(tile: Array, mark: Mark, placement: Placement, colour: Colour) -> None:
+def _draw_box(tile: Array, box: LabelledBox, placement: Placement, colour: Colour) -> None:
     far = 2 * max(tile.shape)  # OpenCV takes 32-bit coordinates
-    edges = np.clip(placement.box(mark.top, mark.left, mark.bottom, mark.right), -far, far)
+    edges = np.clip(placement.box(box.top, box.left, box.bottom, box.right), -far, far)
     top, left, bottom, right = (round(edge) for edge in edges)
-    if (mark.left, mark.top) == (mark.right, mark.bottom):
+    if (box.left, box.top) == (box.right, box.bottom):
         cv2.drawMarker(tile, (left, top), colour, cv2.MARKER_CROSS, 11)
     else:
         cv2.rectangle(tile, (left, top), (max(left, right - 1), max(top, bottom - 1)), colour)

@@ -31,7 +31,7 @@ class Concern:
 
 @dataclass(frozen=True)
 class Passed:
-    """A check that found nothing, so that its silence is not mistaken for its absence."""
+    """A check that found nothing. It is listed, so that the reader knows that it ran."""
 
     sentence: str
 

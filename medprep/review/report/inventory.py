@@ -68,7 +68,7 @@ class Inventory:
         return None
 
     @property
-    def among(self) -> str:
+    def of_sampled(self) -> str:
         """Words to follow a count of images, if only some were measured."""
         return "" if len(self.greys) == len(self.images) else f" of {len(self.greys):,} sampled"
 

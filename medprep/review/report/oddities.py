@@ -77,11 +77,11 @@ def _blank(inventory: Inventory) -> Verdict:
     greys = inventory.greys
     found = [image for image in greys if inventory.is_blank(image)]
     if not found:
-        return Passed(f"No image{inventory.among} is blank.")
+        return Passed(f"No image{inventory.of_sampled} is blank.")
     return Concern(
         "check",
         "blank",
-        f"{counted(len(found), 'image')}{inventory.among} blank, or nearly so",
+        f"{counted(len(found), 'image')}{inventory.of_sampled} blank, or nearly so",
         "They hold one value, or are at least 99% black.",
         "Slices beyond the body can be excluded. If a whole series is here, the window misses its "
         "values: compare with `medprep preview SRC -w p1..p99`.",
@@ -98,12 +98,12 @@ def _saturated(inventory: Inventory) -> Verdict:
     greys = inventory.greys
     found = [image for image in greys if inventory.is_saturated(image)]
     if not found:
-        return Passed(f"No image{inventory.among} is saturated.")
+        return Passed(f"No image{inventory.of_sampled} is saturated.")
     found.sort(key=lambda image: -greys[image].highest_share)
     return Concern(
         "check",
         "saturated",
-        f"{counted(len(found), 'image')}{inventory.among} saturated",
+        f"{counted(len(found), 'image')}{inventory.of_sampled} saturated",
         "At least half of each is at the highest value in every channel.",
         "The window may be too low for them, or their rescale wrong: see `medprep header FILE`.",
         file_table(
@@ -130,12 +130,12 @@ def _intensity(inventory: Inventory) -> Verdict:
             if not (inventory.is_blank(image) or inventory.is_saturated(image)):
                 excess[image], usual[image] = beyond[n], number(median)
     if not excess:
-        return Passed(f"No image{inventory.among} is far brighter or darker than its like.")
+        return Passed(f"No image{inventory.of_sampled} is far brighter or darker than its like.")
     found = sorted(excess, key=lambda image: -excess[image])
     return Concern(
         "check",
         "unusual-intensity",
-        f"{counted(len(found), 'image')}{inventory.among} unusually bright or dark",
+        f"{counted(len(found), 'image')}{inventory.of_sampled} unusually bright or dark",
         "Their mean is over three interquartile ranges outside the middle half of their modality.",
         "Look for a wrong rescale, an inverted image or another part of the body.",
         file_table(

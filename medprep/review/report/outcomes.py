@@ -45,7 +45,7 @@ def check_outcomes(inventory: Inventory) -> Iterator[Verdict]:
 
 
 def check_opened(inventory: Inventory) -> Iterator[Concern]:
-    """Last of all checks, since every thumbnail is a test of its file."""
+    """Yield a concern for files that could not be read. Call it after drawing the thumbnails."""
     if images := list(inventory.unreadable):
         yield Concern(
             "problem",

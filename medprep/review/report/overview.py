@@ -50,7 +50,9 @@ def describe_normalisation(inventory: Inventory) -> Iterator[Card]:
             rows += _channel_rows(f"All with {counted(channels, 'channel')}", groups)
         for peers in groups:
             rows += _channel_rows(peers.modality, [peers])
-    extent = "every image" if not inventory.among else f"{len(inventory.greys):,} of the images"
+    extent = (
+        "every image" if not inventory.of_sampled else f"{len(inventory.greys):,} of the images"
+    )
     yield Card(
         "Mean and standard deviation by channel",
         f"Sampled: a sparse grid of pixels in {extent}. Windowed values are scaled to 0..1, and "

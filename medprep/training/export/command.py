@@ -112,7 +112,7 @@ def export(
     del images  # the run needs its memory
     if all(entry.failure for entry in entries):
         _refuse_if_all_skipped(table.summary())
-    _warn_of_setbacks(exporter, entries, has_table=folds is not None)
+    _warn_of_problems(exporter, entries, has_table=folds is not None)
     with (
         open_ledger(
             destination, "export", exporter.table, exporter.folders, force=force, dry_run=dry_run
@@ -177,7 +177,7 @@ def _refuse_if_all_skipped(summary: Summary) -> None:
         raise UsageError(f"Nothing can be exported. {' '.join(causes)}")
 
 
-def _warn_of_setbacks(exporter: Exporter, entries: list[Entry], has_table: bool) -> None:
+def _warn_of_problems(exporter: Exporter, entries: list[Entry], has_table: bool) -> None:
     samples = exporter.samples
     if not exporter.is_for_training:
         log.warning("No --masks was given, so this export is for prediction, not for training.")
