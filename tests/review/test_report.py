@@ -48,7 +48,7 @@ def troubled(tmp_path_factory):
     (src / ODD_NAME).write_bytes(healthy.read_bytes()[:9000])
     for n in range(25):
         (src / f"odd/note{n}.txt").write_text("not an image")
-    medprep.convert(src, out=root / "out", format=["png", "npy"], jobs=2)
+    medprep.convert(src, out=root / "out", format=["png", "npy"])
     return root
 
 
@@ -299,7 +299,7 @@ def test_in_a_browser_tables_sort_filter_and_export_a_list_that_convert_takes(
     assert (seen["styled"], seen["overflow"]) == ("sticky", 0)
 
     (tmp_path / "exclude.txt").write_text(seen["exported"], "utf-8")
-    medprep.convert(troubled / "src", out=tmp_path, exclude=tmp_path / "exclude.txt", jobs=2)
+    medprep.convert(troubled / "src", out=tmp_path, exclude=tmp_path / "exclude.txt")
     rows = read_rows(tmp_path / "manifest.csv")
     assert {row["source"] for row in rows if row["reason"] == "excluded"} == {
         ODD_NAME,

@@ -144,13 +144,17 @@ def test_a_glob_names_labels_and_never_ids(tmp_path):
 
 
 def test_many_classes_take_little_memory(tmp_path):
-    name = save(tmp_path, [[f"p{n}", f"class{n % 1000}"] for n in range(2000)], ["patient", "y"])
-    tracemalloc.start()
-    balance = medprep.folds(name, label="y", folds=2).balance
+    def balance(rows, classes):
+        cells = [[f"p{n}", f"class{n % classes}"] for n in range(rows)]
+        return medprep.folds(save(tmp_path, cells, ["patient", "y"]), label="y", folds=2).balance
+
+    most = balance(2000, 1000)
+    assert (len(most.labels), most.worst_deviation) == (1000, 0)
+    tracemalloc.start()  # slow for each class and each import, so it sees a second, smaller run
+    balance(4000, 250)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert (len(balance.labels), balance.worst_deviation) == (1000, 0)
-    assert peak < 2000 * 1000 * 4  # half of a whole number for every row and class
+    assert peak < 4000 * 250 * 4  # half of a whole number for every row and class
 
 
 def test_a_long_table_joins_a_pseudonymised_manifest_and_extends(tmp_path):

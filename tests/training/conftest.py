@@ -8,13 +8,13 @@ from dicoms import save, slice_at
 import medprep
 
 
-@pytest.fixture(autouse=True, scope="package")
+@pytest.fixture(autouse=True, scope="module")
 def _in_this_process():
     with joblib.parallel_config("sequential"):
         yield
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def study(tmp_path_factory):
     """Eight patients of three 16x12 slices, in awkward folders. The first two have a lesion.
 
@@ -37,8 +37,9 @@ def study(tmp_path_factory):
         ("png", {"window": "500:1000", "format": "png", "size": "32x24"}),
         ("raw", {"window": "none", "format": ["nifti", "h5"]}),
     ):
-        medprep.convert(folder / "src", out=folder / out, **settings)
-        medprep.masks(folder / "runs.csv", images=folder / out / "manifest.csv", dialect="kaggle")
+        medprep.convert(folder / "src", out=folder / out, jobs=1, **settings)
+        manifest = folder / out / "manifest.csv"
+        medprep.masks(folder / "runs.csv", images=manifest, dialect="kaggle", jobs=1)
     medprep.boxes(folder / "boxes.csv", folder / "png/manifest.csv")
     medprep.folds(folder / "labels.csv", label="ill", folds=3, holdout=0.25, out=folder / "f.csv")
     return folder
