@@ -1,20 +1,19 @@
 """A manifest's converted images, to be looked at."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import TypeVar
 
 from medprep.conversion import PixelReader, StoredFrame, choose_format, saved_recipe
 from medprep.errors import UsageError
 from medprep.imaging.frame import Array
+from medprep.imaging.passes import group_by
 from medprep.recipe import Recipe
 from medprep.store.destination import Location
 from medprep.tables import ManifestRow
 from medprep.training import Images
 
 Item = TypeVar("Item")
-Key = TypeVar("Key")
 
 _GOLDEN_SHARE = 0.618034
 
@@ -41,7 +40,7 @@ class ConvertedImages:
     def stacks(self) -> dict[str, list[ManifestRow]]:
         """The rows of each stack, in the order of its slices."""
         in_order = sorted(self.rows, key=lambda row: (row.stack, row.slice))
-        return group_by(in_order, lambda row: row.stack)
+        return {rows[0].stack: rows for rows in group_by(in_order, lambda row: row.stack)}
 
     def recipe_of(self, row: ManifestRow) -> Recipe:
         """Return the settings that made an image, which a `[[when]]` table may have changed."""
@@ -73,14 +72,6 @@ def name_of(image: ManifestRow) -> str:
     return f"{image.source}, frame {image.frame}" if image.frame else image.source
 
 
-def group_by(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
-    """Return the items that share each key, in their order."""
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return dict(groups)
-
-
 def spread(items: Sequence[Item], count: int) -> list[Item]:
     """Return one item from each of `count` equal stretches, in order.
 
@@ -98,7 +89,7 @@ def spread(items: Sequence[Item], count: int) -> list[Item]:
 def varied(images: Sequence[ManifestRow], count: int) -> list[ManifestRow]:
     """Return a spread of the images in which even a rare modality is seen."""
     by_modality = group_by(images, lambda image: image.modality)
-    rare = [group for group in by_modality.values() if len(group) * count < 2 * len(images)]
+    rare = [group for group in by_modality if len(group) * count < 2 * len(images)]
     singles = [group[len(group) // 2] for group in rare[: count // 3]]
     taken = {image.modality for image in singles}
     rest = [image for image in images if image.modality not in taken]

@@ -3,8 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
+from medprep.imaging.passes import group_by
 from medprep.privacy.pseudonyms import Pseudonyms
-from medprep.review.images import group_by
 from medprep.review.report.concern import Concern, Passed, Verdict, file_table, patient_of
 from medprep.review.report.inventory import Inventory
 from medprep.review.report.page import Card, Table, counted
@@ -60,10 +60,10 @@ class FoldReview:
         )
 
     def _check_leaks(self) -> Iterator[Verdict]:
-        patients = group_by(self._inventory.images, patient_of)
-        nameless = [[image] for image in patients.pop("", [])]
+        images = self._inventory.images
+        patients = group_by(images, lambda image: image.patient or image)  # a blank is nobody's id
         remedy = "Make the folds with `medprep folds TABLE --join MANIFEST --group PatientID`."
-        if leaks := self._leaks([*patients.values(), *nameless]):
+        if leaks := self._leaks(patients):
             title = f"{counted(len(leaks), 'patient')} in more than one fold"
             yield self._leak_concern("patient-in-two-folds", title, remedy, leaks)
         elif count := self._balance.leaked_groups:
@@ -76,7 +76,7 @@ class FoldReview:
                 "Make the folds again with `medprep folds TABLE --group COLUMN`.",
                 Table.of(["Groups in several folds"], [[f"{count:,}"]]),
             )
-        elif patients:
+        elif any(map(patient_of, images)):
             yield Passed("No patient is in two folds.")
         if leaks := self._leaks(self._inventory.identical):
             title = f"{counted(len(leaks), 'set')} of identical images in more than one fold"

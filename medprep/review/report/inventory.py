@@ -12,10 +12,11 @@ import numpy as np
 from medprep.conversion import read_records
 from medprep.errors import MedprepError
 from medprep.imaging.frame import Array
+from medprep.imaging.passes import group_by
 from medprep.imaging.render import measure_greys
 from medprep.recipe import Recipe
 from medprep.records import Greys
-from medprep.review.images import ConvertedImages, group_by, spread
+from medprep.review.images import ConvertedImages, spread
 from medprep.store.destination import Location
 from medprep.tables import ManifestRow
 
@@ -83,7 +84,7 @@ class Inventory:
     def identical(self) -> list[list[ManifestRow]]:
         """Sets of images with equal stored pixels. Blank ones are equal by nature."""
         sets = group_by(self._digests, self._digests.__getitem__)
-        return [images for images in sets.values() if images[1:] and not self.is_blank(images[0])]
+        return [images for images in sets if images[1:] and not self.is_blank(images[0])]
 
     @cached_property
     def peers(self) -> list[Peers]:
@@ -98,7 +99,7 @@ class Inventory:
                 np.array([self.greys[image].mean for image in images]),
                 np.array([self.greys[image].deviation for image in images]),
             )
-            for images in sorted(groups.values(), key=len, reverse=True)
+            for images in sorted(groups, key=len, reverse=True)
         ]
 
     @cached_property
@@ -112,7 +113,8 @@ class Inventory:
         return abs(np.column_stack([column(f"spacing_{a}") * column(f"scale_{a}") for a in "yx"]))
 
     def _read_records(self) -> None:
-        by_source, found = group_by(self.images, lambda image: image.source), {}
+        files = group_by(self.images, lambda image: image.source)
+        by_source, found = {images[0].source: images for images in files}, {}
         for record in read_records(self.destination):
             by_frame = {one.frame: one for one in record.slices}
             by_slice = {(one.frame, one.place): one for one in record.slices}

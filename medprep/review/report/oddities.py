@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from medprep.imaging.frame import Array
-from medprep.review.images import group_by
+from medprep.imaging.passes import group_by
 from medprep.review.report.concern import (
     Concern,
     Passed,
@@ -208,7 +208,7 @@ def _spacing(inventory: Inventory) -> Verdict:
 
 def _by_modality(inventory: Inventory) -> list[list[ManifestRow]]:
     groups = group_by(inventory.images, modality_of)
-    return [found for found in groups.values() if len(found) >= _FEWEST_PEERS]
+    return [found for found in groups if len(found) >= _FEWEST_PEERS]
 
 
 def _far_from(pairs: Array, usual: Array, ratio: float) -> Array:

@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from medprep.conversion import read_versions
+from medprep.imaging.passes import group_by
 from medprep.recipe import Recipe
 from medprep.recipe_files import all_settings, recipe_toml
 from medprep.review.channels import channel_names
-from medprep.review.images import group_by, varied
+from medprep.review.images import varied
 from medprep.review.report.inventory import Inventory, Peers
 from medprep.review.report.page import Card, Table, counted
 from medprep.review.report.plots import Plot, bar_chart, histogram
@@ -45,9 +46,10 @@ def describe_images(inventory: Inventory) -> Iterator[Card | list[Plot]]:
 def describe_normalisation(inventory: Inventory) -> Iterator[Card]:
     alike = group_by(inventory.peers, lambda p: (p.means.shape[1], _full_scale(p.recipe)))
     rows: list[list[str]] = []
-    for (channels, _), groups in alike.items():
+    for groups in alike:
         if len(groups) > 1:
-            rows += _channel_rows(f"All with {counted(channels, 'channel')}", groups)
+            channels = counted(groups[0].means.shape[1], "channel")
+            rows += _channel_rows(f"All with {channels}", groups)
         for peers in groups:
             rows += _channel_rows(peers.modality, [peers])
     extent = (
@@ -96,14 +98,14 @@ def _plots(inventory: Inventory) -> Iterator[Plot]:
 
 
 def _scanners(inventory: Inventory) -> Card:
-    groups = group_by(
-        inventory.images, lambda i: (i.modality, *inventory.scanners.get(i, ("", "")))
-    )
+    def scanner(image: ManifestRow) -> tuple[str, ...]:
+        return image.modality, *inventory.scanners.get(image, ("", ""))
+
     rows = [
-        [name or "unknown" for name in names]
+        [name or "unknown" for name in scanner(images[0])]
         + [f"{_distinct(images, column):,}" for column in _GROUPS.values()]
         + [f"{len(images):,}"]
-        for names, images in sorted(groups.items(), key=lambda group: -len(group[1]))
+        for images in sorted(group_by(inventory.images, scanner), key=len, reverse=True)
     ]
     columns = ["Modality", "Manufacturer", "Model", *_GROUPS, "Images"]
     return Card("Scanners", "", Table.of(columns, rows))
