@@ -7,7 +7,7 @@ from medprep.file_formats import PICTURE_FORMATS
 from medprep.formats import encode
 from medprep.imaging.channels import to_picture
 from medprep.imaging.frame import Array, Frame
-from medprep.imaging.placement import Box
+from medprep.imaging.placement import Box, Placement
 from medprep.imaging.render import Rendered, placement_of, render
 from medprep.imaging.values import CommonType, check_wrapping, lossless
 from medprep.recipe import Recipe
@@ -26,12 +26,16 @@ class Frames:
         frame = frame._replace(notes=frame.notes | self.file.notes)
         return check_wrapping(frame, repair="wrapped-12bit" in self._recipe.repair)
 
-    def render(self, index: int, crop: Box | None = None) -> Rendered:
+    def placement(self, index: int, crop: Box | None = None) -> Placement:
+        """Return where the recipe puts a frame."""
+        image = self._image
+        return placement_of((image.rows, image.columns), image.planes[index], self._recipe, crop)
+
+    def render(self, frame: Frame, placement: Placement, for_jpeg: bool = False) -> Rendered:
         """Return a frame as it is written, where no other slice has a part in it."""
-        image, recipe, frame = self._image, self._recipe, self.decode(index)
-        placement = placement_of((image.rows, image.columns), image.planes[index], recipe, crop)
-        rendered = render(frame, placement, recipe)
-        return rendered._replace(array=self.in_file_type(rendered.array))
+        rendered = render(frame, placement, self._recipe, for_jpeg=for_jpeg)
+        array = self.in_file_type(rendered.array)
+        return rendered if array is rendered.array else rendered._replace(array=array)
 
     def in_file_type(self, array: Array) -> Array:
         """Return `array` in the one type that all of the file's frames have under `-w none`."""

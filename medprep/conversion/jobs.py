@@ -3,7 +3,7 @@
 The halves that make pixels, `frame_worker.py` and `stack_worker.py`, load only in workers.
 """
 
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,11 +17,12 @@ from medprep.dicom.dictionary import parse_tag
 from medprep.errors import InputError, MedprepError
 from medprep.imaging.placement import Box
 from medprep.records import REVISION, Image
-from medprep.runner.job import Job, Loss, Retry, run_to_end
+from medprep.runner.job import Job, Loss, Retry, Steps, run_to_end
 from medprep.sources.tree import Source
 from medprep.store.ledger import Redo
 from medprep.store.records import Record, decode_record, encode
 
+_SMALL_BYTES = 2 << 20  # many such files may wait in memory for their next step
 _NOT_FAULTS = (*NOT_IMAGES, "excluded")
 
 
@@ -43,16 +44,21 @@ class HeaderJob(Job[Work, Answer]):
         self.request.tree.fetch_ahead([work.source for work in batch], self.reads_pixels)
 
     def run(self, item: Work) -> Answer:
-        return run_to_end(self.steps(item))
+        return run_to_end(self._steps(item))
 
-    def steps(self, item: Work) -> Generator[None, None, Answer]:
+    def steps(self, item: Work) -> Steps[Answer]:
+        return self._steps(item) if item.source.size <= _SMALL_BYTES else super().steps(item)
+
+    def _steps(self, item: Work) -> Steps[Answer]:
         request = self.request
         previous = decode_record(item.previous) if item.previous else None
         record = start_record(request, item.source, previous)
         originals: Sequence[tuple[str, str, str]] = ()
         try:
             reader = request.tree.open(item.source, self.reads_pixels)
+            yield
             with closing(open_image(reader, request.recipe, item.source.path)) as file:
+                yield
                 image = file.describe()
                 record.image, originals = request.policy.identify(image)
                 record.notes = tuple(sorted({*record.notes, *file.notes}))
@@ -67,6 +73,7 @@ class HeaderJob(Job[Work, Answer]):
             fail(record, as_failure(error))
             if record.reason == "not-dicom" and item.source.path.lower().endswith(".dcm"):
                 record.notes += ("named-like-dicom",)
+        yield
         self.complete(item, record)
         return Answer(encode(record), originals)
 

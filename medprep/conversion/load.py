@@ -165,7 +165,7 @@ def _recipe(source: RecipeSource, settings: dict[str, Any]) -> Recipe:
 def _render_file(frames: Frames, members: list[Member], recipe: Recipe) -> list[Rendered]:
     """Return a file's frames in its own order, or refuse if `convert` would use other files."""
     if not recipe.links_slices:
-        return [frames.render(member.frame) for member in members]
+        return [frames.render(frames.decode(m.frame), frames.placement(m.frame)) for m in members]
     stands_alone = members[0].image.stands_alone or recipe.stack_by == "file"
     if recipe.moves_slices or not stands_alone:
         raise UsageError("This recipe makes each slice from its stack: use medprep.load_stack.")

@@ -41,7 +41,7 @@ class UnitFile:
         with self._opened() as frames:
             decoded = frames.decode(frame)
             if self.writer.needs_header and len(self.image.planes) == 1:
-                self.writer.write_header(frames.file)  # now, to open the file only once
+                self._write_header(frames)  # now, to open the file only once
             return decoded
 
     def check_decoding(self) -> None:
@@ -64,7 +64,7 @@ class UnitFile:
         if not self.failure and self.slices and self.writer.needs_header:
             try:
                 with self._opened() as frames:
-                    self.writer.write_header(frames.file)
+                    self._write_header(frames)
             except InputError as error:
                 self.failure = error
         record = self.record
@@ -78,6 +78,9 @@ class UnitFile:
             record.status, record.reason = "skipped", "not-sampled"
             record.message = "no output slice is nearest to it"
         return encode(replace(record, inputs_digest=self._request.inputs_digest(self._work.boxes)))
+
+    def _write_header(self, frames: Frames) -> None:
+        self.writer.write_header(self.writer.encode_header(frames.file))
 
     @contextmanager
     def _opened(self) -> Iterator[Frames]:

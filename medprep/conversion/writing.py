@@ -1,5 +1,7 @@
 """In a worker: one source's files, each written only if what it is made from has changed."""
 
+from typing import NamedTuple
+
 from medprep.conversion.frames import encode_frame
 from medprep.conversion.opening import ImageFile
 from medprep.conversion.request import Request, output_name
@@ -13,6 +15,13 @@ from medprep.store.records import Record, encode
 def frame_inputs(source: Source, crop: Box | None) -> str:
     """Return what a frame is made from, where no other slice has a part in it."""
     return f"{source.stamp}{crop or ''}"
+
+
+class EncodedHeader(NamedTuple):
+    """A header's file, and the notes on its values."""
+
+    data: bytes
+    notes: tuple[str, ...]
 
 
 class SourceWriter:
@@ -60,11 +69,15 @@ class SourceWriter:
         """Whether its JSON is due."""
         return self._request.recipe.headers and not self._holds("json", 0, self._source.stamp)
 
-    def write_header(self, file: ImageFile) -> None:
-        """Write its JSON."""
+    def encode_header(self, file: ImageFile) -> EncodedHeader:
+        """Return its JSON."""
         header, notes = file.header(self._request.policy)
+        return EncodedHeader(encode(header) + b"\n", tuple(sorted(notes)))
+
+    def write_header(self, header: EncodedHeader) -> None:
+        """Write its JSON."""
         name, key = self._name("json", 0), self._request.key("json", self._source.stamp)
-        self._files.write(name, encode(header) + b"\n", key, "json", notes=tuple(sorted(notes)))
+        self._files.write(name, header.data, key, "json", notes=header.notes)
 
     def conclude(self, slices: list[Slice]) -> None:
         """Record these slices. The parent removes the files of any that the source had besides."""

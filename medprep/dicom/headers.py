@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from itertools import compress, repeat
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
@@ -49,16 +50,15 @@ class HeaderPolicy:
         if len(self._memory) > 64 or len(self._memory.get(context, ())) > _REMEMBERED:
             self._memory.clear()
         memory = self._memory.setdefault(context, {})
-        allowed, header = self._allowed, {}
-        for entry in attributes.elements.items():
-            if whole or entry[0] in allowed:
-                keyword, value, notes = memory.get(entry) or self._learn(
-                    entry, attributes, whole, memory
-                )
-                if keyword:
-                    header[keyword] = value
-                if notes:
-                    attributes.notes.update(notes)
+        elements, header = attributes.elements, {}
+        is_shown = repeat(True) if whole else map(self._allowed.__contains__, elements)
+        for entry in compress(elements.items(), is_shown):
+            converted = memory.get(entry) or self._learn(entry, attributes, whole, memory)
+            keyword, value, notes = converted
+            if keyword:
+                header[keyword] = value
+            if notes:
+                attributes.notes.update(notes)
         return header
 
     def shown(self, tag: int, values: Values) -> Values:

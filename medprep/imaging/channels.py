@@ -17,6 +17,31 @@ def join_channels(arrays: list[Array]) -> Array:
     return np.dstack(arrays)
 
 
+def pack_rgb(red: Array, green: Array, blue: Array) -> Array:
+    """Return three lines of bytes as one of words, in OpenCV's order: blue, green, red, unused."""
+    return np.column_stack([blue, green, red, red]).view(np.int32).ravel()
+
+
+def unpack_rgb(words: Array, as_view: bool = False) -> Array:
+    """Return an image of `pack_rgb`'s words as RGB. `to_opencv` needs no copy of a view."""
+    pixels = words.view(np.uint8).reshape(*words.shape, 4)
+    return pixels[..., 2::-1] if as_view else cv2.cvtColor(pixels, cv2.COLOR_BGRA2RGB)
+
+
+def to_opencv(picture: Array) -> Array:
+    """Return a grey or RGB picture with its channels as OpenCV's encoders take them."""
+    if picture.ndim == 2:
+        return picture
+    words = picture.base
+    if (
+        isinstance(words, np.ndarray)
+        and words.dtype == np.int32
+        and (picture.shape, picture.strides) == ((*words.shape, 3), (*words.strides, -1))
+    ):
+        return words.view(np.uint8).reshape(*words.shape, 4)  # it is `unpack_rgb`'s view
+    return cv2.cvtColor(picture, cv2.COLOR_RGB2BGR)
+
+
 def to_picture(array: Array, recipe: Recipe, is_colour: bool = False) -> Array:
     """Return grey or RGB. A colour image keeps its true colours under either channel order."""
     if array.ndim == 2:

@@ -9,13 +9,13 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from medprep.imaging.channels import join_channels
+from medprep.imaging.channels import join_channels, pack_rgb, unpack_rgb
 from medprep.imaging.frame import Array, Calibration, FileWindow, Frame, Lut
 from medprep.imaging.values import Histogram, extremes, lossless
 from medprep.recipe import Recipe
 from medprep.windows import AUTO_CT, AUTO_PERCENTILES, Fixed, Percentiles
 
-_BAND_PIXELS = 1 << 16
+_ALL_WORDS = range(-(1 << 15), 1 << 16)
 _TABLE_STEP = 1024  # a table's range is rounded out to this, so that the next slice can reuse it
 
 
@@ -48,9 +48,16 @@ class Depth(NamedTuple):
 
 
 def apply_windows(
-    frame: Frame, recipe: Recipe, notes: set[str], stack: Histogram | None = None
+    frame: Frame,
+    recipe: Recipe,
+    notes: set[str],
+    stack: Histogram | None = None,
+    for_jpeg: bool = False,
 ) -> Array:
-    """Return a channel for each window. Percentiles come from `stack` if that is given."""
+    """Return a channel for each window. Percentiles come from `stack` if that is given.
+
+    `for_jpeg` allows a view that is quick to encode as JPEG, and slow for anything else.
+    """
     stored, calibration = frame.stored, frame.calibration
     if stored.dtype.kind == "f" and not np.isfinite(stored).all():
         notes.add("non-finite")
@@ -67,12 +74,12 @@ def apply_windows(
     curves = _curves(frame, calibration, recipe, notes, stack)
     if stored.dtype.kind == "f" or stored.itemsize > 2:
         return join_channels([_greys(stored, calibration, curve, depth) for curve in curves])
-    low, high = (int(end) // _TABLE_STEP * _TABLE_STEP for end in extremes(stored))
-    reach = range(low, high + _TABLE_STEP)
+    is_usual = calibration.slope == 1 and all(isinstance(curve, Fixed) for curve in curves)
+    reach = _ALL_WORDS if is_usual else _reach(stored)  # one table may serve a run, or one image
     tables = _tables(stored.dtype.str, reach, calibration._replace(voi=None), curves, depth)
     words = stored.view(f"u{stored.itemsize}")
     if tables[0].dtype == np.int32:
-        return _look_up_three(words, tables[0])
+        return unpack_rgb(_look_up(words, tables[0]), as_view=for_jpeg)
     return join_channels([_look_up(words, table) for table in tables])
 
 
@@ -149,6 +156,11 @@ def _stretch(curve: Fixed | Span | FileWindow | Lut, values: Array, from_black: 
     return Span(curve.low if from_black else low, high)
 
 
+def _reach(stored: Array) -> range:
+    low, high = (int(end) // _TABLE_STEP * _TABLE_STEP for end in extremes(stored))
+    return range(low, high + _TABLE_STEP)
+
+
 @lru_cache(maxsize=32)
 def _tables(
     dtype: str, reach: range, calibration: Calibration, curves: tuple[Curve, ...], depth: Depth
@@ -160,7 +172,7 @@ def _tables(
     for table, curve in zip(tables, curves, strict=True):
         table[stored] = _greys(stored, calibration, curve, depth)  # negatives index from the end
     if len(curves) == 3 and depth.bits == 8:
-        return [cv2.merge([*tables, tables[0]]).view(np.int32).ravel()]
+        return [pack_rgb(*tables)]
     return list(tables)
 
 
@@ -198,15 +210,3 @@ def _look_up(words: Array, table: Array) -> Array:
     """Return `table[words]`. OpenCV is quicker, but takes 16-bit words only from version 4.13."""
     is_able = words.itemsize == 1 or (cv2.getVersionMajor(), cv2.getVersionMinor()) >= (4, 13)
     return cv2.LUT(words, table) if is_able else table.take(words)
-
-
-def _look_up_three(words: Array, table: Array) -> Array:
-    """Return three greys for each word, a band at a time, so that the band stays in the cache."""
-    greys = np.empty((*words.shape, 3), np.uint8)
-    step = max(1, _BAND_PIXELS // words.shape[1])
-    for top in range(0, len(words), step):
-        packed = _look_up(words[top : top + step], table).view(np.uint8)
-        cv2.cvtColor(
-            packed.reshape(len(packed), -1, 4), cv2.COLOR_RGBA2RGB, greys[top : top + step]
-        )
-    return greys

@@ -27,13 +27,18 @@ class Rendered(NamedTuple):
 
 
 def render(
-    frame: Frame, placement: Placement, recipe: Recipe, histogram: Histogram | None = None
+    frame: Frame,
+    placement: Placement,
+    recipe: Recipe,
+    histogram: Histogram | None = None,
+    for_jpeg: bool = False,
 ) -> Rendered:
-    """Return the frame windowed and placed. Percentiles come from `histogram`, if it is given."""
+    """Return the frame windowed and placed. The last two arguments are `apply_windows`'."""
     notes = set(frame.notes)
     if recipe.crop and not placement.crop:
         notes.add("no-box" if recipe.box_table else "no-body")
-    array = apply_windows(frame, recipe, notes, histogram)
+    is_unmoved = placement == Placement(*frame.stored.shape[:2])
+    array = apply_windows(frame, recipe, notes, histogram, for_jpeg and is_unmoved)
     if _is_flat(array) and not _is_flat(frame.stored):
         notes.add("blank")
     fill = AIR if recipe.keeps_values and frame.calibration and frame.calibration.is_hu else 0
@@ -95,10 +100,7 @@ def describe_slice(rendered: Rendered, frame: int, key: str) -> Slice:
 def sample_pixels(array: Array) -> Array:
     """Return the sparse sample on which greys are measured. That of a sample is all of it."""
     rows, columns = (1 + side // _SAMPLED if side > _SAMPLED else 1 for side in array.shape[:2])
-    if rows == columns == 1:
-        return np.ascontiguousarray(array)
-    # Whole rows first: memory is far quicker to read in order.
-    return np.ascontiguousarray(array[::rows]).take(np.arange(0, array.shape[1], columns), axis=1)
+    return np.ascontiguousarray(array[::rows, ::columns])
 
 
 def measure_greys(array: Array) -> Greys:
@@ -108,8 +110,7 @@ def measure_greys(array: Array) -> Greys:
     if sample.itemsize <= 2 and channels <= 4:  # the usual case, quickly
         mean, deviation = cv2.meanStdDev(sample)
         ends = extremes(sample) if sample.dtype.kind == "i" else (0, (1 << 8 * sample.itemsize) - 1)
-        totals = sample.reshape(-1, channels).astype(np.float32) @ np.ones(channels, np.float32)
-        counts = [int(np.count_nonzero(totals == end * channels)) for end in ends]
+        counts = [cv2.countNonZero(cv2.inRange(sample, (end,) * 4, (end,) * 4)) for end in ends]
     else:
         values = np.nan_to_num(sample.reshape(-1, channels).astype(float), posinf=0, neginf=0)
         values = values.clip(-1e100, 1e100)

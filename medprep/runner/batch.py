@@ -18,10 +18,10 @@ from typing import Any, NamedTuple
 
 from medprep.runner import heartbeat
 from medprep.runner.job import Job
-from medprep.runner.overlap import WriteQueue
+from medprep.runner.overlap import THREADS, WriteQueue
 
 _PR_SET_PDEATHSIG = 1
-_IN_STEP = 16
+_IN_STEP = THREADS  # as many as are read ahead, so that opening them in a row does not wait
 _WAITING_COUNTS = 0.1  # or slow storage would get batches too small for its waits to overlap
 
 
@@ -98,6 +98,7 @@ def _take_up(order: Order) -> None:
         import_module(module)
     if _current.board and not _current.order_id:
         gc.freeze()  # what was imported is no garbage, and need not be searched again and again
+        gc.set_threshold(20_000)  # items in step hold many objects, and leave few cycles
         gc.enable()
     _current.order_id = order.id
 

@@ -7,6 +7,8 @@ from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Steps = Generator[None, None, Result]
+"""Work that pauses at each `yield`: see `Job.steps`."""
 
 
 @dataclass(frozen=True)
@@ -41,11 +43,11 @@ class Job(ABC, Generic[Item, Result]):
     def run(self, item: Item) -> Result:
         """Return an item's result, in a worker. An exception ends the run, so failures are data."""
 
-    def steps(self, item: Item) -> Generator[None, None, Result]:
+    def steps(self, item: Item) -> Steps[Result]:
         """`run` in steps: at each `yield`, some other items of the batch catch up with this one.
 
-        A slice's pixels sweep the processor's cache, after which Python code runs at half speed.
-        So it pays to read several headers in a row, and only then their pixels.
+        Pixels and system calls sweep the processor's caches, after which Python code runs at half
+        speed. So it pays to open several files in a row, then to parse them all, and so on.
         """
         yield from ()
         return self.run(item)
@@ -55,7 +57,7 @@ class Job(ABC, Generic[Item, Result]):
         """Return what stands for an item that took its worker down."""
 
 
-def run_to_end(steps: Generator[None, None, Result]) -> Result:
+def run_to_end(steps: Steps[Result]) -> Result:
     """Return the result of `Job.steps`, with nothing in between."""
     try:
         while True:

@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import cv2
+import imagecodecs
 import numpy as np
 import pytest
 from dicoms import anatomy, dataset, save, save_series, slice_at, to_bytes, windowed
@@ -65,6 +66,32 @@ def test_png_and_npy_hold_what_load_gives(tmp_path, order, first):
     assert np.array_equal(png[..., [first, 1]], array)
     assert not png[..., 2 - first].any()
     assert not (tmp_path / "1.dcm_json").exists()
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"format": ["jpg", "npy"]},
+        {"channel_order": "bgr"},
+        {"subsampling": "420", "quality": 60},
+        {"window": "brain"},
+        {"size": 20},
+    ],
+    ids=str,
+)
+def test_a_jpeg_is_what_another_encoder_makes_of_the_loaded_image(tmp_path, settings):
+    for rows, columns in (shapes := [(33, 17), (1, 9), (9, 1), (1, 1)]):
+        save(tmp_path / f"src/{rows}x{columns}", dataset(anatomy(33, 33)[-rows:, -columns:] + 1000))
+    medprep.convert(tmp_path / "src", out=tmp_path / "out", jobs=1, **settings)
+    recipe = medprep.Recipe(**settings)
+    for name in (f"{rows}x{columns}" for rows, columns in shapes):
+        image = medprep.load(tmp_path / "src" / name, recipe)
+        image = image[..., ::-1].copy() if recipe.channel_order == "bgr" else image
+        subsampling = recipe.subsampling if image.ndim == 3 else None
+        expected = imagecodecs.jpeg8_encode(image, recipe.quality, subsampling=subsampling)
+        found = (tmp_path / f"out/jpg/{name}.jpg").read_bytes()
+        assert np.array_equal(*map(imagecodecs.jpeg8_decode, (found, expected)))
 
 
 def test_outputs_do_not_depend_on_jobs(tmp_path):
