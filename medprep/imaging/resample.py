@@ -6,6 +6,7 @@ each centre, so that none is invented. What lies outside the source gets a fill.
 
 from collections.abc import Iterator
 from itertools import product
+from math import prod
 
 import cv2
 import numpy as np
@@ -173,9 +174,12 @@ def _sample(
     if labels or all(abs(index - index.round()).max() < _NEAR for index in indices):
         values = volume[tuple((index + 0.5 + _NUDGE).astype(np.intp) for index in indices)]
     elif indices[0].size == 1:
-        values = _as_type(_warped(_slice_at(volume, indices[0].item()), matrix, size), dtype)
+        image = _slice_at(volume, indices[0].item())
+        # Otherwise OpenCV rounds each position to a 32nd of a pixel.
+        is_exact = cv2.getVersionMajor() >= 5 and image.dtype == np.float32
+        values = _warped(image, matrix, size) if is_exact else _interpolated(image, indices[1:])
     else:
-        values = _as_type(_trilinear(volume, indices), dtype)
+        values = _interpolated(volume, indices)
     where = inside if output.ndim == 2 else inside[..., None]
     np.copyto(output, values if values.dtype == dtype else _as_type(values, dtype), where=where)
     return output
@@ -200,15 +204,16 @@ def _warped(image: Array, matrix: Array, size: tuple[int, ...]) -> Array:
     )
 
 
-def _trilinear(volume: Array, indices: list[Array]) -> Array:
+def _interpolated(volume: Array, indices: list[Array]) -> Array:
+    """Return the values at fractional indices along the first axes, interpolated linearly."""
     sides = []
     for index, length in zip(indices, volume.shape, strict=False):
         lower = index.astype(np.intp)
         weight = (index - lower).astype(_float_type(volume))
-        weight = weight if volume.ndim == 3 else weight[..., None]
+        weight = weight if volume.ndim == len(indices) else weight[..., None]
         sides.append([(lower, 1 - weight), (np.minimum(lower + 1, length - 1), weight)])
-    corners = (volume[k, r, c] * (u * v * w) for (k, u), (r, v), (c, w) in product(*sides))
-    return np.asarray(sum(corners))
+    corners = (zip(*corner, strict=True) for corner in product(*sides))
+    return np.asarray(sum(volume[where] * prod(weights) for where, weights in corners))
 
 
 def _float_type(array: Array) -> np.dtype[np.generic]:

@@ -31,10 +31,10 @@ def itk_image(array, on):
     return image
 
 
-@pytest.mark.parametrize("labels", [False, True])
+@pytest.mark.parametrize(("labels", "dtype"), [(False, "f4"), (False, "f8"), (True, "f4")])
 @pytest.mark.parametrize("angles", [(0, 0, 0), (0.4, 0, 0), (0, np.pi / 2, 0), (0.3, 2, -0.5)])
-def test_resampling_agrees_with_itk(angles, labels):
-    volume = np.random.default_rng(0).normal(0, 100, (7, 12, 10)).astype(np.float32)
+def test_resampling_agrees_with_itk(angles, labels, dtype):
+    volume = np.random.default_rng(0).normal(0, 100, (7, 12, 10)).astype(dtype)
     source = grid(volume.shape, (2, 1, 1.5))
     target = grid((16, 17, 18), (0.9, 0.8, 0.7), angles, centre=(1.013, -2.027, 0.531))
     kind = SimpleITK.sitkNearestNeighbor if labels else SimpleITK.sitkLinear
