@@ -3,6 +3,8 @@
 The table stands apart from that package so that `Recipe` and `--help` need no numpy.
 """
 
+import zlib
+from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from medprep.settings import Parser, choice
@@ -45,3 +47,11 @@ def format_of(path: str) -> str | None:
         if path.lower().endswith(tuple(f".{ending}" for ending in (extension, *aliases))):
             return name
     return None
+
+
+def nifti_version(head: bytes) -> int | None:
+    """Return 1 or 2 if these are the first bytes of a NIfTI file, gzipped or not."""
+    if head.startswith(b"\x1f\x8b"):
+        with suppress(zlib.error):
+            head = zlib.decompressobj(wbits=31).decompress(head, 348)
+    return 1 if head[344:348] == b"n+1\0" else 2 if head[4:8] == b"n+2\0" else None

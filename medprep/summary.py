@@ -79,3 +79,8 @@ class Allowance:
     def covers(self, summary: Summary) -> bool:
         inputs = summary.ok + summary.skipped + summary.failed
         return summary.failed <= (self.amount * inputs / 100 if self.percent else self.amount)
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    """Return a count with its noun, such as `1 file` or `2,000 files`."""
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"

@@ -16,7 +16,7 @@ from typing import Any
 import typer
 
 from medprep.errors import MedprepError
-from medprep.summary import Allowance, Summary
+from medprep.summary import Allowance, Summary, counted
 
 _PLAIN_PROGRESS_SECONDS = 15
 _CONTROLS = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if code != 10}
@@ -86,7 +86,7 @@ class Console(logging.Handler):
         total = summary.ok + summary.skipped + summary.failed
         counts = f"{summary.ok:,} ok, {summary.skipped:,} skipped, {summary.failed:,} failed"
         earlier = f" ({summary.unchanged:,} already done)" if summary.unchanged else ""
-        self.say(f"{plural(total, self.unit)}: {counts}{earlier}")
+        self.say(f"{counted(total, self.unit)}: {counts}{earlier}")
         for finding in summary.findings:
             if finding.kind == "failed" or not self._quiet:
                 heading = f"{finding.kind} {finding.code} ({finding.count:,})"
@@ -104,7 +104,7 @@ class Console(logging.Handler):
         names: Any = summary.details.get("removed", ())
         if self.is_dry_run:
             return [f"Would remove {name}" for name in names]
-        return [f"Removed {plural(len(names), 'earlier output')}."] if names else []
+        return [f"Removed {counted(len(names), 'earlier output')}."] if names else []
 
     def _print(self, text: str) -> None:
         text = text.translate(_CONTROLS)  # a file's name must not drive the terminal
@@ -112,10 +112,6 @@ class Console(logging.Handler):
             self._bar.write(text, file=sys.stderr)
         else:
             print(text, file=sys.stderr)
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 @contextmanager

@@ -7,9 +7,10 @@ from typer import Argument, Option
 import medprep
 from medprep.cli import label_options, options
 from medprep.cli.command import command
-from medprep.cli.console import Console, plural
+from medprep.cli.console import Console
 from medprep.cli.label_options import flag
 from medprep.errors import UsageError
+from medprep.summary import counted
 
 EXAMPLES = """
 medprep masks train.csv
@@ -136,16 +137,16 @@ def _remarks(details: dict[str, Any], dry_run: bool) -> list[str]:
     if values := details.get("values"):
         lines.append("Values: " + ", ".join(f"{v} {name or 'mask'}" for name, v in values.items()))
     if lost := details.get("pixels_lost_to_overlap"):
-        lines.append(f"Lost to overlap: {plural(lost, 'pixel')}. --layout binary keeps them.")
+        lines.append(f"Lost to overlap: {counted(lost, 'pixel')}. --layout binary keeps them.")
     if lost := details.get("pixels_lost_to_cropping"):
-        lines.append(f"Lost to cropping: {plural(lost, 'source pixel')}.")
+        lines.append(f"Lost to cropping: {counted(lost, 'source pixel')}.")
     for unit in ("contour", "voxel"):
         if lost := details.get(f"{unit}s_off_images"):
-            lines.append(f"Off the images: {plural(lost, unit)}.")
+            lines.append(f"Off the images: {counted(lost, unit)}.")
     if lacking := details.get("lacking"):
         counts = (f"{name} ({count:,})" for name, count in lacking.items())
         lines.append(f"Classes that some stacks or images lack: {', '.join(counts)}.")
     if dry_run and "files_to_make" in details:
-        to_make, to_remove = plural(details["files_to_make"], "file"), details["files_to_remove"]
+        to_make, to_remove = counted(details["files_to_make"], "file"), details["files_to_remove"]
         lines.append(f"{to_make} to make, {to_remove:,} to remove.")
     return lines

@@ -7,7 +7,8 @@ from typer import Option
 import medprep
 from medprep.cli import options
 from medprep.cli.command import command
-from medprep.cli.console import Console, plural
+from medprep.cli.console import Console
+from medprep.summary import counted
 
 EXAMPLES = """
     medprep scan datamount/train_images
@@ -43,7 +44,7 @@ def scan(
         summary,
         " ".join(f"{name.title()}: {found[name]:,}." for name in ("patients", "studies", "stacks")),
         *(
-            f"  {one.code} ({plural(one.count, 'stack')}), e.g. {one.example}: {one.message}"
+            f"  {one.code} ({counted(one.count, 'stack')}), e.g. {one.example}: {one.message}"
             for one in found["stack_findings"]
         ),
         _counts("Modalities", found["modalities"]),

@@ -14,6 +14,7 @@ from medprep.conversion.run import convert_tree
 from medprep.conversion.saved_settings import refuse_forgotten_settings
 from medprep.conversion.shards import convert_shard, parse_shard
 from medprep.errors import UsageError, import_extra
+from medprep.lists import as_list
 from medprep.recipe import Recipe
 from medprep.recipe_files import RecipeSource, resolve_recipe
 from medprep.runner.workers import Workers
@@ -81,7 +82,7 @@ def convert(
     tree, destination = open_tree(src), Destination.for_input(src, out)
     if recipe is None and not settings and not force:
         refuse_forgotten_settings(destination)
-    id_columns = [id_column] if isinstance(id_column, str) else list(id_column)
+    id_columns = as_list(id_column)
     _check_recipe(resolved, key_file, id_columns)
     _check_run(limit, shard, index, prune, device)
     share, crop_table = parse_shard(shard) if shard else None, None

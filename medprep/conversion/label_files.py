@@ -1,6 +1,5 @@
 """Recognises the label files in a tree for `scan`, and finds the stacks that they refer to."""
 
-import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
@@ -10,6 +9,7 @@ from medprep.dicom.attributes import Attributes
 from medprep.dicom.file import DicomFile
 from medprep.dicom.kinds import modality_of
 from medprep.errors import InputError
+from medprep.file_formats import nifti_version
 from medprep.imaging.stacks import Stack
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.records import LabelFile
@@ -77,12 +77,7 @@ def _links(label: LabelFile, path: str) -> list[tuple[str, ...]]:
 
 
 def _volume_format(head: bytes) -> str:
-    if head.startswith(b"\x1f\x8b"):
-        with suppress(zlib.error):
-            head = zlib.decompressobj(wbits=31).decompress(head, 348)
-    if head[344:348] == b"n+1\0" or head[4:8] == b"n+2\0":
-        return "NIfTI"
-    return "NRRD" if head.startswith(b"NRRD000") else ""
+    return "NIfTI" if nifti_version(head) else "NRRD" if head.startswith(b"NRRD000") else ""
 
 
 def _references(top: Attributes, disguise: Callable[[str], str]) -> LabelFile | None:

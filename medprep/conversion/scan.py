@@ -11,6 +11,7 @@ from medprep.conversion.refusals import refuse_originals
 from medprep.conversion.request import Request
 from medprep.conversion.scan_tables import INDEX_COLUMNS, STACK_COLUMNS, ScanTables
 from medprep.dicom.dictionary import parse_tag
+from medprep.lists import as_list
 from medprep.privacy.keys import Originals
 from medprep.recipe import Recipe
 from medprep.runner.workers import Workers
@@ -64,7 +65,7 @@ def scan(
     """
     recipe = Recipe(input=input, stack_by=stack_by, privacy=privacy, allow_burned_in=True)
     recipe.check_key(key_file is not None)
-    typed = dict.fromkeys([tag] if isinstance(tag, str) else tag)
+    typed = dict.fromkeys(as_list(tag))
     tags = tuple(one for one in typed if one not in INDEX_COLUMNS)
     for one in tags:
         parse_tag(one, "--tag")

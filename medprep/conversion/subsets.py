@@ -6,8 +6,8 @@ from itertools import islice
 from typing import TypeVar
 
 from medprep.conversion.dispatch import Dispatcher
-from medprep.imaging.passes import group_by
 from medprep.imaging.stacks import Member, series_name, split_series
+from medprep.lists import group_by
 from medprep.records import Image
 from medprep.sources.tree import Source
 

@@ -5,12 +5,12 @@ The frames given here are parallel and of one size, so only their height along t
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
 from operator import attrgetter
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
-T = TypeVar("T")
+from medprep.lists import group_by
 
 _COUNTER = "AcquisitionNumber"  # may count on within one pass, as the table moves
 _MAY_VARY_BY_SLICE = ("TriggerTime", "InversionTime")
@@ -37,14 +37,6 @@ def split_passes(shots: Shots) -> list[Shots]:
     parts = _by_steady_trait(shots, levels) or _by_turn_if_sound(shots, levels)
     parts = parts or _by_reach(shots, levels) or _by_turn(levels)
     return parts if len(parts) == 1 else [one for part in parts for one in split_passes(part)]
-
-
-def group_by(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
-    """Return the groups of items with equal keys, in order of first appearance."""
-    groups: defaultdict[Hashable, list[T]] = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return list(groups.values())
 
 
 def _levels(shots: Shots) -> list[Shots]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import xxhash
 
-from medprep.imaging.passes import Shot, group_by, split_passes
+from medprep.imaging.passes import Shot, split_passes
 from medprep.imaging.planes import (
     fit_one_stack,
     have_one_orientation,
@@ -17,6 +17,7 @@ from medprep.imaging.planes import (
     measure_spacing,
     normal_of,
 )
+from medprep.lists import group_by
 from medprep.records import DAY, Image, Plane
 
 _PLAIN_NAME = re.compile(r"[\w%+=~ ,-][\w%+=~ ,.-]{0,199}")

@@ -1,8 +1,5 @@
 """What the commands' outputs share: where they go, and the status of a row."""
 
-import os
-
-from medprep.errors import UsageError
 from medprep.store.destination import Destination, Location
 from medprep.tables import status_for
 
@@ -12,15 +9,13 @@ def choose_destination(
 ) -> Destination:
     """Return `out`, or else the place beside the manifest, or else that beside the input.
 
-    Raises UsageError if the output's `table` would replace the input, `given`. The ledger does not
-    stop that, since the input may well be a table that medprep wrote.
+    Raises UsageError if the output's `table` would replace the input, `given`.
     """
     if manifest is not None and out is None:
         destination = Destination.of_table(manifest)
     else:
         destination = Destination.for_input(given, out, table=True)
-    if os.path.realpath(destination.locate(table)) == os.path.realpath(given):
-        raise UsageError(f"The output would replace the input, {given}. Choose another --out.")
+    destination.refuse_to_replace(given, table)
     return destination
 
 

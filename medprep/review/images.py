@@ -7,7 +7,7 @@ from typing import TypeVar
 from medprep.conversion import PixelReader, StoredFrame, choose_format, saved_recipe
 from medprep.errors import UsageError
 from medprep.imaging.frame import Array
-from medprep.imaging.passes import group_by
+from medprep.lists import group_by
 from medprep.recipe import Recipe
 from medprep.store.destination import Location
 from medprep.tables import ManifestRow

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from medprep.errors import UsageError
+from medprep.lists import as_list
 from medprep.privacy.keys import Originals, read_key
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.splitting.assignment import assign, bind_to_earlier, fold_uncounted_rows
@@ -34,7 +35,7 @@ from medprep.splitting.links import (
 )
 from medprep.splitting.search import FREE
 from medprep.store.destination import Location
-from medprep.tables import Manifest, Table, as_list, public_table, read_table
+from medprep.tables import Manifest, Table, public_table, read_table
 
 log = logging.getLogger(__name__)
 

@@ -28,9 +28,8 @@ class FoldFiles:
         self._holdout_name = _holdout_name(self.name)
         self.folds = self.destination.locate(self.name)
         self.holdout = self.destination.locate(self._holdout_name)
-        for path in (self.folds, self.holdout):
-            if os.path.exists(path) and os.path.exists(table) and os.path.samefile(path, table):
-                raise UsageError(f"{path} is the input itself. Name another file with --out.")
+        for name in (self.name, self._holdout_name):
+            self.destination.refuse_to_replace(table, name)
 
     def write(self, table: Table, fold: Integers) -> None:
         """Write both files or, if the user has a file in the place of either, neither."""

@@ -82,6 +82,12 @@ class Destination:
     def owns(self, name: str) -> bool:
         return self.disk.exists(self.path(f"{CLAIMS}/{name}"))
 
+    def refuse_to_replace(self, given: Location, name: str) -> None:
+        """Raise if the output `name` is the input, which no claim protects if medprep wrote it."""
+        with suppress(OSError):
+            if os.path.samefile(self.locate(name), given):
+                raise UsageError(f"{self.locate(name)} is the input itself. Choose another --out.")
+
     def claim(self, *names: str, regardless: bool = False, dry_run: bool = False) -> list[str]:
         """Take top-level files and folders as medprep's, and return those that were not yet.
 

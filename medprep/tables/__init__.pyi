@@ -13,6 +13,5 @@ from .roles import Level as Level
 from .table import NUMBER as NUMBER
 from .table import THOUSANDS as THOUSANDS
 from .table import Table as Table
-from .table import as_list as as_list
 from .table import column_key as column_key
 from .table import is_blank as is_blank

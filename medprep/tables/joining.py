@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 
 from medprep.errors import UsageError
+from medprep.lists import as_list
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.tables.file_index import FileIndex
 from medprep.tables.join_result import Join
@@ -14,7 +15,7 @@ from medprep.tables.key_finder import KeyFinder
 from medprep.tables.manifest import Manifest
 from medprep.tables.paths import is_number
 from medprep.tables.roles import FRAME_COLUMNS, GROUPS, NUMBERS, Level, Role, role_of
-from medprep.tables.table import Table, as_list, column_key
+from medprep.tables.table import Table, column_key
 
 log = logging.getLogger(__name__)
 
@@ -146,14 +147,7 @@ def _refuse_slices_of_multiframe_files(key: Key, files: FileIndex, columns: Sequ
 
 def _likely_ids(table: Table, besides: Collection[int | None], flag: str) -> list[int]:
     """Return the columns that are named like ids, or else the first that has a name."""
-    # pandas writes its row numbers under a blank name, and reads that as `Unnamed: 0`.
-    names = {
-        place: name
-        for place, name in enumerate(table.columns)
-        if place not in besides and name.strip() and not name.startswith("Unnamed:")
-    }
-    if not names:
-        raise UsageError(f"{table.path} has no column of ids. Give {flag}. {table.listing()}")
+    names = table.possible_ids(besides, flag)
     roles = {place: role for place, name in names.items() if (role := role_of(name))}
     has_ids = any(role not in (*NUMBERS, Role.SOURCE) for role in roles.values())
     return list(roles) if has_ids else [next(iter(names)), *roles]

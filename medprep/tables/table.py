@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -83,6 +83,18 @@ class Table:
             raise UsageError(f"{flag} {name}: {self.path} has no such column. {self.listing()}")
         return index
 
+    def possible_ids(self, besides: Collection[int | None], flag: str) -> dict[int, str]:
+        """Return the names of the columns that may hold ids, by place. There is at least one."""
+        # pandas writes its row numbers under a blank name, and reads that as `Unnamed: 0`.
+        names = {
+            place: name
+            for place, name in enumerate(self.columns)
+            if place not in besides and name.strip() and not name.startswith("Unnamed:")
+        }
+        if not names:
+            raise UsageError(f"{self.path} has no column of ids. Give {flag}. {self.listing()}")
+        return names
+
     def listing(self) -> str:
         """Return a sentence that names the columns, for error messages."""
         names = ", ".join(f"'{name.strip()[:40]}'" for name in self.columns[:60])
@@ -117,8 +129,3 @@ class Table:
 def is_blank(cell: str) -> bool:
     """Whether a cell is empty, or has a spelling that programs give to a missing value."""
     return cell.strip().casefold() in _BLANKS
-
-
-def as_list(names: str | Iterable[str] | None) -> list[str]:
-    """Return an argument that takes one name, several or none as a list."""
-    return [names] if isinstance(names, str) else list(names or ())

@@ -9,9 +9,9 @@ import numpy as np
 from medprep.conversion import PixelReader, choose_format
 from medprep.errors import UsageError, suggest
 from medprep.labels import MaskTable, image_boxes
+from medprep.lists import as_list
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.store.destination import Location
-from medprep.tables import as_list
 from medprep.training.class_orders import ClassOrders, check_orders
 from medprep.training.images import Images
 from medprep.training.packed import PackedLists, PackedTexts

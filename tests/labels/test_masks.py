@@ -262,3 +262,11 @@ def test_images_of_an_ambiguous_id_never_pass_for_empty(tmp_path):
     medprep.masks(runs, images=converted, jobs=1)
     masks = MaskTable(tmp_path / "o/masks.csv").on(Manifest.read(converted))
     assert masks.failed.tolist() == [True, True, False, False, True, True]
+
+
+def test_a_table_is_never_replaced_by_its_own_masks(tmp_path):
+    path = table(tmp_path, "id,rle", ["a", "1 2"]).rename(tmp_path / "masks.csv")
+    before = path.read_bytes()
+    with pytest.raises(UsageError, match="is the input itself"):
+        medprep.masks(path, source_size=(4, 4), images=False, out=tmp_path, force=True)
+    assert path.read_bytes() == before

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from medprep.errors import UsageError
 from medprep.labels.annotation import Annotation, clean_name, natural_order
+from medprep.lists import as_list
 from medprep.privacy.pseudonyms import Pseudonyms
 
 log = logging.getLogger(__name__)
@@ -21,7 +22,7 @@ class Classes:
         """`rules` are `NAME=PATTERN`. Without any, `pseudonyms` hide the structures' names."""
         self._pseudonyms = pseudonyms
         self._patterns: dict[str, list[str]] = {}
-        for rule in [rules] if isinstance(rules, str) else rules:
+        for rule in as_list(rules):
             name, has_pattern, pattern = map(clean_name, rule.partition("="))
             if not name or (has_pattern and not pattern):
                 raise UsageError(f"--class {rule}: give NAME=PATTERN, such as 'tumour=GTV.*'.")

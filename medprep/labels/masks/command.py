@@ -15,6 +15,7 @@ from medprep.labels.outputs import choose_destination
 from medprep.labels.readers.file import ReadOptions
 from medprep.labels.runs.codec import Size, parse_mask_size
 from medprep.labels.runs.dialects import DIALECTS, Dialect
+from medprep.lists import as_list
 from medprep.privacy.guard import guard_output
 from medprep.privacy.keys import read_key
 from medprep.runner.workers import Workers
@@ -115,10 +116,10 @@ def masks(
     pseudonyms = read_key(key_file, destination) if key_file else None
     request = Request(
         table,
-        ReadOptions(_several(id_column), class_column, _several(rle_column), threshold),
+        ReadOptions(tuple(as_list(id_column)), class_column, tuple(as_list(rle_column)), threshold),
         images=manifest or images,
         pseudonyms=pseudonyms,
-        rules=_several(classes),
+        rules=as_list(classes),
         flags=DialectFlags(Dialect.named(dialect) if dialect else None, order, base, relative),
         source_size=parse_mask_size(source_size, "--source-size"),
         size=parse_mask_size(size, "--size"),
@@ -149,7 +150,3 @@ def masks(
     }
     summary.outputs += [] if dry_run else [destination.locate(_FOLDER), destination.locate(_TABLE)]
     return summary
-
-
-def _several(given: str | Sequence[str] | None) -> Sequence[str]:
-    return [given] if isinstance(given, str) else given or ()

@@ -5,14 +5,13 @@ import html
 import io
 import math
 import re
-import zlib
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import IO, Any, cast
 
 import numpy as np
 
 from medprep.errors import InputError, import_extra
+from medprep.file_formats import nifti_version
 from medprep.imaging.frame import Array
 from medprep.imaging.grid import Grid
 from medprep.labels.annotation import Labels, clean_name
@@ -28,13 +27,13 @@ _MILLIMETRES = {1: 1000, 3: 0.001}  # in a metre and a micron, by their codes
 
 
 def matches(file: LabelFile) -> bool:
-    return bool(_version(file)) or file.is_named(".nii", ".nii.gz")
+    return bool(nifti_version(file.head)) or file.is_named(".nii", ".nii.gz")
 
 
 def read(file: LabelFile) -> Labels:
     """Return an annotation for each value. A fourth axis holds channels."""
     nibabel = import_extra("nibabel", "labels", "Reading NIfTI")
-    if not (version := _version(file)):
+    if not (version := nifti_version(file.head)):
         raise InputError("damaged", "it has no NIfTI header; export it again")
     kind = nibabel.Nifti1Header if version == 1 else nibabel.Nifti2Header
     header = kind(_open(file).read(kind.sizeof_hdr), check=False)
@@ -60,14 +59,6 @@ def read(file: LabelFile) -> Labels:
     affine, is_placed = read_affine(header)
     grid = Grid.from_nifti((columns, rows, slices), affine)
     return label_map.label_volume(structures, grid, is_placed, names, math.prod(shape[3:]))
-
-
-def _version(file: LabelFile) -> int | None:
-    head = file.head
-    if head.startswith(_GZIP):
-        with suppress(zlib.error):
-            head = zlib.decompressobj(wbits=31).decompress(head, 348)
-    return 1 if head[344:348] == b"n+1\0" else 2 if head[4:8] == b"n+2\0" else None
 
 
 def _open(file: LabelFile) -> IO[bytes]:

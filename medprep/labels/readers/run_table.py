@@ -94,11 +94,8 @@ def find_id_columns(table: Table, taken: Collection[int]) -> list[int]:
     """Return the columns by which masks are named where there is no manifest to say."""
     if (found := table.find(*_ID_NAMES)) is not None and found not in taken:
         return [found]
-    # pandas writes its row numbers under a blank name, and reads that as `Unnamed: 0`.
-    names = {c: name for c, name in enumerate(table.columns) if c not in taken and name.strip()}
-    roles = {c: role_of(name) for c, name in names.items() if not name.startswith("Unnamed:")}
-    if not roles:
-        raise UsageError(f"{table.path} has no column of ids. Give --id-column. {table.listing()}")
+    names = table.possible_ids(taken, "--id-column")
+    roles = {column: role_of(name) for column, name in names.items()}
     is_numbered = any(role in NUMBERS for role in roles.values())
     key = [c for c, role in roles.items() if role] if is_numbered else [next(iter(roles))]
     listed = " and ".join(f"'{names[column]}'" for column in key)

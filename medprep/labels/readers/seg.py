@@ -10,7 +10,6 @@ import numpy as np
 from medprep.dicom.file import DicomFile
 from medprep.errors import InputError
 from medprep.imaging.frame import Array
-from medprep.imaging.passes import group_by
 from medprep.labels.annotation import Annotation, ImageReference, Labels, StackReference, clean_name
 from medprep.labels.readers import dicom
 from medprep.labels.readers.file import LabelFile
@@ -18,6 +17,7 @@ from medprep.labels.runs.codec import Size
 from medprep.labels.shapes.flat import Bitmap
 from medprep.labels.shapes.layered import find_thickness, slice_grid
 from medprep.labels.shapes.voxels import RunCollector, Voxels
+from medprep.lists import group_by
 from medprep.records import Vector
 
 if TYPE_CHECKING:

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from medprep.imaging.grid import Grid
-from medprep.imaging.passes import group_by
 from medprep.imaging.placement import Box
 from medprep.labels.runs.codec import Numbers, Size
 from medprep.labels.shapes.canvas import NOTHING, Canvas, Floats, Pixels, Region
+from medprep.lists import group_by
 
 SAME_PLANE = 0.1
 """Millimetres within which pieces lie on one plane, whatever rounding their positions had."""

@@ -14,10 +14,11 @@ from medprep.review.report.inventory import Inventory
 from medprep.review.report.masks import MaskReview
 from medprep.review.report.oddities import check_images
 from medprep.review.report.outcomes import EXAMPLES, check_opened, check_outcomes
-from medprep.review.report.page import Card, counted, render_page
+from medprep.review.report.page import Card, render_page
 from medprep.review.report.plots import Plot
 from medprep.review.report.thumbnails import gallery
 from medprep.store.destination import Destination, Location
+from medprep.summary import counted
 
 _NAME = "report.html"
 

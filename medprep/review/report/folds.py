@@ -3,14 +3,15 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from medprep.imaging.passes import group_by
+from medprep.lists import as_list, group_by
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.review.report.concern import Concern, Passed, Verdict, file_table, patient_of
 from medprep.review.report.inventory import Inventory
-from medprep.review.report.page import Card, Table, counted
+from medprep.review.report.page import Card, Table
 from medprep.splitting import HELD_OUT, Spread, measure_folds, require_folds
 from medprep.store.destination import Location
-from medprep.tables import ManifestRow, as_list, join
+from medprep.summary import counted
+from medprep.tables import ManifestRow, join
 
 
 class FoldReview:

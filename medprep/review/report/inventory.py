@@ -12,8 +12,8 @@ import numpy as np
 from medprep.conversion import read_records
 from medprep.errors import MedprepError
 from medprep.imaging.frame import Array
-from medprep.imaging.passes import group_by
 from medprep.imaging.render import measure_greys
+from medprep.lists import group_by
 from medprep.recipe import Recipe
 from medprep.records import Greys
 from medprep.review.images import ConvertedImages, spread

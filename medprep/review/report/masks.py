@@ -12,10 +12,11 @@ from medprep.review.images import spread
 from medprep.review.overlays import MaskLayer
 from medprep.review.report.concern import UNKNOWN, Concern, Passed, Verdict, file_table, patient_of
 from medprep.review.report.inventory import Inventory
-from medprep.review.report.page import Card, Table, counted
+from medprep.review.report.page import Card, Table
 from medprep.review.report.plots import Plot, histogram
 from medprep.review.report.thumbnails import gallery
 from medprep.store.destination import Location
+from medprep.summary import counted
 from medprep.tables import ManifestRow
 
 _OVERLAYS, _MOST_PLOTS = 14, 9

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from medprep.imaging.frame import Array
-from medprep.imaging.passes import group_by
+from medprep.lists import group_by
 from medprep.review.report.concern import (
     Concern,
     Passed,
@@ -16,8 +16,9 @@ from medprep.review.report.concern import (
     patient_of,
 )
 from medprep.review.report.inventory import Inventory
-from medprep.review.report.page import Table, counted
+from medprep.review.report.page import Table
 from medprep.review.report.plots import number
+from medprep.summary import counted
 from medprep.tables import ManifestRow
 
 _FEWEST_PEERS = 10  # among fewer images of a kind, none can be called unusual

@@ -7,7 +7,7 @@ from medprep.notes import NOTES, REASONS
 from medprep.review.images import spread
 from medprep.review.report.concern import UNKNOWN, Concern, Passed, Verdict, file_table, patient_of
 from medprep.review.report.inventory import Inventory
-from medprep.review.report.page import counted
+from medprep.summary import counted
 from medprep.tables import ManifestRow
 
 EXAMPLES = 6

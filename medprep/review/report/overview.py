@@ -6,15 +6,16 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from medprep.conversion import read_versions
-from medprep.imaging.passes import group_by
+from medprep.lists import group_by
 from medprep.recipe import Recipe
 from medprep.recipe_files import all_settings, recipe_toml
 from medprep.review.channels import channel_names
 from medprep.review.images import varied
 from medprep.review.report.inventory import Inventory, Peers
-from medprep.review.report.page import Card, Table, counted
+from medprep.review.report.page import Card, Table
 from medprep.review.report.plots import Plot, bar_chart, histogram
 from medprep.review.report.thumbnails import gallery
+from medprep.summary import counted
 from medprep.tables import ManifestRow
 
 _THUMBNAILS, _MOST_PLOTS = 21, 3

@@ -101,7 +101,3 @@ def share_room(tables: Sequence[Table], room: int) -> list[ShownRows]:
         shown[index] = tables[index].fit(room // (len(tables) - done))
         room -= len(shown[index].rest_as_json.encode())
     return [shown[index] for index in range(len(tables))]
-
-
-def counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from medprep.imaging.frame import Array
-from medprep.review.report.page import counted
+from medprep.summary import counted
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 48, 322, 10, 146
 _MOST_BINS, _MOST_BARS, _BAR_PITCH = 40, 7, 23

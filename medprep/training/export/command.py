@@ -6,6 +6,7 @@ from importlib import import_module
 from itertools import chain
 
 from medprep.errors import UsageError, suggest
+from medprep.lists import as_list
 from medprep.privacy.guard import is_pseudonymised
 from medprep.privacy.identifiers import is_identifying
 from medprep.privacy.keys import read_key
@@ -15,7 +16,6 @@ from medprep.store.destination import Destination, Location
 from medprep.store.ledger import Ledger, open_ledger
 from medprep.store.tasks import Outcome, Plan, Task, fingerprint
 from medprep.summary import Progress, Summary
-from medprep.tables import as_list
 from medprep.training.assembly import read_samples
 from medprep.training.export import KINDS
 from medprep.training.export.exporter import Entry, Exporter, Options, Report

@@ -1,0 +1,20 @@
+"""Lists from arguments, and from items that belong together."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def as_list(names: str | Iterable[str] | None) -> list[str]:
+    """Return an argument that takes one name, several or none as a list."""
+    return [names] if isinstance(names, str) else list(names or ())
+
+
+def group_by(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    """Return the groups of items with equal keys, in order of first appearance."""
+    groups: defaultdict[Hashable, list[T]] = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return list(groups.values())
