@@ -1,13 +1,15 @@
 """A Dask cluster as joblib's backend. Each of its threads relays batches to a worker process."""
 
+import asyncio
 import logging
 import pickle
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, Executor, Future
 from contextlib import contextmanager, suppress
 from functools import cached_property, lru_cache
 from typing import Any
+from weakref import WeakSet
 
 from joblib import delayed
 
@@ -56,6 +58,25 @@ class Cluster(Workers):
         return self._dask_engine
 
 
+class _DaskExecutor(Executor):
+    """Dask's own executor never answers if the scheduler is lost while a result is fetched."""
+
+    def __init__(self, client: Any) -> None:
+        self._client = client
+        self._tasks: WeakSet[Any] = WeakSet()
+
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        self._tasks.add(task := self._client.submit(fn, *args, pure=False, **kwargs))
+
+        async def fetch() -> Any:
+            return await task
+
+        return asyncio.run_coroutine_threadsafe(fetch(), self._client.loop.asyncio_loop)
+
+    def cancel(self) -> None:
+        self._client.cancel(list(self._tasks))
+
+
 class _Dask(Engine):
     def __init__(self, client: Any, check: Callable[[], str], alone: bool = False) -> None:
         self._client, self._check, self._alone = client, check, alone
@@ -71,7 +92,7 @@ class _Dask(Engine):
         from distributed.comm.core import CommClosedError
 
         self._unanswered: list[int] = []
-        executor = self._client.get_executor(pure=False)
+        executor = _DaskExecutor(self._client)
         try:
             if not self._inspected:
                 self._inspect_workers()
@@ -86,7 +107,7 @@ class _Dask(Engine):
             raise
         finally:
             with suppress(Exception):  # the scheduler may be the very thing that failed
-                executor.shutdown(wait=False)
+                executor.cancel()
 
     def task(self, order: Order, slot: int, items: list[Any]) -> Any:
         self._unanswered.append(slot)

@@ -4,7 +4,6 @@ import os
 import shutil
 import subprocess
 import threading
-import time
 from contextlib import ExitStack, chdir
 
 import pytest
@@ -14,6 +13,19 @@ from support import MEDPREP, contents, sabotage
 
 import medprep
 from medprep.errors import UsageError
+
+# Dask's own executor logs a traceback, and never answers, if the scheduler dies at this moment.
+DIES_WHEN_ASKED_FOR_A_RESULT = b"""
+import os, pathlib
+
+def dask_setup(scheduler):
+    async def gather(keys, serializers=None):
+        if pathlib.Path(__file__).with_name("die").exists():
+            os._exit(1)
+        return await scheduler.gather(keys, serializers)
+
+    scheduler.handlers["gather"] = gather
+"""
 
 
 def test_dask(mixed_tree, local, tmp_path):
@@ -25,11 +37,11 @@ def test_dask(mixed_tree, local, tmp_path):
     shutil.copytree(mixed_tree / "2", tmp_path / "own/2")
     save(tmp_path / "old/medprep/__init__.py", b"__version__ = '0.0.0'")
     old = os.environ | {"PYTHONPATH": str(tmp_path / "old"), "PYTHONSAFEPATH": "1"}
+    save(tmp_path / "mortal.py", DIES_WHEN_ASKED_FOR_A_RESULT)
+    scheduler = ["scheduler", "--port", port, "--preload", tmp_path / "mortal.py", *quiet]
 
     with ExitStack() as running:
-        scheduler = running.enter_context(
-            serving("dask", "scheduler", "--port", port, *quiet, port=port)
-        )
+        running.enter_context(serving("dask", *scheduler, port=port))
         with serving("dask", *worker, env=old), pytest.raises(UsageError, match=r"medprep 0\.0\.0"):
             medprep.convert(mixed_tree, out=tmp_path / "refused", scheduler=address)
         assert not (tmp_path / "refused/jpg").exists()
@@ -53,12 +65,9 @@ def test_dask(mixed_tree, local, tmp_path):
         failed = [(one.code, one.example) for one in summary.findings if one.kind == "failed"]
         assert (first.returncode, summary.ok, failed) == (-9, 3, [("crashed", "2/2.dcm")])
 
-        shutil.copytree(mixed_tree / "1", tmp_path / "last/own/2")
-        (tmp_path / "struck").unlink()
+        (tmp_path / "die").touch()
+        (tmp_path / "last").mkdir()
+        shutil.copy(tmp_path / "own/2/1.dcm", tmp_path / "last")
         command = [*MEDPREP, "convert", tmp_path / "last", "--scheduler", address]
-        cut_off = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
-        while cut_off.poll() is None and not (tmp_path / "struck").exists():
-            time.sleep(0.02)
-        scheduler.kill()
-        said = cut_off.communicate(timeout=60)[1]
+        said = subprocess.run(command, capture_output=True, text=True, timeout=60).stderr
         assert said == "Error: Lost the Dask scheduler. Run again to go on.\n"
