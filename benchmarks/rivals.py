@@ -137,6 +137,8 @@ def dicomsdl_jpg(paths, out, format="jpg", resized=False, opened=None):
         if resized:
             grey = _look_up(*values, ((dataset.WindowCenter, dataset.WindowWidth),))
             image = cv2.resize(grey, (1024, 768), interpolation=cv2.INTER_AREA)
+        elif format == "jpg":  # the encoder drops a fourth channel itself, which saves a copy
+            image = _look_up(*values, WINDOWS[::-1])
         else:
             image = _quick_windows(*values)
         _write_image(f"{out / path.name}.{format}", image)
