@@ -76,7 +76,6 @@ class Bench:
         self._scratch, self._tree, self._scale, self._rounds = scratch, tree, scale, rounds
         self._out, self._few = scratch / "out", scratch / "few"
         self._planted: tuple[str, int] | None = None
-        self._start_ups: dict[tuple[str, ...], float] = {}
         _plant(self._few, "uncompressed", 2, 1)
 
     def run(self, case: Case) -> None:
@@ -91,8 +90,11 @@ class Bench:
                 "medprep, local": commands["medprep"]
             }
             quick["medprep, local"] = quick["medprep"]
-        results = race(commands, self._out, self._rounds)
-        start_ups = {name: self._start_up(quick[name]) for name in results}
+        # In the same rounds: a start-up timed in a slow minute would flatter its tool.
+        commands |= {f"{name} starting": command for name, command in quick.items()}
+        timed = race(commands, self._out, self._rounds)
+        results = {name: timed[name] for name in quick if name in timed}
+        start_ups = {name: timed[f"{name} starting"].seconds for name in results}
         files = sum(len(names) for *_, names in os.walk(src))
         _print_rows(f"{case.name}, {files:,} files", results, start_ups)
 
@@ -122,11 +124,6 @@ class Bench:
             MOUNT_OUTPUT=self._out,
             MOUNT_MICROSECONDS=MOUNT_MICROSECONDS,
         )
-
-    def _start_up(self, command: list) -> float:
-        if (key := tuple(map(str, command))) not in self._start_ups:
-            self._start_ups[key] = race({"": command}, self._out, self._rounds)[""].seconds
-        return self._start_ups[key]
 
 
 def _env(**variables: object) -> list[str]:
