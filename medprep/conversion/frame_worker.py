@@ -38,14 +38,10 @@ def convert_file(request: Request, work: Work, file: ImageFile, record: Record) 
 
     def make_frame(index: int, placement: Placement, inputs: str) -> Steps[Slice]:
         yield
-        frame = frames.decode(index)
-        yield
-        rendered = frames.render(frame, placement, for_jpeg)
-        sample = sample_pixels(rendered.array)  # while it is still in the processor's cache
-        del frame
-        yield
+        # One step has all the work on the pixels, so that they stay in the processor's cache.
+        rendered = frames.render(frames.decode(index), placement, for_jpeg)
         contents = writer.encode_frame(index, inputs, rendered.array)
-        rendered = rendered._replace(array=sample)
+        rendered = rendered._replace(array=sample_pixels(rendered.array))
         yield
         described = describe_slice(rendered, index, writer.slice_key(inputs))
         yield

@@ -1,35 +1,33 @@
 """JPEG: grey or RGB, of 8 bits."""
 
-import cv2
 import imagecodecs
 import numpy as np
 
 from medprep.errors import InputError
-from medprep.imaging.channels import to_opencv
+from medprep.imaging.channels import as_rgbx, words_behind
 from medprep.imaging.frame import Array
 from medprep.recipe import Recipe
 
 _LONGEST_SIDE = 65_500
-_SAMPLING = {
-    "444": cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444,
-    "420": cv2.IMWRITE_JPEG_SAMPLING_FACTOR_420,
-}
 _END_OF_IMAGE = b"\xff\xd9"
 
 
 def encode(image: Array, recipe: Recipe | None) -> bytes:
-    if image.dtype != np.uint8:  # OpenCV would saturate it
+    if image.dtype != np.uint8:  # it would become a 12-bit JPEG, which few programs read
         raise TypeError(f"A JPEG holds 8 bits, and this image has the type {image.dtype}.")
     if max(image.shape) > _LONGEST_SIDE:
         raise InputError("too-large", "it is too long for a JPEG; use -f png or --size")
-    settings = recipe or Recipe  # the class has the defaults
-    flags = [cv2.IMWRITE_JPEG_QUALITY, settings.quality]
-    if image.ndim == 3:
-        flags += [cv2.IMWRITE_JPEG_SAMPLING_FACTOR, _SAMPLING[settings.subsampling]]
-    is_done, data = cv2.imencode(".jpg", to_opencv(image), flags)
-    if not is_done:
-        raise InputError("unsupported", "OpenCV cannot encode it as a JPEG; use -f png")
-    return data.tobytes()
+    settings, is_grey = recipe or Recipe, image.ndim == 2  # the class has the defaults
+    words = words_behind(image)  # the encoder takes these without a copy
+    data = imagecodecs.jpeg8_encode(
+        np.ascontiguousarray(image) if words is None else as_rgbx(words),
+        settings.quality,
+        colorspace=None if words is None else imagecodecs.JPEG8.CS.EXT_RGBX,
+        outcolorspace=None if is_grey else "YCbCr",
+        subsampling=None if is_grey else settings.subsampling,
+        optimize=False,
+    )
+    return bytes(data)
 
 
 def decode(data: bytes) -> Array:

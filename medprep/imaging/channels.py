@@ -18,28 +18,28 @@ def join_channels(arrays: list[Array]) -> Array:
 
 
 def pack_rgb(red: Array, green: Array, blue: Array) -> Array:
-    """Return three lines of bytes as one of words, in OpenCV's order: blue, green, red, unused."""
-    return np.column_stack([blue, green, red, red]).view(np.int32).ravel()
+    """Return three lines of bytes as one of 32-bit words, whose fourth byte is unused."""
+    return np.column_stack([red, green, blue, blue]).view(np.int32).ravel()
 
 
 def unpack_rgb(words: Array, as_view: bool = False) -> Array:
-    """Return an image of `pack_rgb`'s words as RGB. `to_opencv` needs no copy of a view."""
-    pixels = words.view(np.uint8).reshape(*words.shape, 4)
-    return pixels[..., 2::-1] if as_view else cv2.cvtColor(pixels, cv2.COLOR_BGRA2RGB)
+    """Return an image of `pack_rgb`'s words as RGB."""
+    pixels = as_rgbx(words)
+    return pixels[..., :3] if as_view else cv2.cvtColor(pixels, cv2.COLOR_RGBA2RGB)
 
 
-def to_opencv(picture: Array) -> Array:
-    """Return a grey or RGB picture with its channels as OpenCV's encoders take them."""
-    if picture.ndim == 2:
-        return picture
-    words = picture.base
-    if (
-        isinstance(words, np.ndarray)
-        and words.dtype == np.int32
-        and (picture.shape, picture.strides) == ((*words.shape, 3), (*words.strides, -1))
-    ):
-        return words.view(np.uint8).reshape(*words.shape, 4)  # it is `unpack_rgb`'s view
-    return cv2.cvtColor(picture, cv2.COLOR_RGB2BGR)
+def as_rgbx(words: Array) -> Array:
+    """Return a view of `pack_rgb`'s words with their four bytes as channels."""
+    return words.view(np.uint8).reshape(*words.shape, 4)
+
+
+def words_behind(image: Array) -> Array | None:
+    """Return the words of which `unpack_rgb` made this view, or None for any other image."""
+    words = image.base
+    if not isinstance(words, np.ndarray) or words.dtype != np.int32:
+        return None
+    is_whole = (image.shape, image.strides) == ((*words.shape, 3), (*words.strides, 1))
+    return words if is_whole else None
 
 
 def to_picture(array: Array, recipe: Recipe, is_colour: bool = False) -> Array:

@@ -74,8 +74,7 @@ def _by_turn(levels: list[Shots]) -> list[Shots]:
 
     # Numbers come first: in 4D CT they follow the phase of breathing, and the clock does not.
     passes = deal("number", "seconds", "place")
-    numbers = ([shot.number for shot in one] for one in passes)
-    is_orderly = all(run in (sorted(run), sorted(run, reverse=True)) for run in numbers)
+    is_orderly = all(_is_monotonic([shot.number for shot in one]) for one in passes)
     return passes if is_orderly else deal("seconds", "place")
 
 
@@ -141,8 +140,12 @@ def _separates(levels: list[Shots], key: Callable[[Shot], Hashable]) -> bool:
 def _join_runs(groups: list[Shots], levels: list[Shots]) -> list[Shots]:
     """Join each group to the one before it, if it carries on where that one ended.
 
-    Returns nothing if that leaves only scraps, as it does when the groups are in no real order.
+    Returns nothing if that leaves only scraps, as it does when the groups are in no real order,
+    or if they are one sweep, which neither turns back nor repeats a position.
     """
+    heights = [shot.height for group in groups for shot in group]
+    if len(heights) == len(levels) and _is_monotonic(heights):
+        return []
     level_of = {shot.place: n for n, level in enumerate(levels) for shot in level}
     one_grid = _fills_grid([level[0] for level in levels])
     runs: list[_Run] = []
@@ -183,6 +186,10 @@ class _Run:
             return gap <= 1.5 * max(step, (high - low) / (len(group) - 1))
         keeps_direction = (low > self._high) == (self.shots[-1].height > self.shots[0].height)
         return keeps_direction and (one_grid or gap <= 1.5 * step)
+
+
+def _is_monotonic(numbers: list[float]) -> bool:
+    return numbers in (sorted(numbers), sorted(numbers, reverse=True))
 
 
 def _overlap(parts: list[Shots]) -> bool:

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -177,9 +178,12 @@ def _passes_of(members: list[Member]) -> list[Stack]:
             first.place,
         )
 
-    passes = sorted(split_passes(shots), key=acquisition_order)
-    notes = ["repeated-position"] if len(passes) > 1 else []
-    return [Stack("", [members[shot.place] for shot in one], set(notes)) for one in passes]
+    if len(passes := split_passes(shots)) == 1:
+        return [Stack("", [members[shot.place] for shot in passes[0]])]
+    return [
+        Stack("", [members[shot.place] for shot in one], {"repeated-position"})
+        for one in sorted(passes, key=acquisition_order)
+    ]
 
 
 def _least(shots: list[Shot], *names: str) -> list[float]:
@@ -261,6 +265,7 @@ def _fallback_order(member: Member) -> tuple[object, ...]:
     return number is None, number, natural, member.path, member.frame
 
 
+@lru_cache(maxsize=256)
 def _safe(part: str) -> str:
     """Return a header's text as a part of a path, marked if it was changed, to keep it unique."""
     if _PLAIN_NAME.fullmatch(part) and len(part.encode()) <= 200:
