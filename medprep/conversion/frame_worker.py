@@ -1,5 +1,7 @@
 """In a worker: converts one file on its own."""
 
+from __future__ import annotations  # or the inner functions' would be evaluated for each file
+
 from medprep.conversion.frames import Frames
 from medprep.conversion.opening import ImageFile
 from medprep.conversion.request import Request, Work, corrected

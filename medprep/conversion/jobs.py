@@ -24,6 +24,8 @@ from medprep.store.records import Record, decode_record, encode
 
 _SMALL_BYTES = 2 << 20  # many such files may wait in memory for their next step
 _NOT_FAULTS = (*NOT_IMAGES, "excluded")
+_FOR_HEADERS: tuple[str, ...] = ("pydicom.datadict",)
+_FOR_PIXELS = (*_FOR_HEADERS, "medprep.dicom.pixels")
 
 
 class Answer(NamedTuple):
@@ -38,6 +40,7 @@ class HeaderJob(Job[Work, Answer]):
     """Reads a source's header into its record."""
 
     request: Request
+    imports = _FOR_HEADERS
     reads_pixels = False
 
     def prepare(self, batch: Sequence[Work]) -> None:
@@ -107,7 +110,7 @@ class ScanJob(HeaderJob):
 class FrameJob(HeaderJob):
     """Converts a source on its own, which is all that most recipes need."""
 
-    imports = ("medprep.conversion.frame_worker", "medprep.dicom.pixels")
+    imports = (*_FOR_PIXELS, "medprep.conversion.frame_worker")
     reads_pixels = True
 
     def convert(self, work: Work, file: ImageFile, record: Record) -> Iterable[None]:
@@ -152,7 +155,7 @@ class StackJob(Job[Unit, UnitAnswer]):
     """Converts stacks as wholes."""
 
     request: Request
-    imports = ("medprep.conversion.stack_worker", "medprep.dicom.pixels")
+    imports = (*_FOR_PIXELS, "medprep.conversion.stack_worker")
 
     def run(self, item: Unit) -> UnitAnswer:
         from medprep.conversion.stack_worker import convert_unit

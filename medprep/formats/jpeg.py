@@ -4,7 +4,7 @@ import imagecodecs
 import numpy as np
 
 from medprep.errors import InputError
-from medprep.imaging.channels import as_rgbx, words_behind
+from medprep.imaging.channels import to_encodable
 from medprep.imaging.frame import Array
 from medprep.recipe import Recipe
 
@@ -17,12 +17,12 @@ def encode(image: Array, recipe: Recipe | None) -> bytes:
         raise TypeError(f"A JPEG holds 8 bits, and this image has the type {image.dtype}.")
     if max(image.shape) > _LONGEST_SIDE:
         raise InputError("too-large", "it is too long for a JPEG; use -f png or --size")
-    settings, is_grey = recipe or Recipe, image.ndim == 2  # the class has the defaults
-    words = words_behind(image)  # the encoder takes these without a copy
+    settings, pixels = recipe or Recipe, to_encodable(image)  # the class has the defaults
+    is_grey, is_padded = image.ndim == 2, pixels.shape != image.shape
     data = imagecodecs.jpeg8_encode(
-        np.ascontiguousarray(image) if words is None else as_rgbx(words),
+        pixels,
         settings.quality,
-        colorspace=None if words is None else imagecodecs.JPEG8.CS.EXT_RGBX,
+        colorspace=imagecodecs.JPEG8.CS.EXT_RGBX if is_padded else None,
         outcolorspace=None if is_grey else "YCbCr",
         subsampling=None if is_grey else settings.subsampling,
         optimize=False,

@@ -23,23 +23,21 @@ def pack_rgb(red: Array, green: Array, blue: Array) -> Array:
 
 
 def unpack_rgb(words: Array, as_view: bool = False) -> Array:
-    """Return an image of `pack_rgb`'s words as RGB."""
-    pixels = as_rgbx(words)
+    """Return an image of `pack_rgb`'s words as RGB. `to_encodable` needs no copy of a view."""
+    pixels = words.view(np.uint8).reshape(*words.shape, 4)
     return pixels[..., :3] if as_view else cv2.cvtColor(pixels, cv2.COLOR_RGBA2RGB)
 
 
-def as_rgbx(words: Array) -> Array:
-    """Return a view of `pack_rgb`'s words with their four bytes as channels."""
-    return words.view(np.uint8).reshape(*words.shape, 4)
-
-
-def words_behind(image: Array) -> Array | None:
-    """Return the words of which `unpack_rgb` made this view, or None for any other image."""
-    words = image.base
-    if not isinstance(words, np.ndarray) or words.dtype != np.int32:
-        return None
-    is_whole = (image.shape, image.strides) == ((*words.shape, 3), (*words.strides, 1))
-    return words if is_whole else None
+def to_encodable(picture: Array) -> Array:
+    """Return a picture in one block of memory. A view from `unpack_rgb` regains its fourth byte."""
+    words = picture.base
+    if (
+        isinstance(words, np.ndarray)
+        and words.dtype == np.int32
+        and (picture.shape, picture.strides) == ((*words.shape, 3), (*words.strides, 1))
+    ):
+        return words.view(np.uint8).reshape(*words.shape, 4)
+    return np.ascontiguousarray(picture)
 
 
 def to_picture(array: Array, recipe: Recipe, is_colour: bool = False) -> Array:

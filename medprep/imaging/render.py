@@ -7,7 +7,6 @@ import numpy as np
 import xxhash
 
 from medprep.errors import InputError
-from medprep.imaging.channels import unpack_rgb, words_behind
 from medprep.imaging.frame import Array, Frame
 from medprep.imaging.intensity import apply_windows
 from medprep.imaging.placement import Box, Placement, place
@@ -101,8 +100,6 @@ def describe_slice(rendered: Rendered, frame: int, key: str) -> Slice:
 def sample_pixels(array: Array) -> Array:
     """Return the sparse sample on which greys are measured. That of a sample is all of it."""
     rows, columns = (1 + side // _SAMPLED if side > _SAMPLED else 1 for side in array.shape[:2])
-    if (words := words_behind(array)) is not None:  # whole words are picked far faster than bytes
-        return unpack_rgb(words[::rows, ::columns].copy())
     return np.ascontiguousarray(array[::rows, ::columns])
 
 

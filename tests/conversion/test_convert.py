@@ -87,9 +87,12 @@ def test_a_jpeg_is_what_another_encoder_makes_of_the_loaded_image(tmp_path, sett
     recipe = medprep.Recipe(**settings)
     for name in (f"{rows}x{columns}" for rows, columns in shapes):
         image = medprep.load(tmp_path / "src" / name, recipe)
-        image = image[..., ::-1].copy() if recipe.channel_order == "bgr" else image
-        subsampling = recipe.subsampling if image.ndim == 3 else None
-        expected = imagecodecs.jpeg8_encode(image, recipe.quality, subsampling=subsampling)
+        if image.ndim == 3 and recipe.channel_order == "rgb":  # OpenCV takes blue first
+            image = image[..., ::-1].copy()
+        sampling = getattr(cv2, f"IMWRITE_JPEG_SAMPLING_FACTOR_{recipe.subsampling}")
+        flags = [cv2.IMWRITE_JPEG_QUALITY, recipe.quality]
+        flags += [cv2.IMWRITE_JPEG_SAMPLING_FACTOR, sampling] if image.ndim == 3 else []
+        expected = cv2.imencode(".jpg", image, flags)[1].tobytes()
         found = (tmp_path / f"out/jpg/{name}.jpg").read_bytes()
         assert np.array_equal(*map(imagecodecs.jpeg8_decode, (found, expected)))
 
