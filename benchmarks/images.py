@@ -93,7 +93,7 @@ class Bench:
         # In the same rounds: a start-up timed in a slow minute would flatter its tool.
         commands |= {f"{name} starting": command for name, command in quick.items()}
         timed = race(commands, self._out, self._rounds)
-        results = {name: timed[name] for name in quick if name in timed}
+        results = {n: timed[n] for n in quick if {n, f"{n} starting"} <= timed.keys()}
         start_ups = {name: timed[f"{name} starting"].seconds for name in results}
         files = sum(len(names) for *_, names in os.walk(src))
         _print_rows(f"{case.name}, {files:,} files", results, start_ups)
