@@ -5,11 +5,14 @@ from pathlib import Path
 from typer.main import get_command
 
 from medprep.cli.app import COMMANDS, build_app
-from medprep.labels import MASK_NOTES, MASK_REASONS
-from medprep.notes import NOTES, REASONS
-from medprep.training import EXPORT_NOTES, EXPORT_REASONS
+from medprep.codes import ALL_CODES
 
 REFERENCE = Path(__file__).with_name("reference.md")
+ABOUT_CODES = """\
+A reason says why a row has no output, and a note what is worth knowing about one that has. For
+training, one of three things follows from each: *nothing*; *no output*, so that there is no sample;
+or *doubtful*, where there is a sample and its pixels, label or fold may be wrong. Summaries mark
+the doubtful ones, and `report` lists them among its problems."""
 
 
 def reference() -> str:
@@ -23,18 +26,17 @@ def reference() -> str:
         command = group.commands[name]
         context = command.context_class(command, info_name=f"medprep {name}", terminal_width=100)
         lines += ["", f"## {name}", "", "```text", command.get_help(context), "```"]
-    for title, codes in (
-        ("Reasons", REASONS),
-        ("Notes", NOTES),
-        ("Reasons of masks, rle and boxes", MASK_REASONS),
-        ("Notes of masks and boxes", MASK_NOTES),
-        ("Reasons of export", EXPORT_REASONS),
-        ("Notes of export", EXPORT_NOTES),
-    ):
-        lines += ["", f"## {title}", "", "| Code | Meaning | What to do |", "|---|---|---|"]
-        lines += [
-            f"| `{code}` | {meaning} | {remedy} |" for code, (meaning, remedy) in codes.items()
-        ]
+    lines += ["", "## Codes", "", ABOUT_CODES]
+    for codes in ALL_CODES:
+        for kind, declared in (("Reasons", codes.reasons), ("Notes", codes.notes)):
+            if declared:
+                lines += ["", f"### {kind} of {codes.commands}", ""]
+                lines += [
+                    "| Code | Status | For training | Meaning | What to do |",
+                    "|---" * 5 + "|",
+                ]
+            for name, (meaning, remedy, consequence, status) in declared.items():
+                lines.append(f"| `{name}` | {status} | {consequence} | {meaning} | {remedy} |")
     return "\n".join(lines) + "\n"
 
 

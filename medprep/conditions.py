@@ -35,21 +35,22 @@ class Condition:
         return str(value).casefold() in wanted
 
 
-def parse_condition(typed: str) -> Condition:
+def parse_condition(typed: str, lead: str = "--where ") -> Condition:
+    """`lead` is what the user typed before it, for messages."""
     match = re.fullmatch(r"\s*([A-Za-z0-9]+)\s*(!=|!~|<=|>=|==|[=<>~])\s*(.*?)\s*", typed)
     if not match:
         raise UsageError(
-            f"--where {typed}: write a keyword, one of = != < <= > >= ~ !~, and a value, "
+            f"{lead}{typed}: write a keyword, one of = != < <= > >= ~ !~, and a value, "
             "such as 'Modality=CT'."
         )
     condition = Condition(match[1], match[2].replace("==", "="), match[3])
     if condition.operator in _ORDERINGS and _number(condition.operand) is None:
-        raise UsageError(f"--where {typed}: {condition.operator} compares with a number.")
+        raise UsageError(f"{lead}{typed}: {condition.operator} compares with a number.")
     if condition.operator.endswith("~"):
         try:
             re.compile(condition.operand)
         except (re.error, OverflowError) as error:
-            raise UsageError(f"--where {typed}: not a regular expression: {error}.") from None
+            raise UsageError(f"{lead}{typed}: not a regular expression: {error}.") from None
     return condition
 
 

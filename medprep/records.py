@@ -11,7 +11,6 @@ from typing import Literal
 from msgspec import Struct
 
 Vector = tuple[float, ...]
-Status = Literal["ok", "skipped", "failed"]
 Kind = Literal["slice", "projection", "mosaic", "segmentation"]
 
 REVISION = 1

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from medprep.codes import Code, Codes, Consequence
 from medprep.errors import UsageError
 
 Progress = Callable[[int, int], None]
@@ -20,6 +21,8 @@ class Finding:
     count: int
     example: str
     message: str
+    remedy: str = ""
+    consequence: Consequence = Consequence.NOTHING
 
 
 @dataclass
@@ -38,17 +41,18 @@ class Summary:
 class Tally:
     """Builds a `Summary` from one input after another."""
 
-    def __init__(self) -> None:
+    def __init__(self, codes: Codes) -> None:
+        self._codes = codes
         self._statuses: Counter[str] = Counter()
         self._findings: dict[tuple[str, str], Finding] = {}
 
     def count(self, name: str, status: str, reason: str = "", message: str = "") -> None:
         self._statuses[status] += 1
         if status != "ok":
-            self._find(status, reason, name, message)
+            self._find(status, reason, name, message, self._codes.reason)
 
     def note(self, name: str, code: str, message: str = "") -> None:
-        self._find("note", code, name, message)
+        self._find("note", code, name, message, self._codes.note)
 
     def summary(self) -> Summary:
         order = ("failed", "skipped", "note")
@@ -56,11 +60,15 @@ class Tally:
         counts = self._statuses
         return Summary(counts["ok"], counts["skipped"], counts["failed"], findings=findings)
 
-    def _find(self, kind: str, code: str, name: str, message: str) -> None:
+    def _find(
+        self, kind: str, code: str, name: str, message: str, look_up: Callable[[str], Code]
+    ) -> None:
         if finding := self._findings.get((kind, code)):
             finding.count += 1
         else:
-            self._findings[kind, code] = Finding(kind, code, 1, name, message)
+            meaning, remedy, consequence, _ = look_up(code)
+            finding = Finding(kind, code, 1, name, message or meaning, remedy, consequence)
+            self._findings[kind, code] = finding
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,9 @@ from typing import Any
 
 import typer
 
+from medprep.codes import Consequence
 from medprep.errors import MedprepError
-from medprep.summary import Allowance, Summary, counted
+from medprep.summary import Allowance, Finding, Summary, counted
 
 _PLAIN_PROGRESS_SECONDS = 15
 _CONTROLS = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if code != 10}
@@ -89,10 +90,7 @@ class Console(logging.Handler):
         self.say(f"{counted(total, self.unit)}: {counts}{earlier}")
         for finding in summary.findings:
             if finding.kind == "failed" or not self._quiet:
-                heading = f"{finding.kind} {finding.code} ({finding.count:,})"
-                message = f": {finding.message}" if finding.message else ""
-                example = finding.example.replace("\n", "\\x0a")
-                self._print(f"  {heading}, e.g. {example}{message}")
+                self._print(describe_finding(finding, f"{finding.count:,}"))
         for line in (*self._removals(summary), *lines):
             self.say(line)
         self.name_outputs(summary.outputs)
@@ -152,6 +150,14 @@ def open_console(
         logger.removeHandler(console)
         for number, handler in handlers.items():
             signal.signal(number, handler)
+
+
+def describe_finding(finding: Finding, count: str) -> str:
+    """Return a finding's line of a summary, and a line with its remedy if it has one."""
+    kind = "doubtful" if finding.consequence is Consequence.DOUBTFUL else finding.kind
+    example = finding.example.replace("\n", "\\x0a")
+    line = f"  {kind} {finding.code} ({count}), e.g. {example}: {finding.message}"
+    return f"{line}\n    {finding.remedy}" if finding.remedy else line
 
 
 def _describe(error: Exception) -> str:

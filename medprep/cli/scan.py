@@ -7,7 +7,7 @@ from typer import Option
 import medprep
 from medprep.cli import options
 from medprep.cli.command import command
-from medprep.cli.console import Console
+from medprep.cli.console import Console, describe_finding
 from medprep.summary import counted
 
 EXAMPLES = """
@@ -43,10 +43,7 @@ def scan(
     console.conclude(
         summary,
         " ".join(f"{name.title()}: {found[name]:,}." for name in ("patients", "studies", "stacks")),
-        *(
-            f"  {one.code} ({counted(one.count, 'stack')}), e.g. {one.example}: {one.message}"
-            for one in found["stack_findings"]
-        ),
+        *(describe_finding(one, counted(one.count, "stack")) for one in found["stack_findings"]),
         _counts("Modalities", found["modalities"]),
         _counts("Syntaxes", syntaxes),
         _counts("Sizes", found["sizes"]),

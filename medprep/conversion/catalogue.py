@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from medprep.codes import IMAGE_CODES
 from medprep.imaging.stacks import Member, Stack, find_copies, series_name, split_series
-from medprep.notes import REASONS
 from medprep.records import Image
 from medprep.store.records import Record
 
@@ -99,7 +99,7 @@ class Catalogue:
             return record
         record = replace(record, notes=(*record.notes, "duplicate-uid"))
         if source in self.copies and self._skip_copies and record.status != "failed":
-            message = REASONS["copy"].meaning
+            message = IMAGE_CODES.reason("copy").meaning
             return replace(record, status="skipped", reason="copy", message=message, slices=[])
         return record
 

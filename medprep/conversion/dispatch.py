@@ -8,13 +8,14 @@ from itertools import chain, islice
 
 from medprep.conversion.exclusions import Exclusions
 from medprep.conversion.filters import BY_LIST
-from medprep.conversion.jobs import Answer, FrameJob, HeaderJob, StackJob, Unit, start_record
+from medprep.conversion.jobs import Answer, FrameJob, HeaderJob, StackJob, Unit, fail, start_record
 from medprep.conversion.plan import Planner
 from medprep.conversion.request import Request, Work
 from medprep.conversion.versions import note_versions
+from medprep.errors import InputError
 from medprep.imaging.placement import Box
 from medprep.privacy.keys import Originals
-from medprep.records import Image, Status
+from medprep.records import Image
 from medprep.runner.job import Item, Job, Result
 from medprep.runner.workers import Workers
 from medprep.sources.tree import Source, printable
@@ -79,18 +80,17 @@ class Dispatcher:
             if self._originals:
                 self._originals.add([("source", source.name, printable(source.path))])
             if exclusions.names(source):
-                self.settle(source, "skipped", "excluded", BY_LIST)
+                self.settle(source, BY_LIST)
             elif source.problem:
-                status, reason, message = source.problem
-                self.settle(source, "failed" if status == "failed" else "skipped", reason, message)
+                self.settle(source, InputError(*source.problem))
             else:
                 yield source
 
-    def settle(self, source: Source, status: Status, reason: str, message: str) -> None:
+    def settle(self, source: Source, cause: InputError) -> None:
         """Record the outcome of a source that no worker needs to see."""
         previous = self.planner.checked_record(source.name)
         record = start_record(self.request, source, previous)
-        record.status, record.reason, record.message = status, reason, message
+        fail(record, cause)
         record.request_digest = ""
         self.planner.put(source.name, encode(record))
         self._worked_on.discard(source.name)

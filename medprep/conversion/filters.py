@@ -6,11 +6,22 @@ from medprep.conversion.opening import ImageFile, meets
 from medprep.conversion.request import Request
 from medprep.dicom.allowed import TECHNICAL
 from medprep.dicom.dictionary import keyword_of, parse_tag
-from medprep.errors import UsageError
+from medprep.errors import InputError, UsageError
 from medprep.recipe import Recipe
 from medprep.records import Image
+from medprep.store.records import ExcludedBy
 
-BY_LIST = "it is in the --exclude list"
+
+class ExcludedError(InputError):
+    """The selection leaves a source out."""
+
+    def __init__(self, by: ExcludedBy, message: str) -> None:
+        super().__init__("excluded", message)
+        self.by = by
+
+
+BY_LIST = ExcludedError("list", "it is in the --exclude list")
+BEYOND_LIMIT = ExcludedError("limit", "it is beyond --limit")
 
 
 def ids_of(image: Image) -> tuple[str, ...]:
@@ -34,16 +45,17 @@ def check_keywords(recipe: Recipe) -> None:
         parse_tag(typed, "--keep-tag")
 
 
-def why_left_out(request: Request, file: ImageFile, *images: Image) -> str:
-    """Return why a file is left out, or "". `images` describe it with each form of its ids."""
+def find_exclusion(request: Request, file: ImageFile, *images: Image) -> ExcludedError | None:
+    """Return why a file is left out, if it is. `images` describe it with each form of its ids."""
     recipe = request.recipe
     if request.excluded_ids and any(request.excluded_ids.intersection(ids_of(i)) for i in images):
         return BY_LIST
     if why := why_unselected(recipe, file):
-        return why
+        return ExcludedError("header", why)
     if "burned-in" in file.notes and request.pseudonyms and not recipe.allow_burned_in:
-        return "it is marked as having burned-in text; --allow-burned-in converts it"
-    return ""
+        why = "it is marked as having burned-in text; --allow-burned-in converts it"
+        return ExcludedError("header", why)
+    return None
 
 
 def why_unselected(recipe: Recipe, file: ImageFile) -> str:

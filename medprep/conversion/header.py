@@ -45,7 +45,7 @@ def header(
         raise UsageError(f"{file} is not one file. `medprep scan` reads many.")
     try:
         if problem := sources[0].problem:
-            raise InputError(*problem[1:])
+            raise InputError(*problem)
         with closing(open_image(tree.open(sources[0], whole=False), recipe)) as opened:
             values, _ = opened.header(policy)
     except (InputError, OSError) as error:

@@ -9,9 +9,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
-from medprep.conversion.filters import why_left_out
+from medprep.codes import IMAGE_CODES
+from medprep.conversion.filters import ExcludedError, find_exclusion
 from medprep.conversion.label_files import read_label_file
-from medprep.conversion.opening import NOT_IMAGES, ImageFile, as_failure, open_image
+from medprep.conversion.opening import ImageFile, as_failure, open_image
 from medprep.conversion.request import Request, Work
 from medprep.dicom.dictionary import parse_tag
 from medprep.errors import InputError, MedprepError
@@ -23,7 +24,6 @@ from medprep.store.ledger import Redo
 from medprep.store.records import Record, decode_record, encode
 
 _SMALL_BYTES = 2 << 20  # many such files may wait in memory for their next step
-_NOT_FAULTS = (*NOT_IMAGES, "excluded")
 _FOR_HEADERS: tuple[str, ...] = ("pydicom.datadict",)
 _FOR_PIXELS = (*_FOR_HEADERS, "medprep.dicom.pixels")
 
@@ -69,9 +69,10 @@ class HeaderJob(Job[Work, Answer]):
                 if previous and record.revision != REVISION:
                     record.correction = _correction(previous, item.source, file, record.image)
                     record.revision = REVISION
-                if why := why_left_out(request, file, image, record.image):
-                    raise InputError("excluded", why)
-                yield from self.convert(item, file, record)
+                if exclusion := find_exclusion(request, file, image, record.image):
+                    fail(record, exclusion)
+                else:
+                    yield from self.convert(item, file, record)
         except Exception as error:
             fail(record, as_failure(error))
             if record.reason == "not-dicom" and item.source.path.lower().endswith(".dcm"):
@@ -193,8 +194,9 @@ def start_record(request: Request, source: Source, previous: Record | None) -> R
 
 def fail(record: Record, error: InputError) -> None:
     """Record why a source gives no image."""
-    record.status = "skipped" if error.reason in _NOT_FAULTS else "failed"
+    record.status = IMAGE_CODES.status(error.reason)
     record.reason, record.message = error.reason, error.message
+    record.excluded_by = error.by if isinstance(error, ExcludedError) else None
 
 
 def _correction(previous: Record, source: Source, file: ImageFile, image: Image) -> str:

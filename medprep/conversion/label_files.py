@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 
-from medprep.conversion.opening import NOT_IMAGES
+from medprep.codes import OTHER_FILES
 from medprep.dicom.attributes import Attributes
 from medprep.dicom.file import DicomFile
 from medprep.dicom.kinds import modality_of
@@ -30,7 +30,7 @@ def read_label_file(
 ) -> LabelFile | None:
     """Return what a source refers to, if it is a label file. Ordinary images are not opened."""
     is_seg = record.image is not None and record.image.kind == "segmentation"
-    if not (is_seg or record.reason in NOT_IMAGES):
+    if not (is_seg or record.reason in OTHER_FILES):
         return None
     with suppress(InputError, OSError), closing(open_source()) as reader:
         if format := _volume_format(reader.read(0, 4096)):

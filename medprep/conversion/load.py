@@ -7,10 +7,11 @@ from typing import Any, Literal, overload
 
 import numpy as np
 
+from medprep.codes import OTHER_FILES
 from medprep.conversion.filters import check_keywords, why_unselected
 from medprep.conversion.frames import Frames, encode_frame
 from medprep.conversion.load_geometry import Geometry, Input
-from medprep.conversion.opening import NOT_IMAGES, ImageFile, open_image
+from medprep.conversion.opening import ImageFile, open_image
 from medprep.errors import InputError, UsageError
 from medprep.file_formats import FORMATS
 from medprep.formats import decode
@@ -197,7 +198,7 @@ def _only_stack(inputs: list[Input], recipe: Recipe) -> tuple[list[Member], list
             with _opened(one, recipe) as file:
                 image, is_left_out = file.describe(), why_unselected(recipe, file)
         except InputError as error:
-            if error.reason not in NOT_IMAGES:
+            if error.reason not in OTHER_FILES:
                 raise
             continue
         by_name[name] = one

@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import SpooledTemporaryFile
 from typing import NamedTuple
 
+from medprep.codes import IMAGE_CODES
 from medprep.conversion.catalogue import Catalogue, Series
 from medprep.conversion.request import DATASET, PART, Request
 from medprep.errors import InputError
@@ -15,7 +16,6 @@ from medprep.imaging.planes import have_one_orientation, measure_spacing
 from medprep.imaging.sampling import plan_stack
 from medprep.imaging.stack_geometry import StackGeometry
 from medprep.imaging.stacks import Member, Stack
-from medprep.notes import NOTES
 from medprep.records import Image, Slice, Vector
 from medprep.store.cells import path_cell, text_cell
 from medprep.store.journal import Journal
@@ -56,7 +56,7 @@ class ManifestRows:
             *(*OUTCOME_COLUMNS, *self._outputs, *HEADER_COLUMNS),
             *(*PLACE_COLUMNS, *_LAST_COLUMNS),
         )
-        self.tally = Tally()
+        self.tally = Tally(IMAGE_CODES)
         self.stacks: set[str] = set()
         self._places: dict[tuple[str, int], tuple[_StackCells, int | None]] = {}
         self._geometry = SpooledTemporaryFile(_GEOMETRY_IN_MEMORY)  # noqa: SIM115
@@ -76,7 +76,7 @@ class ManifestRows:
             else:
                 yield self._bare_row(record, notes)
             for code in sorted(notes) if record.reason != "excluded" else ():
-                self.tally.note(name, code, NOTES[code].meaning)
+                self.tally.note(name, code)
 
     def write_geometry(self, path: Path) -> None:
         """Write `geometry.jsonl`. This can be done once."""

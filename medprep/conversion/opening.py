@@ -21,8 +21,6 @@ from medprep.sources.readers import Reader
 if TYPE_CHECKING:
     from medprep.imaging.frame import Frame
 
-NOT_IMAGES = ("not-dicom", "not-image", "no-pixels")
-"""The reasons that a sound file of another kind gives."""
 
 _LARGEST_PLAIN_FILE = 2 << 30
 # As in UW-Madison's slice_0001_266_266_1.50_1.50.png: width, height, and a pixel's two sides in mm.

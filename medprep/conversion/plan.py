@@ -6,11 +6,11 @@ from itertools import chain
 
 from msgspec.structs import replace
 
+from medprep.codes import IMAGE_CODES
 from medprep.conversion.request import DATASET, PART, Request, Work, output_name, volume_name
 from medprep.conversion.state import single_file_stacks
 from medprep.file_formats import FRAME_FORMATS, STACK_FORMATS
 from medprep.imaging.placement import Box
-from medprep.records import REVISION
 from medprep.sources.tree import Source
 from medprep.store.ledger import Ledger, Redo
 from medprep.store.records import (
@@ -74,8 +74,8 @@ class Planner:
         """Whether a record says all that reading the source's header would."""
         if record is None or self.ledger.force or (record.status == "failed" and not record.image):
             return False
-        recorded = record.stamp, record.request_digest, record.revision
-        return recorded == (source.stamp, self.request.request_digest, REVISION)
+        recorded = record.stamp, record.request_digest
+        return recorded == (source.stamp, self.request.request_digest) and record.is_current
 
     def redo_reason(self, source: Source, record: Record | None, inputs: str) -> Redo | None:
         """Return why a source needs a worker, or None if its `checked_record` is up to date.
@@ -92,7 +92,7 @@ class Planner:
             return Redo.SOURCE if record.stamp else Redo.INTERRUPTED
         if record.request_digest != self.request.request_digest:
             return Redo.SETTINGS
-        if record.revision != REVISION:
+        if not record.is_current:
             return Redo.UPGRADE
         if record.status == "skipped":
             return None
@@ -160,7 +160,7 @@ class Planner:
 
     def sum_up(self, names: Iterable[str]) -> Summary:
         """Return the outcomes of these sources, where there is no manifest to count them."""
-        tally = Tally()
+        tally = Tally(IMAGE_CODES)
         for record in filter(None, map(self.record, names)):
             tally.count(record.source, record.status, record.reason, record.message)
         return tally.summary()

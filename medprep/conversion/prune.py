@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Callable, Container
 from enum import Enum, auto
 
-from medprep.conversion.filters import BY_LIST
 from medprep.conversion.request import DATASET, PART, PARTS, Request
 from medprep.conversion.state import SINGLE_FILE_STACKS, out_of_reach, records_in, stacks_in
 from medprep.file_formats import PIXEL_FORMATS
@@ -101,7 +100,7 @@ def _source_fate(record: Record, is_listed: bool, is_away: Callable[[str], bool]
     if not is_listed:
         return _Fate.UNSELECTED if is_away and is_away(record.source) else _Fate.UNWANTED
     if record.reason == "excluded":
-        return _Fate.EXCLUDED if record.message == BY_LIST else _Fate.UNSELECTED
+        return _Fate.EXCLUDED if record.excluded_by == "list" else _Fate.UNSELECTED
     if record.reason == "unreadable":
         return _Fate.UNSELECTED
     return _Fate.UNWANTED if record.status == "skipped" and not record.is_placed else _Fate.LISTED

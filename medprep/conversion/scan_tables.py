@@ -4,12 +4,12 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
+from medprep.codes import IMAGE_CODES
 from medprep.conversion.catalogue import Catalogue, Lookup, Series
 from medprep.conversion.label_files import LabelTargets
 from medprep.conversion.manifest import identity_cells
 from medprep.imaging.planes import measure_spacing
 from medprep.imaging.stacks import Stack, series_name
-from medprep.notes import NOTES
 from medprep.store.cells import path_cell, text_cell
 from medprep.store.records import Record
 from medprep.summary import Summary, Tally
@@ -47,7 +47,7 @@ class ScanTables:
         records = ((lookup(name), path) for name, path in sources)
         self._targets = LabelTargets({r.source: (r.label, p) for r, p in records if r and r.label})
         self._places: dict[str, tuple[str, int]] = {}  # stack and slice of each file's first frame
-        self._files, self._stacks = Tally(), Tally()
+        self._files, self._stacks = Tally(IMAGE_CODES), Tally(IMAGE_CODES)
         self._ids: defaultdict[str, set[str]] = defaultdict(set)
         self._counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
 
@@ -71,7 +71,7 @@ class ScanTables:
             notes |= {"copy"} if name in self._catalogue.copies else set()
             self._files.count(name, record.status, record.reason, record.message)
             for code in sorted(notes):
-                self._files.note(name, code, NOTES[code].meaning)
+                self._files.note(name, code)
             yield (
                 *(path_cell(name), record.status, record.reason, text_cell(record.message)),
                 *(";".join(sorted(notes)), self._sizes[name]),
@@ -96,7 +96,7 @@ class ScanTables:
         spacing = measure_spacing([member.plane for member in stack.members])
         notes = stack.notes | spacing.notes | ({"incomplete"} if series.incomplete else set())
         for code in sorted(notes):
-            self._stacks.note(stack.name, code, NOTES[code].meaning)
+            self._stacks.note(stack.name, code)
         notes |= _OF_FILES_AND_STACKS & {n for name in sources for n in series.records[name].notes}
         notes |= {"duplicate-uid"} if sources & self._catalogue.duplicates else set()
         patient, study, series_uid, _, modality, _, rows, columns = identity_cells(first.image)

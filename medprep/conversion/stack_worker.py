@@ -10,6 +10,7 @@ from typing import TypeVar
 import numpy as np
 from msgspec.structs import replace
 
+from medprep.codes import IN_THE_WAY
 from medprep.conversion.jobs import StackWork, Unit, UnitAnswer
 from medprep.conversion.nifti_upgrade import nifti_correction
 from medprep.conversion.opening import as_failure
@@ -31,7 +32,7 @@ from medprep.records import Slice
 from medprep.runner.heartbeat import map_on_idle_cores
 from medprep.store.destination import digest
 from medprep.store.records import StackRecord, decode_stack, encode
-from medprep.store.writer import IN_THE_WAY, Writer
+from medprep.store.writer import Writer
 
 T = TypeVar("T")
 

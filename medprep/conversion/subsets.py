@@ -6,6 +6,7 @@ from itertools import islice
 from typing import TypeVar
 
 from medprep.conversion.dispatch import Dispatcher
+from medprep.conversion.filters import BEYOND_LIMIT
 from medprep.imaging.stacks import Member, series_name, split_series
 from medprep.lists import group_by
 from medprep.records import Image
@@ -13,7 +14,6 @@ from medprep.sources.tree import Source
 
 T = TypeVar("T")
 
-_BEYOND_LIMIT = "it is beyond --limit"
 _MOST_SAMPLED_SERIES = 6
 _MOST_PEEKS = 2000  # headers that are read beyond --limit, to see which stacks go on there
 
@@ -31,9 +31,9 @@ def first_images(dispatcher: Dispatcher, sources: Iterable[Source], limit: int) 
                 taken.append(source)
                 found += dispatcher.image_of(source.name) is not None
             else:
-                dispatcher.settle(source, "skipped", "excluded", _BEYOND_LIMIT)
+                dispatcher.settle(source, BEYOND_LIMIT)
     for source in rest:
-        dispatcher.settle(source, "skipped", "excluded", _BEYOND_LIMIT)
+        dispatcher.settle(source, BEYOND_LIMIT)
     return taken
 
 
@@ -77,7 +77,7 @@ def partial_series(dispatcher: Dispatcher, sources: Sequence[Source]) -> list[st
         if record and record.reason == "excluded" and not source.problem:
             if record.image:
                 left_out.append((source.name, record.image))
-            elif record.message == _BEYOND_LIMIT:
+            elif record.excluded_by == "limit":
                 beyond.append(source)
             elif _folder(source) in series_in:
                 unread.append(source)

@@ -2,8 +2,6 @@ from .boxes.by_image import ImageBoxes as ImageBoxes
 from .boxes.by_image import LabelledBox as LabelledBox
 from .boxes.by_image import image_boxes as image_boxes
 from .cases import case_name as case_name
-from .codes import MASK_NOTES as MASK_NOTES
-from .codes import MASK_REASONS as MASK_REASONS
 from .mask_files import MaskReader as MaskReader
 from .mask_files import MaskRow as MaskRow
 from .mask_table import ImageMasks as ImageMasks

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from medprep import formats
+from medprep.codes import LABEL_CODES, Consequence
 from medprep.errors import InputError, MedprepError, UsageError
 from medprep.file_formats import FORMATS, format_of
 from medprep.imaging.frame import Array
@@ -56,7 +57,9 @@ class MaskRow(msgspec.Struct, frozen=True, array_like=True, gc=False):
     @property
     def is_usable(self) -> bool:
         """An empty mask that `--skip-empty` left unwritten is still known."""
-        return self.status == "ok" or self.reason == "empty"
+        if self.status == "ok":
+            return True
+        return LABEL_CODES.reason(self.reason).consequence is not Consequence.NO_OUTPUT
 
     @property
     def is_lacking(self) -> bool:

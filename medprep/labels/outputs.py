@@ -1,7 +1,6 @@
-"""What the commands' outputs share: where they go, and the status of a row."""
+"""Where the outputs of the commands for labels and predictions go."""
 
 from medprep.store.destination import Destination, Location
-from medprep.tables import status_for
 
 
 def choose_destination(
@@ -17,10 +16,3 @@ def choose_destination(
         destination = Destination.for_input(given, out, table=True)
     destination.refuse_to_replace(given, table)
     return destination
-
-
-def status_of(reason: str) -> str:
-    """Return the status of a row with this reason, or with none."""
-    if reason in ("no-structure", "not-a-label"):
-        return "skipped"
-    return status_for(reason) if reason else "ok"

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from medprep.codes import IMAGE_CODES
 from medprep.errors import InputError, MedprepError, UsageError
 from medprep.file_formats import STACK_FORMATS
 from medprep.imaging.frame import Array
 from medprep.imaging.grid import Grid
-from medprep.notes import NOTES
 from medprep.review.channels import channel_names, composite, plainest_view
 from medprep.review.drawing.contact_sheet import Card
 from medprep.review.drawing.planes import cut_planes, draw_planes
@@ -22,7 +22,10 @@ from medprep.tables.geometry import Geometries
 
 log = logging.getLogger(__name__)
 
-_REPORTED_NOTES = set(NOTES) - {"uneven-spacing", "missing-slices"}  # any sample has gaps
+_REPORTED_NOTES = set(IMAGE_CODES.notes) - {
+    "uneven-spacing",
+    "missing-slices",
+}  # any sample has gaps
 
 
 class Cards:
@@ -75,7 +78,7 @@ class Cards:
         name, side, recipe = name_of(image), self._side, self._images.recipe_of(image)
         label = f"{image.modality} {image['height']}x{image['width']}".strip()
         for note in sorted(_REPORTED_NOTES & image.notes):
-            self._tally.note(name, note, NOTES[note].meaning)
+            self._tally.note(name, note)
         try:
             array = self._images.read(image)
         except MedprepError as error:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
+from medprep.codes import IMAGE_CODES, LABEL_CODES
 from medprep.conversion import convert
 from medprep.errors import UsageError
 from medprep.formats import encode
@@ -26,6 +27,7 @@ from medprep.tables.box_table import read_boxes
 log = logging.getLogger(__name__)
 
 _NAME = "preview.png"
+_CODES = IMAGE_CODES._replace(reasons={**LABEL_CODES.reasons, **IMAGE_CODES.reasons})
 _MOST_IMAGES, _SMALLEST_TILE, _LARGEST_TILE = 200, 64, 1024
 _CANDIDATES, _CANDIDATES_TO_MARK = 3, 20  # files converted for each one shown; few have a mask
 _IMAGES_A_VOLUME = 3
@@ -72,7 +74,7 @@ def preview(
     _check_flags(count, tile, id_column, boxes)
     converting = {"recipe": recipe, "exclude": exclude, **settings}
     converting = {name: value for name, value in converting.items() if value is not None}
-    is_manifest, tally = os.fspath(src).lower().endswith(".csv"), Tally()
+    is_manifest, tally = os.fspath(src).lower().endswith(".csv"), Tally(_CODES)
     if is_manifest and converting:
         raise UsageError(
             f"{flag_of(next(iter(converting)))} is for converting, and {src} lists finished "

@@ -105,7 +105,7 @@ def _name(member: zipfile.ZipInfo) -> str:
 def _entry(member: zipfile.ZipInfo) -> Entry:
     if member.flag_bits & 1 or member.compress_type not in _METHODS:
         kind = "encrypted" if member.flag_bits & 1 else f"packed by method {member.compress_type}"
-        return Entry(problem=("failed", "unsupported", f"it is {kind}; unpack the archive first"))
+        return Entry(problem=("unsupported", f"it is {kind}; unpack the archive first"))
     address = Member(member.header_offset, member.compress_size, member.compress_type, member.CRC)
     return Entry(member.file_size, f"{member.file_size}:{member.CRC:08x}", address)
 

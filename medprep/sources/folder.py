@@ -26,7 +26,7 @@ from medprep.sources.tree import (
 )
 from medprep.store.disk import Disk, as_system_name, as_text, is_temporary
 
-_LOOP = Entry(problem=("skipped", "link-loop", "a link that leads back to itself"))
+_LOOP = Entry(problem=("link-loop", "a link that leads back to itself"))
 _FIRST_READ = 16 << 10  # holds most headers
 _LOOK_AHEAD = 1024  # members of folders, among which more folders to list are sought
 
@@ -136,12 +136,12 @@ class Folder(Tree):
             return _LOOP
         broken = error.errno == errno.ENOENT and os.path.islink(self._locate(path))
         cause = "a link to something that is not there" if broken else error.strerror
-        return Entry(problem=("failed", "unreadable", str(cause)))
+        return Entry(problem=("unreadable", str(cause)))
 
 
 def _entry(status: os.stat_result) -> Entry:
     if not stat.S_ISREG(status.st_mode):
-        return Entry(problem=("skipped", "not-a-file", "a pipe, socket or device"))
+        return Entry(problem=("not-a-file", "a pipe, socket or device"))
     return Entry(status.st_size, f"{status.st_size}:{status.st_mtime_ns}")
 
 

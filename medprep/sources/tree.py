@@ -26,7 +26,7 @@ class Source(NamedTuple):
     size: int = 0
     stamp: str = ""  # changes when the content does
     address: Any = None  # whatever else its tree needs to open it
-    problem: tuple[str, str, str] | None = None  # status, reason and message, if it cannot be read
+    problem: tuple[str, str] | None = None  # the reason and message, if it cannot be read
     crowded: bool = False  # a sibling is named like one of its frames
 
 
@@ -36,7 +36,7 @@ class Entry(NamedTuple):
     size: int = 0
     stamp: str = ""
     address: Any = None
-    problem: tuple[str, str, str] | None = None
+    problem: tuple[str, str] | None = None
 
 
 Rename = Callable[[str], str]

@@ -1,15 +1,18 @@
 """What the journal stores. Each record is a JSON array: a new field goes last, with a default."""
 
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Raw, Struct
 
-from medprep.records import Image, LabelFile, Slice, Status
+from medprep.codes import Status
+from medprep.records import REVISION, Image, LabelFile, Slice
 
 STACK, RUN, LEFT_OVER = "/stack/", "/run/", "/file/"  # followed by a name, a shard and a name
 PUBLISHED = "/published/"  # followed by the name of a file that goes with the table
 TABLE, SINGLE_FILE = "/manifest", "/joined"  # a command's table, and the single HDF5 file
+ExcludedBy = Literal["list", "limit", "header"]
+"""What left a source out: `--exclude`, `--limit`, or a test of its attributes."""
 _REFUSALS = ("uneven-spacing", "no-affine")  # of a whole stack, by one format
 
 
@@ -69,6 +72,12 @@ class Record(Struct, array_like=True, gc=False):
     correction: str = ""  # what an older version got wrong in it; a part of its outputs' keys
     versions: str = ""  # digest of the versions that converted it; blank for release 0.1
     label: LabelFile | None = None  # for `scan`
+    excluded_by: ExcludedBy | None = None  # None too in the records of releases 0.1 and 0.2
+
+    @property
+    def is_current(self) -> bool:
+        """Whether it says all that this version would record."""
+        return self.revision == REVISION and (self.reason != "excluded" or bool(self.excluded_by))
 
     @property
     def is_placed(self) -> bool:

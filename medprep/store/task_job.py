@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from medprep.codes import OUT_OF_REACH
 from medprep.errors import InputError
 from medprep.runner.job import Job, Loss
 from medprep.store.destination import Destination
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 
 def is_away(failure: Failure) -> bool:
     """Whether the input may only be out of reach, so that its outputs stay."""
-    return failure.reason == "unreadable"
+    return failure.reason == OUT_OF_REACH
 
 
 class Order(NamedTuple):

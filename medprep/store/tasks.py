@@ -16,6 +16,7 @@ from typing import Any, Generic, TypeVar
 
 from msgspec import DecodeError, Raw, json
 
+from medprep.codes import IN_THE_WAY
 from medprep.errors import InputError, UsageError
 from medprep.runner.workers import Workers
 from medprep.store.destination import digest
@@ -23,7 +24,7 @@ from medprep.store.ledger import Ledger, Redo
 from medprep.store.records import Failure, Output, TaskRecord, encode
 from medprep.store.task_job import Answer, Order, TaskJob, is_away
 from medprep.store.task_records import TaskRecords
-from medprep.store.writer import IN_THE_WAY, Writer, left_behind
+from medprep.store.writer import Writer, left_behind
 from medprep.summary import Progress
 
 log = logging.getLogger(__name__)

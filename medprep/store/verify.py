@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from medprep.codes import VERIFY_CODES
 from medprep.errors import OutputError, UsageError
 from medprep.file_formats import PIXEL_FORMATS
 from medprep.runner import heartbeat
@@ -91,7 +92,7 @@ def verify(
             f"There is no record of what was written beside {manifest}. Keep the folder "
             f"{destination.path(STATE)} with it, or run `medprep {command}` again."
         )
-    tally, again = Tally(), f"run `medprep {command}` again"
+    tally, again = Tally(VERIFY_CODES), f"run `medprep {command}` again"
     with ExitStack() as held:
         try:
             held.enter_context(lock(destination, command, shared=dry_run))

@@ -8,13 +8,13 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from medprep.codes import IN_THE_WAY
 from medprep.errors import InputError
 from medprep.runner.overlap import write_behind
 from medprep.store.destination import Destination, digest, digest_stream
 from medprep.store.disk import Disk
 from medprep.store.records import Output
 
-IN_THE_WAY = "in-the-way"
 _UNKNOWN = "unreadable"  # in place of a digest; equal to none
 _CLOCK_TICK = 0.02  # seconds by which a file's time may lag
 

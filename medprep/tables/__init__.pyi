@@ -1,6 +1,5 @@
 from .competitions import competition_ids as competition_ids
 from .join_result import Join as Join
-from .join_result import status_for as status_for
 from .joining import join as join
 from .joining import join_names as join_names
 from .joining import split_long as split_long

@@ -15,7 +15,6 @@ from medprep.tables.roles import NUMBERS, Level
 from medprep.tables.table import Table, is_blank
 
 _FRAME = re.compile(r"([0-9]{1,9})([.,]0+)?")
-_SKIPPED_REASONS = ("no-image", "empty", "outside", "no-box", "no-prediction")
 
 
 class Join:
@@ -162,8 +161,3 @@ class Join:
         if not files and not fit.header:
             return disguiser(column.name, pseudonyms)(text)
         return self._files.public_name(fit, text, files[0] if files else None)
-
-
-def status_for(reason: str) -> str:
-    """Return the status of a row with this problem. Converting only some images is no failure."""
-    return "skipped" if reason in _SKIPPED_REASONS else "failed"

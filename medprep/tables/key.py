@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import product
 from typing import NamedTuple
 
+from medprep.codes import NOT_IMAGES
 from medprep.tables.file_index import FileIndex, Fit
 from medprep.tables.paths import is_number
 from medprep.tables.roles import Level, Role
@@ -20,7 +21,6 @@ HEADERS = {
     Level.STUDY: "StudyInstanceUID",
     Level.PATIENT: "PatientID",
 }
-_NOT_IMAGES = {"not-dicom", "not-image", "no-pixels", "not-a-file", "link-loop"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +86,7 @@ def resolve(parts: list[Part], rows: Counter[Ids], files: FileIndex, files_only:
     key, fit, reasons = Key(parts, rows), parts[-1].fit, files.header("reason")
     fitting = intersect(parts, rows)
     for ids, fitted in (_without_patient(parts, rows, files) | fitting).items():
-        images = [file for file in fitted if reasons[file] not in _NOT_IMAGES]
+        images = [file for file in fitted if reasons[file] not in NOT_IMAGES]
         # An excluded file gives way to another of its name, and is not a rival to it.
         if images := [file for file in images if reasons[file] != "excluded"] or images:
             key.fitted[ids] = images

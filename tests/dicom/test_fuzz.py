@@ -24,9 +24,9 @@ from dicoms import (
 )
 
 import medprep
+from medprep.codes import COMMON_CODES, IMAGE_CODES
 from medprep.dicom.file import DicomFile
 from medprep.dicom.headers import HeaderPolicy
-from medprep.notes import NOTES, REASONS
 from medprep.recipe_files import resolve_recipe
 from medprep.sources.readers import BytesReader
 from medprep.store.records import Record, decode_record, encode
@@ -103,10 +103,10 @@ def test_dicom(name):
             decode_record(encode(Record("", "", "", image=file.describe())))
             window = ["auto", "none", "file", "p1..p99"][n % 4]
             assert medprep.load(mutant, window=window, size=6, **SETTINGS.get(name, {})).size >= 36
-            assert file.notes <= NOTES.keys()
+            assert file.notes <= IMAGE_CODES.notes.keys()
             outcomes["ok"] += 1
         except medprep.MedprepError as error:
-            assert error.reason in REASONS  # noqa: PT017
+            assert error.reason in {*IMAGE_CODES.reasons, *COMMON_CODES.reasons}  # noqa: PT017
             outcomes["refused"] += 1
     assert outcomes["refused"]
     assert outcomes["ok"] >= ROUNDS / (50 if name == "deflated" else 10)  # a stream breaks easily

@@ -23,6 +23,17 @@ JOBS = {
     "scan": "scan src --out index",
     "half": "convert src --out half --shard 0/2",
 }
+LATER_JOBS = {
+    "turned": "convert src -w none -f nifti --orient PIL --out turned",
+    "boxes": "boxes found.csv --images stacks/manifest.csv",
+    "turned-boxes": "boxes found.csv --images turned/manifest.csv",
+    "patches": "patches found.csv --images stacks/manifest.csv --size 4 -f npy",
+    "seg": "seg stacks/masks.csv --images stacks/manifest.csv -f nifti",
+    "yolo": "export yolo stacks/manifest.csv --boxes stacks/boxes.csv --out yolo",
+    "whole": "convert src --out excluded",
+    "excluded": "convert src --out excluded --exclude patients.txt",
+}
+"""Those that release 0.1 did not have."""
 MISREAD_JOBS = {
     "frames": "convert src -f png --no-headers -o frames",
     "volumes": "convert src -w brain -f nifti --no-headers -o volumes",
@@ -36,6 +47,8 @@ def make_inputs(folder):
         save_series(folder / f"src/p{series}", heights=(0, 2, 4), series=series)
     (folder / "runs.csv").write_text("path,EncodedPixels\np1/1.dcm,365 8 397 8\np2/0.dcm,\n")
     (folder / "labels.csv").write_text("PatientID,ill\nP1,1\nP2,0\n")
+    (folder / "found.csv").write_text("path,x,y,width,height\np1/1.dcm,8,10,6,4\n")
+    (folder / "patients.txt").write_text("P2\n")
 
 
 def make_misread_inputs(folder):
@@ -55,9 +68,9 @@ def keep(archive_path, make, jobs):
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         make(folder)
-        for path in folder.glob("src/*/*"):
-            os.utime(path, (SOURCE_TIME, SOURCE_TIME))
         for job in jobs.values():
+            for path in folder.rglob("*"):
+                os.utime(path, (SOURCE_TIME, SOURCE_TIME))
             subprocess.run([sys.executable, "-m", "medprep", *job.split()], cwd=folder, check=True)
         archive_path.parent.mkdir(exist_ok=True)
         with tarfile.open(archive_path, "w:gz") as archive:
@@ -67,5 +80,5 @@ def keep(archive_path, make, jobs):
 
 if __name__ == "__main__":
     here, name = Path(__file__).parent, f"{sys.argv[1]}.tar.gz"
-    keep(here / name, make_inputs, JOBS)
+    keep(here / name, make_inputs, JOBS | LATER_JOBS)
     keep(here / "misread" / name, make_misread_inputs, MISREAD_JOBS)

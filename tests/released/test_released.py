@@ -1,17 +1,22 @@
 """What users stored with each release opens whole, and resumes without redoing anything."""
 
+import json
 import tarfile
 from pathlib import Path
 
 import numpy as np
 import pytest
-from released.jobs import JOBS
+from released.jobs import JOBS, LATER_JOBS
 from support import modified_times, read_rows, run
 
 import medprep
 
 RELEASES = sorted(Path(__file__).parent.glob("*.tar.gz"))
 PIXEL_FILES = (".jpg", ".png", ".npy", ".h5", ".gz")
+
+later_releases = pytest.mark.parametrize(
+    "stored", [path for path in RELEASES if path.name != "bb39787.tar.gz"], indirect=True
+)
 
 
 @pytest.fixture(autouse=True, params=RELEASES, ids=lambda path: path.name[:7])
@@ -68,3 +73,24 @@ def test_stored_masks_and_folds_reach_their_images():
 def test_a_stored_key_gives_the_stored_pseudonyms():
     header = medprep.header("src/p1/0.dcm", privacy="pseudonymise", key_file="keys/site.key")
     assert header["PatientID"] in {row["PatientID"] for row in read_rows("secret/manifest.csv")}
+
+
+@pytest.mark.parametrize("name", ["turned", "patches", "seg", "yolo"])
+@later_releases
+def test_a_later_job_has_nothing_to_do(name):
+    summary = json.loads(run(*LATER_JOBS[name].split(), "--json").stdout)
+    assert summary["unchanged"] == summary["ok"] > 0
+
+
+@pytest.mark.parametrize("out", ["stacks", "turned"])
+@later_releases
+def test_stored_boxes_reach_their_images(out):
+    data = medprep.Dataset(f"{out}/manifest.csv", boxes=f"{out}/boxes.csv", unit="stack")
+    assert [len(item["boxes"]) for item in data] == [1, 0]
+
+
+@later_releases
+def test_a_patient_who_was_excluded_before_is_pruned():
+    assert list(Path("excluded/jpg/p2").iterdir())
+    medprep.convert("src", out="excluded", exclude="patients.txt", prune=True)
+    assert {path.parent.name for path in Path("excluded").rglob("*.jpg")} == {"p1"}

@@ -3,9 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from medprep.codes import LABEL_CODES
 from medprep.labels.box_rows.mover import GEOMETRY_COLUMN, BoxMover, MovedBox
-from medprep.labels.codes import MASK_NOTES
-from medprep.labels.outputs import status_of
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.store.cells import path_cell, text_cell
 from medprep.store.destination import Destination
@@ -40,7 +39,7 @@ def outcome_columns(mover: BoxMover, moved: Sequence[MovedBox]) -> dict[str, lis
             str(row.images[0].frame) if len(row.images) == 1 else typed
             for row, typed in zip(moved, typed_frames, strict=True)
         ],
-        "status": [status_of(reason) for reason in reasons],
+        "status": [LABEL_CODES.status(reason) for reason in reasons],
         "reason": reasons,
         "message": [text_cell(row.problem.message) if row.problem else "" for row in moved],
         "notes": [";".join(sorted(row.notes)) for row in moved],
@@ -68,13 +67,13 @@ def with_added_columns(table: Table, added: Mapping[str, Sequence[str]], is_own:
 
 def summarise(table: Table, moved: Sequence[MovedBox]) -> Summary:
     """Return the counts of the rows, which are named by their lines."""
-    tally = Tally()
+    tally = Tally(LABEL_CODES)
     for line, row in zip(table.lines, moved, strict=True):
         name = f"line {line}"
         reason, message = row.problem.args if row.problem else ("", "")
-        tally.count(name, status_of(reason), reason, message.removeprefix(f"{name}: "))
+        tally.count(name, LABEL_CODES.status(reason), reason, message.removeprefix(f"{name}: "))
         for code in row.notes:
-            tally.note(name, code, MASK_NOTES[code].meaning)
+            tally.note(name, code)
     return tally.summary()
 
 

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from medprep.codes import LABEL_CODES
 from medprep.errors import InputError, UsageError
 from medprep.labels.annotation import natural_order
 from medprep.labels.box_rows.mover import BoxMover, MovedBox
 from medprep.labels.slices import Slices, is_resliced
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.store.destination import Location
-from medprep.tables import Manifest, status_for
+from medprep.tables import Manifest
 from medprep.tables.box_table import read_boxes
 
 log = logging.getLogger(__name__)
@@ -66,7 +67,7 @@ def image_boxes(
         if moved.problem and moved.problem.reason != "outside":
             if required or moved.problem.reason != "no-image":
                 lost.append(moved.problem)
-            if status_for(moved.problem.reason) == "failed":
+            if LABEL_CODES.status(moved.problem.reason) == "failed":
                 doubtful = places.of(moved) or mover.join.places(row, any_frame=True)
                 failed |= dict.fromkeys(doubtful, moved.problem)
             continue

@@ -7,6 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from medprep.codes import LABEL_CODES
 from medprep.errors import UsageError
 from medprep.imaging.placement import place
 from medprep.labels.annotation import Labels, natural_order
@@ -16,7 +17,6 @@ from medprep.labels.masks.from_files import PlacedFile, count_patients, file_tar
 from medprep.labels.masks.from_table import TableImages
 from medprep.labels.masks.search import LabelTree
 from medprep.labels.masks.targets import Targets
-from medprep.labels.outputs import status_of
 from medprep.labels.readers import TABLES, format_of
 from medprep.labels.readers.file import LabelFile, ReadOptions
 from medprep.labels.runs.codec import Size
@@ -77,7 +77,7 @@ class Request:
 
     def list_structures(self, workers: Workers, progress: Progress | None) -> Summary:
         """Return a summary of the files read, with each structure's count in its details."""
-        tally = Tally()
+        tally = Tally(LABEL_CODES)
         if labels := self._read_table():
             pairs = {(a.class_name, a.refers_to) for a in labels.annotations if a.shape}
             counts = dict.fromkeys(labels.classes, 0) | Counter(name for name, _ in pairs)
@@ -86,7 +86,7 @@ class Request:
             counts = count_patients(files := self._read_files(workers, progress)[1])
             for file in files:
                 reason, message = file.problem.args if file.problem else ("", "")
-                tally.count(file.source.name, status_of(reason), reason, message)
+                tally.count(file.source.name, LABEL_CODES.status(reason), reason, message)
         ordered = {name: counts[name] for name in sorted(counts, key=natural_order)}
         details = {"structures": ordered, "counted": "images" if labels else "patients"}
         return replace(tally.summary(), details=dict(details))

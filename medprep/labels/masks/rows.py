@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import repeat
 from typing import NamedTuple
 
+from medprep.codes import LABEL_CODES
 from medprep.imaging.placement import CROP_COLUMNS, MAPPING_COLUMNS, Placement
 from medprep.labels.mask_files import LAYOUTS
 from medprep.labels.mask_table import COLUMNS
@@ -12,7 +13,6 @@ from medprep.labels.masks.draw import Extent, MaskFailure, Style
 from medprep.labels.masks.plan import Unit
 from medprep.labels.masks.targets import Target, Targets
 from medprep.labels.masks.worker import Drawn
-from medprep.labels.outputs import status_of
 from medprep.labels.runs.codec import Size
 from medprep.store.cells import path_cell, text_cell
 from medprep.store.tasks import Outcome
@@ -55,7 +55,7 @@ class Rows:
         self._is_moved = has_sources or any(target.placement for target in targets.all)
         self._has_stacks = not targets.dialect or any(unit.task.item.stack for unit in units)
         self._lands_nowhere = not targets.dialect and all(t.problem for t in targets.all)
-        self._tally, self._unchanged = Tally(), 0
+        self._tally, self._unchanged = Tally(LABEL_CODES), 0
         self._losses, self._lacking_counts = Counter[str](), Counter[str]()
         self.columns = [
             *COLUMNS,
@@ -127,7 +127,7 @@ class Rows:
         messages = [message for message in notes.values() if message]
         if failure := extent.failure:
             # A label file without images is usual, but not if no file at all has any.
-            status = "failed" if self._lands_nowhere else status_of(failure.reason)
+            status = "failed" if self._lands_nowhere else LABEL_CODES.status(failure.reason)
             reason, path = failure.reason, ""
             messages.insert(0, self._line(unit, name, failure) + failure.message)
             self._tally.count(example, status, reason, messages[0])
@@ -192,7 +192,8 @@ class Rows:
             at_fault = work.classes[failure.cell[0]] if self._style.shares_files else name
             own = unit.targets[0].by_class[at_fault][failure.cell[1] :]
         own = [annotation for annotation in own if annotation.problem] or own
-        is_known = own and own[0].line and "line " not in failure.message
+        # A size may come from another line or another table, and its message says which.
+        is_known = own and own[0].line and failure.reason != "bad-size"
         return f"{self._targets.row_word} {own[0].line}: " if is_known else ""
 
 

@@ -15,6 +15,7 @@ from typing import cast
 
 import numpy as np
 
+from medprep.codes import NOT_IMAGES
 from medprep.errors import InputError, MedprepError, UsageError
 from medprep.imaging.grid import Grid, Turn
 from medprep.labels.annotation import Annotation, Labels, StackReference
@@ -99,7 +100,7 @@ class LabelTree:
         images = _known_images(manifest, origin_of(self.src), pseudonyms) if manifest else set()
         sources = self.tree.walk(pseudonyms.name if pseudonyms else None)
         unknown = [source for source in sources if source.name not in images]
-        found = [s for s in unknown if s.problem and s.problem[0] == "failed"]
+        found = [s for s in unknown if s.problem and s.problem[0] not in NOT_IMAGES]
         results = workers.map(_Recognise(self), (s for s in unknown if not s.problem))
         for done, (source, is_label) in enumerate(results, 1):
             found += [source] * is_label
@@ -129,7 +130,7 @@ class LabelTree:
     def read(self, source: Source) -> Labels:
         """Return all that a label file holds, or raise InputError."""
         if source.problem:
-            raise InputError(*source.problem[1:])
+            raise InputError(*source.problem)
         try:
             reader = self.tree.open(source)
         except OSError as error:

@@ -11,6 +11,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from medprep import formats
+from medprep.codes import IN_THE_WAY
 from medprep.errors import InputError
 from medprep.file_formats import FORMATS
 from medprep.formats.volumes import Volume
@@ -27,7 +28,7 @@ from medprep.labels.shapes.canvas import Canvas, Region, Shape
 from medprep.labels.shapes.layered import Coverage, OnStack
 from medprep.runner import heartbeat
 from medprep.store.tasks import Maker
-from medprep.store.writer import IN_THE_WAY, Writer
+from medprep.store.writer import Writer
 
 Shapes = list[list[Shape | None]]
 """For each class, its shapes. None is an empty one."""

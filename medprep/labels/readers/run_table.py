@@ -124,9 +124,7 @@ def _images(
             image_id = "/".join(cells[1 : len(key) + 1])
             image = known[cells] = ImageReference(image_id, cells[0], row)
             if not cells[len(key)]:
-                image.problem = InputError(
-                    "no-id", f"line {table.lines[row]} has no id; fill it in"
-                )
+                image.problem = InputError("no-id", "it has no id; fill it in")
         images.append(image)
     height, width = table.find(*_HEIGHT_NAMES), table.find(*_WIDTH_NAMES)
     is_box = table.find("x", "x_min", "left") is not None and table.find("width") == width

@@ -5,9 +5,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from medprep.codes import LABEL_CODES
 from medprep.errors import InputError, UsageError, suggest
 from medprep.labels.annotation import natural_order
-from medprep.labels.codes import MASK_NOTES
 from medprep.labels.mask_files import LAYOUTS
 from medprep.labels.mask_table import MaskTable
 from medprep.labels.predictions import listing
@@ -86,7 +86,7 @@ def rle(
     fit = choice("pad", "stretch", "crop")(fit, "--fit")
     min_area = whole(0, 999_999_999)(min_area, "--min-area")
     size = parse_mask_size(source_size, "--source-size")
-    tally = Tally()
+    tally = Tally(LABEL_CODES)
     if (images and size) or (id_column and not images):
         raise UsageError("Give --images, with --id-column if you wish, or else --source-size.")
     if Path(masks).is_dir():
@@ -224,5 +224,5 @@ def _gather(
             known.cells.update(result.cells)
             tally.count(name, "ok")
             for code, details in sorted(result.notes.items()):
-                tally.note(name, code, details or MASK_NOTES[code].meaning)
+                tally.note(name, code, details)
     return gathered

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from medprep.labels.codes import MASK_NOTES
+from medprep.codes import LABEL_CODES
 from medprep.labels.seg.gathering import Gathered
 from medprep.labels.seg.making import Written
 from medprep.store.cells import path_cell, text_cell
@@ -21,7 +21,7 @@ class SegRows:
     def __init__(self, gathered: Gathered, hide_names: bool) -> None:
         """`hide_names` leaves out the names of unused files, which may be original ids."""
         self._gathered, self._hide_names = gathered, hide_names
-        self.tally = Tally()
+        self.tally = Tally(LABEL_CODES)
 
     def of(
         self,
@@ -48,7 +48,7 @@ class SegRows:
             assert outcome.failure
             return self._count(stack, "failed", outcome.failure.reason, outcome.failure.message)
         for code, details in written.notes.items():
-            self.tally.note(stack, code, details or MASK_NOTES[code].meaning)
+            self.tally.note(stack, code, details)
         return self._count(stack, "ok", "", "; ".join(filter(None, written.notes.values()))) | {
             "notes": ";".join(sorted(written.notes)),
             "seg": path_cell(path),

@@ -5,14 +5,12 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Literal
 
-from medprep.notes import Code
+from medprep.codes import REPORT_CODES, Code, Consequence
 from medprep.review.report.page import Table
 from medprep.tables import ManifestRow
 
 Level = Literal["problem", "check", "note"]
 LEVELS: tuple[Level, ...] = ("problem", "check", "note")
-UNKNOWN = Code("This version of medprep does not know the code.")
-
 Cell = Callable[[ManifestRow], str]
 patient_of: Cell = attrgetter("patient")
 modality_of: Cell = attrgetter("modality")
@@ -20,13 +18,25 @@ modality_of: Cell = attrgetter("modality")
 
 @dataclass(frozen=True)
 class Concern:
-    level: Level
     code: str
+    declared: Code
     title: str
-    meaning: str
-    remedy: str
     table: Table
     examples: Sequence[ManifestRow] = ()  # of which the first few are pictured
+
+    @classmethod
+    def of(
+        cls, code: str, title: str, table: Table, examples: Sequence[ManifestRow] = ()
+    ) -> "Concern":
+        """Return what one of the report's own checks found."""
+        return cls(code, REPORT_CODES.note(code), title, table, examples)
+
+    @property
+    def level(self) -> Level:
+        _, remedy, consequence, status = self.declared
+        if status == "failed" or consequence is Consequence.DOUBTFUL:
+            return "problem"
+        return "check" if remedy and status == "ok" else "note"
 
 
 @dataclass(frozen=True)

@@ -63,48 +63,36 @@ class FoldReview:
     def _check_leaks(self) -> Iterator[Verdict]:
         images = self._inventory.images
         patients = group_by(images, lambda image: image.patient or image)  # a blank is nobody's id
-        remedy = "Make the folds with `medprep folds TABLE --join MANIFEST --group PatientID`."
         if leaks := self._leaks(patients):
             title = f"{counted(len(leaks), 'patient')} in more than one fold"
-            yield self._leak_concern("patient-in-two-folds", title, remedy, leaks)
+            yield self._leak_concern("patient-in-two-folds", title, leaks)
         elif count := self._balance.leaked_groups:
-            yield Concern(
-                "problem",
+            yield Concern.of(
                 "patient-in-two-folds",
                 f"{counted(count, 'patient or study', 'patients or studies')} of the table in "
                 "more than one fold",
-                "The manifest does not show this, but the table's own ids do.",
-                "Make the folds again with `medprep folds TABLE --group COLUMN`.",
                 Table.of(["Groups in several folds"], [[f"{count:,}"]]),
             )
         elif any(map(patient_of, images)):
             yield Passed("No patient is in two folds.")
         if leaks := self._leaks(self._inventory.identical):
             title = f"{counted(len(leaks), 'set')} of identical images in more than one fold"
-            remedy = "Keep one image of each set, and exclude the rest."
-            yield self._leak_concern("image-in-two-folds", title, remedy, leaks)
+            yield self._leak_concern("image-in-two-folds", title, leaks)
         elif self._inventory.is_recorded:
             yield Passed("No two identical images are in different folds.")
 
     def _check_coverage(self) -> Iterator[Concern]:
         images = self._inventory.images
         if rare := [label for label in self._balance.labels if 0 in label.counts]:
-            yield Concern(
-                "check",
+            yield Concern.of(
                 "label-not-in-fold",
                 f"{counted(len(rare), 'label')} missing from a fold",
-                "A score such as AUC is undefined in a fold that has no example.",
-                "Give each to `medprep folds --label`, or use fewer folds.",
                 self._balance_table(rare),
             )
         if unlisted := [image for image in images if image not in self._folds]:
-            yield Concern(
-                "check",
+            yield Concern.of(
                 "no-fold",
                 f"{counted(len(unlisted), 'image')} in no fold",
-                "No row of the table names them, so `medprep.Dataset` leaves them out.",
-                'If they have no finding, give `Dataset` `unlabelled="negative"`. Otherwise label '
-                "them, and use `medprep folds --extend`.",
                 file_table(unlisted, Patient=patient_of),
             )
 
@@ -118,16 +106,11 @@ class FoldReview:
         listed = ([image for image in found if image in self._folds] for found in groups)
         return [group for group in listed if len({f for i in group for f in self._folds[i]}) > 1]
 
-    def _leak_concern(
-        self, code: str, title: str, remedy: str, leaks: list[list[ManifestRow]]
-    ) -> Concern:
+    def _leak_concern(self, code: str, title: str, leaks: list[list[ManifestRow]]) -> Concern:
         numbers = {image: n for n, found in enumerate(leaks, 1) for image in found}
-        return Concern(
-            "problem",
+        return Concern.of(
             code,
             title,
-            "A model is then validated on what it was trained on, and its score is too good.",
-            remedy,
             file_table(
                 list(numbers),
                 Set=lambda image: str(numbers[image]),

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from medprep.codes import LABEL_CODES, REPORT_CODES
 from medprep.errors import UsageError
-from medprep.labels import MASK_NOTES, MASK_REASONS, MaskRow
-from medprep.notes import REASONS
+from medprep.labels import MaskRow
 from medprep.review.images import spread
 from medprep.review.overlays import MaskLayer
-from medprep.review.report.concern import UNKNOWN, Concern, Passed, Verdict, file_table, patient_of
+from medprep.review.report.concern import Concern, Passed, Verdict, file_table, patient_of
 from medprep.review.report.inventory import Inventory
 from medprep.review.report.page import Card, Table
 from medprep.review.report.plots import Plot, histogram
@@ -20,7 +20,6 @@ from medprep.summary import counted
 from medprep.tables import ManifestRow
 
 _OVERLAYS, _MOST_PLOTS = 14, 9
-_REMAKE = "Make the masks with `medprep masks SRC --images MANIFEST`."
 
 
 class MaskReview:
@@ -29,7 +28,8 @@ class MaskReview:
     def __init__(self, table: Location, inventory: Inventory) -> None:
         self._inventory, self._layer = inventory, MaskLayer(table, inventory.converted)
         if not self._layer.rows:
-            raise UsageError(f"No mask of {table} belongs to a converted image. {_REMAKE}")
+            remedy = REPORT_CODES.note("unusable-mask").remedy
+            raise UsageError(f"No mask of {table} belongs to a converted image. {remedy}")
         self._by_class: dict[str, list[tuple[ManifestRow, MaskRow]]] = defaultdict(list)
         self._faults: dict[ManifestRow, str] = {}
         self._noted: dict[str, dict[ManifestRow, None]] = defaultdict(dict)
@@ -41,7 +41,7 @@ class MaskReview:
                 if row.is_lacking:
                     self._lacking.add((row.class_name, image.stack))
                 elif not row.is_usable:
-                    code = MASK_REASONS.get(row.reason) or REASONS.get(row.reason, UNKNOWN)
+                    code = LABEL_CODES.reason(row.reason)
                     self._faults[image] = f"{row.reason}: {code.meaning}"
                 elif not self._layer.fits(row, image):
                     self._faults[image] = f"{row.height} x {row.width}, for another size or crop"
@@ -87,13 +87,9 @@ class MaskReview:
 
     def _check_rows(self) -> Iterator[Verdict]:
         if self._faults:
-            yield Concern(
-                "problem",
+            yield Concern.of(
                 "unusable-mask",
                 f"{counted(len(self._faults), 'image')} with a mask that failed or does not fit",
-                "The `message` column of the mask table says why one failed. A mask with its "
-                "height and width swapped was decoded at the wrong size.",
-                _REMAKE,
                 file_table(
                     list(self._faults),
                     Size=lambda image: f"{image['height']} x {image['width']}",
@@ -103,46 +99,35 @@ class MaskReview:
         else:
             yield Passed("Every mask has its image's size.")
         for note, found in sorted(self._noted.items()):
-            code = MASK_NOTES.get(note, UNKNOWN)
+            code = LABEL_CODES.note(note)
             yield Concern(
-                "check" if code.remedy else "note",
                 note,
+                code,
                 f"{counted(len(found), 'image')} with a mask noted: {note}",
-                *code,
                 file_table(list(found)),
             )
 
     def _check_coverage(self) -> Iterator[Concern]:
         images, layer = self._inventory.converted.rows, self._layer
         if unlisted := [image for image in images if image not in layer.rows]:
-            yield Concern(
-                "note",
+            yield Concern.of(
                 "no-mask",
                 f"{counted(len(unlisted), 'image')} not in the mask table",
-                "`medprep.Dataset` leaves them out.",
-                "If they have nothing to mark, give it `unmasked='empty'`.",
                 file_table(unlisted, Patient=patient_of),
             )
         if lacking := sorted(self._lacking):
-            yield Concern(
-                "check",
+            yield Concern.of(
                 "no-structure",
                 f"{counted(len({stack for _, stack in lacking}), 'stack')} without a class",
-                "Their label files have no such structure, so it is unknown, and not background.",
-                "If it has another name there (see `medprep masks --list`), add that to `--class`.",
                 Table.of(["Class", "Stack"], lacking),
             )
         placed = {id(row) for rows in layer.rows.values() for row in rows}
         if strays := Counter(
             (row.class_name, row.reason) for row in layer.table.rows if id(row) not in placed
         ):
-            yield Concern(
-                "check",
+            yield Concern.of(
                 "no-image",
                 f"{counted(strays.total(), 'mask')} without a converted image",
-                "They name no image of the manifest, or several, or their label file is unusable. "
-                "The `message` column of the mask table says which.",
-                "Convert the missing images, if they are to be trained on.",
                 Table.of(
                     ["Class", "Reason", "Masks"], ([*kind, f"{n:,}"] for kind, n in strays.items())
                 ),

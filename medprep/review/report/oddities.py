@@ -40,13 +40,9 @@ def check_images(inventory: Inventory) -> Iterator[Verdict]:
 
 def _shared_images(inventory: Inventory) -> Iterator[Verdict]:
     if not inventory.is_recorded:
-        yield Concern(
-            "check",
+        yield Concern.of(
             "no-records",
             "Identical images were not looked for, and scanners are unknown",
-            "What `convert` recorded of each image, in the `.medprep` folder, is not all there. "
-            "Intensities are from a sample of the converted files instead.",
-            "Copy that folder along with the manifest, or run `medprep convert` again.",
             Table.of(["Images measured"], [[f"{len(inventory.greys):,}"]]),
         )
         return
@@ -57,13 +53,9 @@ def _shared_images(inventory: Inventory) -> Iterator[Verdict]:
         yield Passed("No image is under two patients.")
         return
     numbers = {image: n for n, found in enumerate(sets, 1) for image in found}
-    yield Concern(
-        "problem",
+    yield Concern.of(
         "identical-images",
         f"{counted(len(numbers), 'image')} with an identical copy under another patient",
-        "Their stored pixels are equal. They may be one person with two ids, and a split by "
-        "patient can put one copy in training and another in validation.",
-        "Filter for `surplus` and exclude those, or give the patients of a set one id.",
         file_table(
             list(numbers),
             Set=lambda image: str(numbers[image]),
@@ -79,13 +71,9 @@ def _blank(inventory: Inventory) -> Verdict:
     found = [image for image in greys if inventory.is_blank(image)]
     if not found:
         return Passed(f"No image{inventory.of_sampled} is blank.")
-    return Concern(
-        "check",
+    return Concern.of(
         "blank",
         f"{counted(len(found), 'image')}{inventory.of_sampled} blank, or nearly so",
-        "They hold one value, or are at least 99% black.",
-        "Slices beyond the body can be excluded. If a whole series is here, the window misses its "
-        "values: compare with `medprep preview SRC -w p1..p99`.",
         file_table(
             found,
             Patient=patient_of,
@@ -101,12 +89,9 @@ def _saturated(inventory: Inventory) -> Verdict:
     if not found:
         return Passed(f"No image{inventory.of_sampled} is saturated.")
     found.sort(key=lambda image: -greys[image].highest_share)
-    return Concern(
-        "check",
+    return Concern.of(
         "saturated",
         f"{counted(len(found), 'image')}{inventory.of_sampled} saturated",
-        "At least half of each is at the highest value in every channel.",
-        "The window may be too low for them, or their rescale wrong: see `medprep header FILE`.",
         file_table(
             found,
             Patient=patient_of,
@@ -133,12 +118,9 @@ def _intensity(inventory: Inventory) -> Verdict:
     if not excess:
         return Passed(f"No image{inventory.of_sampled} is far brighter or darker than its like.")
     found = sorted(excess, key=lambda image: -excess[image])
-    return Concern(
-        "check",
+    return Concern.of(
         "unusual-intensity",
         f"{counted(len(found), 'image')}{inventory.of_sampled} unusually bright or dark",
-        "Their mean is over three interquartile ranges outside the middle half of their modality.",
-        "Look for a wrong rescale, an inverted image or another part of the body.",
         file_table(
             found,
             Modality=modality_of,
@@ -162,12 +144,9 @@ def _size(inventory: Inventory) -> Verdict:
                 usual[found[n]] = "{:.0f} x {:.0f}".format(*median)
     if not usual:
         return Passed("No image has an unusual size.")
-    return Concern(
-        "check",
+    return Concern.of(
         "unusual-size",
         f"{counted(len(usual), 'image')} of an unusual size",
-        "Few images of their modality have these rows and columns.",
-        "Exclude scouts, reformats and screen captures. `--size` gives the rest one size.",
         file_table(
             list(usual),
             Modality=modality_of,
@@ -191,12 +170,9 @@ def _spacing(inventory: Inventory) -> Verdict:
             usual |= {inventory.rows[place]: _millimetres(median) for place in odd}
     if not usual:
         return Passed("No image has an unusual pixel spacing.")
-    return Concern(
-        "check",
+    return Concern.of(
         "unusual-spacing",
         f"{counted(len(usual), 'image')} with an unusual pixel spacing",
-        "Their pixels are 1.5 times larger or smaller than the middle half of their modality's.",
-        "`--spacing MM` brings all images to one scale, if the headers are right.",
         file_table(
             list(usual),
             Modality=modality_of,

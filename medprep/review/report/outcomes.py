@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from medprep.notes import NOTES, REASONS
+from medprep.codes import IMAGE_CODES
 from medprep.review.images import spread
-from medprep.review.report.concern import UNKNOWN, Concern, Passed, Verdict, file_table, patient_of
+from medprep.review.report.concern import Concern, Passed, Verdict, file_table, patient_of
 from medprep.review.report.inventory import Inventory
 from medprep.summary import counted
 from medprep.tables import ManifestRow
@@ -24,21 +24,19 @@ def check_outcomes(inventory: Inventory) -> Iterator[Verdict]:
                 notes[note].append(row)
     for (status, reason), rows in sorted(reasons.items()):
         yield Concern(
-            "problem" if status == "failed" else "note",
             reason,
+            IMAGE_CODES.reason(reason),
             f"{_files(rows)} {status}: {reason}",
-            *REASONS.get(reason, UNKNOWN),
             file_table(rows, Message=lambda row: row["message"]),
         )
     if not any(status == "failed" for status, _ in reasons):
         yield Passed("No file failed.")
     for note, rows in sorted(notes.items()):
-        code = NOTES.get(note, UNKNOWN)
+        code = IMAGE_CODES.note(note)
         yield Concern(
-            "check" if code.remedy else "note",
             note,
+            code,
             f"{_files(rows)} noted: {note}",
-            *code,
             file_table(rows, Patient=patient_of),
             spread([row for row in rows if row.is_converted and code.remedy], EXAMPLES),
         )
@@ -47,12 +45,9 @@ def check_outcomes(inventory: Inventory) -> Iterator[Verdict]:
 def check_opened(inventory: Inventory) -> Iterator[Concern]:
     """Yield a concern for files that could not be read. Call it after drawing the thumbnails."""
     if images := list(inventory.unreadable):
-        yield Concern(
-            "problem",
+        yield Concern.of(
             "unreadable-output",
             f"{counted(len(images), 'image')} opened for this page could not be read",
-            "Their converted files are gone or damaged. Only a few files were opened.",
-            "`medprep verify MANIFEST` checks them all, and `medprep convert` writes them again.",
             file_table(images),
         )
 

@@ -23,10 +23,7 @@ def parse_channels(typed: Sequence[str]) -> Channels:
         name, colon, condition = (part.strip() for part in text.partition(":"))
         if not (name and colon):
             raise UsageError(f"--channel {text}: write NAME:CONDITION, such as CT:Modality=CT.")
-        try:
-            channels.setdefault(name, []).append(parse_condition(condition))
-        except UsageError as error:
-            raise UsageError(str(error).replace("--where ", f"--channel {name}:", 1)) from None
+        channels.setdefault(name, []).append(parse_condition(condition, f"--channel {name}:"))
     return channels
 
 

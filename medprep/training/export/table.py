@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from medprep.codes import SAMPLE_CODES
 from medprep.store.cells import path_cell, text_cell
 from medprep.store.records import Failure
 from medprep.summary import Summary, Tally
 from medprep.tables import Manifest, ManifestRow
-from medprep.training.export.codes import SKIPPED
 from medprep.training.export.exporter import Entry, Exporter
 from medprep.training.images import Images
 
@@ -43,7 +43,7 @@ class ExportTable:
             ]
 
     def summary(self) -> Summary:
-        tally = Tally()
+        tally = Tally(SAMPLE_CODES)
         for row, entry in self._inputs():
             name = (row.stack or row.source) if self._by_stack else (row.source or row.stack)
             tally.count(name, *_outcome(entry))
@@ -71,4 +71,4 @@ def _outcome(entry: Entry) -> tuple[str, str, str]:
     if entry.failure is None:
         return "ok", "", ""
     reason = entry.failure.reason
-    return "skipped" if reason in SKIPPED else "failed", reason, entry.failure.message
+    return SAMPLE_CODES.status(reason), reason, entry.failure.message
