@@ -1,6 +1,7 @@
-"""The formats that medprep writes, each declared once. Its code is a module in `formats/`.
+"""The formats that medprep writes and the kinds of file that it reads, each declared once.
 
-The table stands apart from that package so that `Recipe` and `--help` need no numpy.
+Their code is in `formats/` and `inputs/`. These tables stand apart from it, so that `Recipe` and
+`--help` need no numpy.
 """
 
 import zlib
@@ -34,6 +35,25 @@ PIXEL_FORMATS = tuple(FORMATS)
 FRAME_FORMATS = tuple(name for name in FORMATS if FORMATS[name].holds == "frame")
 STACK_FORMATS = tuple(name for name in FORMATS if FORMATS[name].holds == "stack")
 PICTURE_FORMATS = tuple(name for name in FORMATS if FORMATS[name].picture_bits)
+
+
+class InputKind(NamedTuple):
+    """A kind of image file. Its name is a value of `--input`."""
+
+    module: str  # in `medprep.inputs`
+    image_file: str  # the module's `ImageFile`
+    extensions: tuple[str, ...]  # usual ones; a file's kind is told from its content
+    imports: tuple[str, ...] = ()  # what a worker loads for headers, outside a file's time limit
+    pixel_imports: tuple[str, ...] = ()
+
+
+INPUT_KINDS = {
+    "dicom": InputKind(
+        "dicom.file", "DicomFile", ("dcm",), ("pydicom.datadict",), ("medprep.inputs.dicom.pixels",)
+    ),
+    "png": InputKind("png", "PngFile", ("png",)),
+    "tiff": InputKind("tiff", "TiffFile", ("tiff", "tif")),
+}
 
 
 def format_choice(*names: str) -> Parser:

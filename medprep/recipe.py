@@ -14,6 +14,7 @@ from medprep.errors import UsageError, suggest
 from medprep.file_formats import (
     FORMATS,
     FRAME_FORMATS,
+    INPUT_KINDS,
     PICTURE_FORMATS,
     PIXEL_FORMATS,
     STACK_FORMATS,
@@ -78,6 +79,11 @@ def _when_table(table: dict[str, Any]) -> When:
     if not table.get("where"):
         raise UsageError('it needs a condition, such as where = "Modality=CT".')
     return tuple((n, SETTINGS[n].parse(table[n], flag_of(n))) for n in allowed if n in table)
+
+
+def _input_kind(value: Any, flag: str) -> str:
+    aliases = {ending: name for name, kind in INPUT_KINDS.items() for ending in kind.extensions}
+    return str(choice(*INPUT_KINDS, **aliases)(value, flag))
 
 
 def _bits(value: Any, flag: str) -> int:
@@ -196,7 +202,7 @@ class Recipe:
         _PRIVACY)
 
     input: str = setting(
-        "dicom", choice("dicom", "png", "tiff", tif="tiff"), "dicom|png|tiff",
+        "dicom", _input_kind, "|".join(INPUT_KINDS),
         "What to read. png and tiff are greyscale stored values, a folder a stack.",
         _SELECTION, (*PIXEL_FORMATS, "json"))
     where: tuple[str, ...] = setting(

@@ -176,7 +176,7 @@ def values(ds):
 def notes(ds):
     """The notes on its header and first frame."""
     # Imported here, so that the files can be made under an older release too.
-    from medprep.dicom.file import DicomFile
+    from medprep.inputs.dicom.file import DicomFile
     from medprep.sources.readers import BytesReader
 
     file = DicomFile(BytesReader(ds if isinstance(ds, bytes) else to_bytes(ds)))

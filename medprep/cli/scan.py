@@ -35,7 +35,7 @@ def scan(
     timeout: options.Timeout = None,
 ) -> None:
     """Index a tree from its headers alone, and say what is in it."""
-    from medprep.dicom.dictionary import syntax_name
+    from medprep.inputs.dicom.dictionary import syntax_name
 
     summary = medprep.scan(**console.arguments, progress=console.progress)
     found: dict[str, Any] = summary.details

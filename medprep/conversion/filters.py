@@ -2,11 +2,11 @@
 
 from itertools import chain
 
-from medprep.conversion.opening import ImageFile, meets
 from medprep.conversion.request import Request
-from medprep.dicom.allowed import TECHNICAL
-from medprep.dicom.dictionary import keyword_of, parse_tag
 from medprep.errors import InputError, UsageError
+from medprep.inputs.dicom.allowed import TECHNICAL
+from medprep.inputs.dicom.dictionary import keyword_of, parse_tag
+from medprep.inputs.image_file import ImageFile
 from medprep.recipe import Recipe
 from medprep.records import Image
 from medprep.store.records import ExcludedBy
@@ -64,6 +64,6 @@ def why_unselected(recipe: Recipe, file: ImageFile) -> str:
         if kind in file.notes:
             return f"left out by --skip {kind}"
     for condition in recipe.conditions:
-        if not meets(file, condition):
+        if not file.meets(condition):
             return f"its {condition.keyword} does not meet --where"
     return ""

@@ -3,12 +3,12 @@
 from __future__ import annotations  # or the inner functions' would be evaluated for each file
 
 from medprep.conversion.frames import Frames
-from medprep.conversion.opening import ImageFile
 from medprep.conversion.request import Request, Work, corrected
 from medprep.conversion.writing import SourceWriter, frame_inputs
 from medprep.errors import InputError, OutputError
 from medprep.imaging.placement import Placement
 from medprep.imaging.render import describe_slice, sample_pixels
+from medprep.inputs.image_file import ImageFile
 from medprep.records import Slice
 from medprep.runner.heartbeat import map_on_idle_cores
 from medprep.runner.job import Steps, run_to_end

@@ -2,7 +2,6 @@
 
 from functools import cached_property
 
-from medprep.conversion.opening import ImageFile
 from medprep.file_formats import PICTURE_FORMATS
 from medprep.formats import encode
 from medprep.imaging.channels import to_picture
@@ -10,6 +9,7 @@ from medprep.imaging.frame import Array, Frame
 from medprep.imaging.placement import Box, Placement
 from medprep.imaging.render import Rendered, placement_of, render
 from medprep.imaging.values import CommonType, check_wrapping, lossless
+from medprep.inputs.image_file import ImageFile
 from medprep.recipe import Recipe
 from medprep.records import Image
 from medprep.runner import heartbeat

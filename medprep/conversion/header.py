@@ -6,9 +6,9 @@ from contextlib import closing
 
 import msgspec
 
-from medprep.conversion.opening import as_failure, open_image
-from medprep.dicom.headers import Header, HeaderPolicy
 from medprep.errors import InputError, UsageError
+from medprep.inputs.dicom.headers import Header, HeaderPolicy
+from medprep.inputs.registry import as_failure, open_image
 from medprep.privacy.keys import read_key
 from medprep.recipe import Recipe
 from medprep.sources.kinds import open_tree

@@ -8,6 +8,7 @@ from itertools import chain
 from medprep.conversion.plan import Planner
 from medprep.conversion.request import Request
 from medprep.errors import UsageError
+from medprep.inputs.registry import kind_by_name
 from medprep.privacy.keys import read_or_make_key
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.sources.tree import Source
@@ -48,8 +49,8 @@ def refuse_no_images(planner: Planner, names: Sequence[str], src: Location) -> N
         return
     found = planner.sum_up(names).findings
     reasons = "; ".join(f"{f.count:,} {f.code} (e.g. {f.example}: {f.message})" for f in found)
-    is_plain = any(f.example.lower().endswith((".png", ".tif", ".tiff")) for f in found)
-    advice = "For PNG or TIFF files, add --input png or tiff." if is_plain else None
+    kinds = {kind_by_name(f.example) for f in found} - {None, planner.request.recipe.input}
+    advice = f"To read those files, add --input {min(map(str, kinds))}." if kinds else None
     raise UsageError(
         f"No image was found in {src}: {reasons}. {advice or 'Check the path and selection.'}"
     )

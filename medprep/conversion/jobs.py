@@ -12,20 +12,18 @@ from typing import NamedTuple
 from medprep.codes import IMAGE_CODES
 from medprep.conversion.filters import ExcludedError, find_exclusion
 from medprep.conversion.label_files import read_label_file
-from medprep.conversion.opening import ImageFile, as_failure, open_image
 from medprep.conversion.request import Request, Work
-from medprep.dicom.dictionary import parse_tag
 from medprep.errors import InputError, MedprepError
 from medprep.imaging.placement import Box
-from medprep.records import REVISION, Image
+from medprep.inputs.dicom.dictionary import parse_tag
+from medprep.inputs.image_file import ImageFile
+from medprep.inputs.registry import as_failure, open_image
+from medprep.records import REVISION
 from medprep.runner.job import Job, Loss, Retry, Steps, run_to_end
 from medprep.sources.tree import Source
-from medprep.store.ledger import Redo
 from medprep.store.records import Record, decode_record, encode
 
 _SMALL_BYTES = 2 << 20  # many such files may wait in memory for their next step
-_FOR_HEADERS: tuple[str, ...] = ("pydicom.datadict",)
-_FOR_PIXELS = (*_FOR_HEADERS, "medprep.dicom.pixels")
 
 
 class Answer(NamedTuple):
@@ -40,8 +38,10 @@ class HeaderJob(Job[Work, Answer]):
     """Reads a source's header into its record."""
 
     request: Request
-    imports = _FOR_HEADERS
     reads_pixels = False
+
+    def __post_init__(self) -> None:
+        self.imports = (*self.request.imports(self.reads_pixels), *self.imports)
 
     def prepare(self, batch: Sequence[Work]) -> None:
         self.request.tree.fetch_ahead([work.source for work in batch], self.reads_pixels)
@@ -67,7 +67,9 @@ class HeaderJob(Job[Work, Answer]):
                 record.notes = tuple(sorted({*record.notes, *file.notes}))
                 record.tags = {typed: self._tag(file, typed) for typed in request.tags}
                 if previous and record.revision != REVISION:
-                    record.correction = _correction(previous, item.source, file, record.image)
+                    from medprep.conversion.upgrade import source_correction  # loads numpy
+
+                    record.correction = source_correction(previous, item.source, file, record.image)
                     record.revision = REVISION
                 if exclusion := find_exclusion(request, file, image, record.image):
                     fail(record, exclusion)
@@ -111,7 +113,7 @@ class ScanJob(HeaderJob):
 class FrameJob(HeaderJob):
     """Converts a source on its own, which is all that most recipes need."""
 
-    imports = (*_FOR_PIXELS, "medprep.conversion.frame_worker")
+    imports = ("medprep.conversion.frame_worker",)
     reads_pixels = True
 
     def convert(self, work: Work, file: ImageFile, record: Record) -> Iterable[None]:
@@ -156,7 +158,9 @@ class StackJob(Job[Unit, UnitAnswer]):
     """Converts stacks as wholes."""
 
     request: Request
-    imports = (*_FOR_PIXELS, "medprep.conversion.stack_worker")
+
+    def __post_init__(self) -> None:
+        self.imports = (*self.request.imports(pixels=True), "medprep.conversion.stack_worker")
 
     def run(self, item: Unit) -> UnitAnswer:
         from medprep.conversion.stack_worker import convert_unit
@@ -197,13 +201,3 @@ def fail(record: Record, error: InputError) -> None:
     record.status = IMAGE_CODES.status(error.reason)
     record.reason, record.message = error.reason, error.message
     record.excluded_by = error.by if isinstance(error, ExcludedError) else None
-
-
-def _correction(previous: Record, source: Source, file: ImageFile, image: Image) -> str:
-    """Return what may be wrong with the outputs that an older medprep recorded, or a blank."""
-    from medprep.dicom.upgrade import correction  # loads numpy
-
-    if previous.image is None:
-        return Redo.UPGRADE.value
-    is_same_file = previous.stamp == source.stamp
-    return correction(previous, file, image) if is_same_file else previous.correction

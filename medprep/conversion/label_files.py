@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 
 from medprep.codes import OTHER_FILES
-from medprep.dicom.attributes import Attributes
-from medprep.dicom.file import DicomFile
-from medprep.dicom.kinds import modality_of
 from medprep.errors import InputError
 from medprep.file_formats import nifti_version
 from medprep.imaging.stacks import Stack
+from medprep.inputs.dicom.attributes import Attributes
+from medprep.inputs.dicom.file import DicomFile
+from medprep.inputs.dicom.kinds import modality_of
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.records import LabelFile
 from medprep.sources.readers import Reader

@@ -11,7 +11,6 @@ from medprep.codes import OTHER_FILES
 from medprep.conversion.filters import check_keywords, why_unselected
 from medprep.conversion.frames import Frames, encode_frame
 from medprep.conversion.load_geometry import Geometry, Input
-from medprep.conversion.opening import ImageFile, open_image
 from medprep.errors import InputError, UsageError
 from medprep.file_formats import FORMATS
 from medprep.formats import decode
@@ -22,6 +21,8 @@ from medprep.imaging.sampling import plan_stack
 from medprep.imaging.stack_geometry import StackGeometry
 from medprep.imaging.stack_render import StackRenderer
 from medprep.imaging.stacks import Member, find_stacks
+from medprep.inputs.image_file import ImageFile
+from medprep.inputs.registry import open_image
 from medprep.recipe import Recipe
 from medprep.recipe_files import RecipeSource, resolve_recipe
 from medprep.records import Image

@@ -6,7 +6,6 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 
 from medprep.conversion.dispatch import Dispatcher
-from medprep.conversion.opening import open_image
 from medprep.conversion.plan import Planner
 from medprep.conversion.prune import FOLDERS
 from medprep.conversion.request import DATASET, PART, Request
@@ -14,6 +13,7 @@ from medprep.conversion.saved_settings import read_saved
 from medprep.conversion.state import records_in, runs_in, stacks_in
 from medprep.conversion.subsets import evenly
 from medprep.errors import InputError, UsageError
+from medprep.inputs.registry import open_image
 from medprep.privacy.guard import is_pseudonymised
 from medprep.runner.job import Job, Loss
 from medprep.sources.tree import Source
@@ -129,7 +129,9 @@ def _with_other_pixels(dispatcher: Dispatcher, sample: list[Source]) -> list[str
 @dataclass
 class _HasOtherPixels(Job[tuple[Source, int, str], bool]):
     request: Request
-    imports = ("medprep.conversion.frames", "medprep.dicom.pixels")
+
+    def __post_init__(self) -> None:
+        self.imports = (*self.request.imports(pixels=True), "medprep.conversion.frames")
 
     def run(self, item: tuple[Source, int, str]) -> bool:
         from medprep.conversion.frames import Frames

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from medprep.dicom.headers import HeaderPolicy
-from medprep.file_formats import FORMATS, PIXEL_FORMATS
+from medprep.file_formats import FORMATS, INPUT_KINDS, PIXEL_FORMATS
 from medprep.imaging.placement import Box
+from medprep.inputs.dicom.headers import HeaderPolicy
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.recipe import Recipe
 from medprep.runner.job import Loss
@@ -57,6 +57,12 @@ class Request:
             own_since=self.started if self.after_loss else None,
             looks_behind=not self.recipe.needs_stacks,
         )
+
+    def imports(self, pixels: bool) -> tuple[str, ...]:
+        """Return what a worker loads before its first source, to read headers or `pixels`."""
+        kind = INPUT_KINDS[self.recipe.input]
+        own = f"medprep.inputs.{kind.module}", *kind.imports
+        return (*own, *kind.pixel_imports) if pixels else own
 
     @cached_property
     def policy(self) -> HeaderPolicy:

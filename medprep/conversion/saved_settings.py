@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from medprep.conversion.request import Request, top_names
 from medprep.conversion.state import recipe_of, runs_in
-from medprep.dicom.allowed import TECHNICAL
 from medprep.errors import UsageError
+from medprep.inputs.dicom.allowed import TECHNICAL
 from medprep.recipe import SETTINGS, Recipe
 from medprep.recipe_files import all_settings, parse_recipe, recipe_toml
 from medprep.settings import flag_of

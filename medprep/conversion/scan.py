@@ -10,7 +10,7 @@ from medprep.conversion.plan import Planner
 from medprep.conversion.refusals import refuse_originals
 from medprep.conversion.request import Request
 from medprep.conversion.scan_tables import INDEX_COLUMNS, STACK_COLUMNS, ScanTables
-from medprep.dicom.dictionary import parse_tag
+from medprep.inputs.dicom.dictionary import parse_tag
 from medprep.lists import as_list
 from medprep.privacy.keys import Originals
 from medprep.recipe import Recipe

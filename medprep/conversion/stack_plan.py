@@ -137,7 +137,7 @@ def _unit_if_due(
 
 
 def _nifti_correction(stack: Stack) -> str:
-    from medprep.conversion.nifti_upgrade import nifti_correction  # loads numpy
+    from medprep.conversion.upgrade import nifti_correction  # loads numpy
 
     return nifti_correction([member.plane for member in stack.members])
 

@@ -12,10 +12,9 @@ from msgspec.structs import replace
 
 from medprep.codes import IN_THE_WAY
 from medprep.conversion.jobs import StackWork, Unit, UnitAnswer
-from medprep.conversion.nifti_upgrade import nifti_correction
-from medprep.conversion.opening import as_failure
 from medprep.conversion.request import PART, Request, volume_name
 from medprep.conversion.unit_files import OpenFiles, UnitFile
+from medprep.conversion.upgrade import nifti_correction
 from medprep.conversion.writing import frame_inputs
 from medprep.errors import InputError
 from medprep.formats import open_writer
@@ -27,6 +26,7 @@ from medprep.imaging.sampling import Sample
 from medprep.imaging.stack_geometry import StackGeometry, uneven_spacing
 from medprep.imaging.stack_render import MemberError, StackRenderer
 from medprep.imaging.stacks import Member
+from medprep.inputs.registry import as_failure
 from medprep.recipe_files import recipe_toml
 from medprep.records import Slice
 from medprep.runner.heartbeat import map_on_idle_cores

@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from medprep.conversion.frames import Frames
 from medprep.conversion.jobs import fail
-from medprep.conversion.opening import as_failure, open_image
 from medprep.conversion.request import Request, Work
 from medprep.conversion.writing import SourceWriter
 from medprep.errors import InputError
 from medprep.imaging.frame import Array, Frame
+from medprep.inputs.registry import as_failure, open_image
 from medprep.records import Image, Slice
 from medprep.runner import heartbeat
 from medprep.store.records import decode_record, encode

@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 from medprep.conversion.frames import encode_frame
-from medprep.conversion.opening import ImageFile
 from medprep.conversion.request import Request, output_name
 from medprep.imaging.frame import Array
 from medprep.imaging.placement import Box
+from medprep.inputs.image_file import ImageFile
 from medprep.records import Slice
 from medprep.sources.tree import Source
 from medprep.store.records import Record, encode

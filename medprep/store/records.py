@@ -68,7 +68,7 @@ class Record(Struct, array_like=True, gc=False):
     outputs: list[Output] = []
     tags: dict[str, str] = {}
     inputs_digest: str = ""  # of the request and its boxes; blank until it is converted
-    revision: int = 0  # of the rules by which its header was read; see `dicom.upgrade`
+    revision: int = 0  # of the rules by which its header was read; see `conversion.upgrade`
     correction: str = ""  # what an older version got wrong in it; a part of its outputs' keys
     versions: str = ""  # digest of the versions that converted it; blank for release 0.1
     label: LabelFile | None = None  # for `scan`

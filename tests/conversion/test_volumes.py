@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from support import read_rows
 
 import medprep
-from medprep.conversion.nifti_upgrade import nifti_correction
+from medprep.conversion.upgrade import nifti_correction
 from medprep.errors import InputError, UsageError
 from medprep.imaging import stack_render
 from medprep.records import Plane

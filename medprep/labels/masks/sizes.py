@@ -8,10 +8,9 @@ from functools import cache
 from itertools import islice
 from pathlib import Path
 
-from medprep.dicom.file import DicomFile
 from medprep.errors import InputError
 from medprep.file_formats import FRAME_FORMATS
-from medprep.formats.plain import plain_kind, read_plain_header
+from medprep.inputs.registry import open_any
 from medprep.labels.runs.codec import Size
 from medprep.privacy.identifiers import UID
 from medprep.privacy.pseudonyms import without_extension
@@ -71,13 +70,10 @@ class _Measure(Job[Source, tuple[Size, str] | None]):
     def run(self, item: Source) -> tuple[Size, str] | None:
         try:
             with closing(self.tree.open(item, whole=False)) as reader:
-                if kind := plain_kind(reader):
-                    header = read_plain_header(reader, kind)
-                    return (header.rows, header.columns), ""
-                image = DicomFile(reader).describe()
+                file = open_any(reader)
+                return file.measure() if file else None
         except (InputError, OSError):
             return None
-        return (image.rows, image.columns), image.instance
 
     def recover(self, item: Source, loss: Loss) -> None:
         return None

@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from medprep.errors import InputError
 from medprep.formats import decode
-from medprep.formats.plain import read_plain_header
 from medprep.imaging.frame import Array
+from medprep.inputs.png import PngFile
 from medprep.labels.annotation import Annotation, ImageReference, Labels
 from medprep.labels.readers import label_map
 from medprep.labels.readers.file import LabelFile
@@ -14,15 +15,16 @@ _PALETTE_TYPE = 3
 
 
 def matches(file: LabelFile) -> bool:
-    is_png = file.head.startswith(b"\x89PNG") or file.is_named(".png")
+    is_png = file.head.startswith(PngFile.starts) or file.is_named(".png")
     return is_png and file.head[128:132] != b"DICM"
 
 
 def read(file: LabelFile) -> Labels:
     """Return an annotation for each grey, each place in a palette, or else each colour."""
-    header = read_plain_header(file.reader, "png")
-    size = header.rows, header.columns
-    label_map.check_shape(size, header.rows * header.columns)
+    if not file.head.startswith(PngFile.starts):
+        raise InputError("damaged", "it has no PNG header; export it again")
+    size, _ = PngFile(file.reader).measure()
+    label_map.check_shape(size, size[0] * size[1])
     data = file.stream().read()
     values, is_colour = _values(decode(data, "png"), data)
     threshold = None if is_colour else file.options.threshold

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from medprep.dicom.file import DicomFile
 from medprep.errors import InputError
 from medprep.imaging.frame import Array
+from medprep.inputs.dicom.file import DicomFile
 from medprep.labels.annotation import Annotation, ImageReference, Labels, StackReference, clean_name
 from medprep.labels.readers import dicom
 from medprep.labels.readers.file import LabelFile

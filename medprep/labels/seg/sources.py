@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from contextlib import closing
 from typing import NamedTuple
 
-from medprep.dicom.attributes import Attributes
-from medprep.dicom.file import DicomFile
-from medprep.dicom.groups import FunctionalGroups
 from medprep.errors import InputError
 from medprep.imaging.grid import slice_gap
 from medprep.imaging.stack_geometry import SourceFrame, StackGeometry
+from medprep.inputs.dicom.attributes import Attributes
+from medprep.inputs.dicom.file import DicomFile
+from medprep.inputs.dicom.groups import FunctionalGroups
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.records import Plane
 from medprep.runner import heartbeat

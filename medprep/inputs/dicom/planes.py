@@ -1,0 +1,135 @@
+"""Reads where each frame lies in the patient, and the size of its pixels."""
+
+import math
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from medprep.imaging.planes import normal_of
+from medprep.inputs.dicom.attributes import Attributes
+from medprep.inputs.dicom.groups import FunctionalGroups
+from medprep.inputs.dicom.kinds import is_spect_volume
+from medprep.inputs.dicom.traits import acquisition_time, file_traits, frame_traits, join_traits
+from medprep.records import Plane, Vector
+
+Pair = tuple[float, float]
+
+# Functional group and attribute, the best first.
+_SPACINGS_IN_PATIENT = (
+    ("PixelMeasuresSequence", "PixelSpacing"),
+    ("ProjectionPixelCalibrationSequence", "ObjectPixelSpacingInCenterOfBeam"),
+)
+_SPACINGS_ON_DETECTOR = (
+    "ImagerPixelSpacing",
+    "ImagePlanePixelSpacing",
+    "NominalScannedPixelSpacing",
+)
+_CENTIMETRES, _TWO_DIMENSIONAL = 3, 1  # codes of an ultrasound region (PS3.3 C.8.5.5.1)
+
+
+def read_planes(groups: FunctionalGroups, frames: int, modality: str) -> list[Plane]:
+    """Return a plane for each frame."""
+    top = groups.top
+    traits = file_traits(top, modality)
+    if groups.vary:
+        return [_plane(groups, n, traits | frame_traits(groups, n)) for n in range(frames)]
+    first = _plane(groups, 0, traits)
+    if modality == "NM" and is_spect_volume(top):
+        return _spect_planes(top, first, frames, traits)
+    if frames == 1:
+        return [first]
+    offsets = top.numbers("GridFrameOffsetVector")  # of a dose grid
+    if len(offsets) == frames:
+        return _stepped(first, [offset - offsets[0] for offset in offsets])
+    return [replace(first, position=None)] * frames
+
+
+def as_position(numbers: Vector) -> Vector | None:
+    """Return the numbers if they can be a position."""
+    return numbers if len(numbers) == 3 and max(map(abs, numbers)) < 1e9 else None
+
+
+def moved(position: Vector, direction: Vector, distance: float) -> Vector:
+    """Return the point at this distance from `position`."""
+    return tuple(at + distance * step for at, step in zip(position, direction, strict=True))
+
+
+def _plane(groups: FunctionalGroups, frame: int, traits: dict[str, str]) -> Plane:
+    spacing = _spacing(groups, frame)
+    return Plane(
+        as_position(groups.numbers(frame, "PlanePositionSequence", "ImagePositionPatient")),
+        _as_orientation(
+            groups.numbers(frame, "PlaneOrientationSequence", "ImageOrientationPatient")
+        ),
+        spacing,
+        None if spacing else _as_pair(groups.top.numbers("PixelAspectRatio")),
+        join_traits(traits),
+        acquisition_time(groups, frame),
+    )
+
+
+def _spacing(groups: FunctionalGroups, frame: int) -> Pair | None:
+    for macro, keyword in _SPACINGS_IN_PATIENT:
+        if spacing := _as_pair(groups.numbers(frame, macro, keyword)):
+            return spacing
+    for keyword in _SPACINGS_ON_DETECTOR:
+        if spacing := _as_pair(groups.numbers(frame, "FramePixelDataPropertiesSequence", keyword)):
+            groups.top.notes.add("detector-spacing")
+            return spacing
+    return _ultrasound_spacing(groups.top)
+
+
+def _ultrasound_spacing(top: Attributes) -> Pair | None:
+    """Return the spacing of the regions that show anatomy, unless they differ in scale."""
+    found = set()
+    for region in top.items("SequenceOfUltrasoundRegions"):
+        units = {region.integer(f"PhysicalUnits{axis}Direction") for axis in "XY"}
+        is_flat = region.integer("RegionSpatialFormat") in (None, _TWO_DIMENSIONAL)
+        deltas = region.numbers("PhysicalDeltaY") + region.numbers("PhysicalDeltaX")
+        if is_flat and units == {_CENTIMETRES} and len(deltas) == 2:
+            found.add(tuple(round(10 * abs(delta), 7) for delta in deltas))
+    return _as_pair(found.pop()) if len(found) == 1 else None
+
+
+def _spect_planes(
+    top: Attributes, first: Plane, frames: int, traits: dict[str, str]
+) -> list[Plane]:
+    """PS3.3 C.8.4.15: the first slice is placed by its detector, and the others step from it."""
+    if detector := top.item("DetectorInformationSequence"):
+        position = as_position(detector.numbers("ImagePositionPatient"))
+        orientation = _as_orientation(detector.numbers("ImageOrientationPatient"))
+        if position and orientation:
+            first = replace(first, position=position, orientation=orientation)
+    step = top.numbers("SpacingBetweenSlices")
+    if not (step and 0 < abs(step[0]) < 1e3):
+        return [first] if frames == 1 else [replace(first, position=None)] * frames
+    slices = top.numbers("SliceVector")
+    numbers = slices if len(slices) == frames else range(1, frames + 1)
+    planes = _stepped(first, [(number - 1) * step[0] for number in numbers])
+    slots = top.numbers("TimeSlotVector")  # of a gated study
+    if len(slots) != frames:
+        return planes
+    phases = (join_traits(traits | {"TemporalPositionIdentifier": str(slot)}) for slot in slots)
+    return [replace(plane, phase=phase) for plane, phase in zip(planes, phases, strict=True)]
+
+
+def _stepped(first: Plane, distances: Sequence[float]) -> list[Plane]:
+    """Return planes at these distances from the first, along its normal."""
+    if not (first.position and first.orientation):
+        return [replace(first, position=None)] * len(distances)
+    normal = normal_of(first.orientation)
+    positions = (as_position(moved(first.position, normal, distance)) for distance in distances)
+    return [replace(first, position=position) for position in positions]
+
+
+def _as_pair(numbers: Vector) -> Pair | None:
+    usable = len(numbers) in (1, 2) and 1e-9 < min(numbers) <= max(numbers) < 1e9
+    return (numbers[0], numbers[-1]) if usable else None
+
+
+def _as_orientation(cosines: Vector) -> Vector | None:
+    if len(cosines) != 6:
+        return None
+    a, b, c, d, e, f = cosines
+    faults = math.hypot(a, b, c) - 1, math.hypot(d, e, f) - 1, a * d + b * e + c * f
+    return cosines if max(map(abs, faults)) < 0.05 else None

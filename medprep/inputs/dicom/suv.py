@@ -1,0 +1,144 @@
+"""Turns PET values into body-weight SUV, by the rules of IBSI's reference objects.
+
+Nothing is guessed. A message names the attribute and never its value, which could identify.
+"""
+
+import math
+
+from medprep.errors import InputError
+from medprep.inputs.dicom import private
+from medprep.inputs.dicom.attributes import Attributes
+from medprep.inputs.dicom.times import Moment, parse_date_time, parse_time, read_moment
+from medprep.records import DAY
+
+_HOUR = 3600  # a dynamic scan may start up to this long before the injection
+_LONG_LIVED = DAY / 2  # a tracer of this half-life may be imaged days after its injection
+_MOST_HALF_LIVES = 30
+_USUAL_KILOGRAMS, _USUAL_BECQUERELS = (1, 400), (1e6, 1e10)
+
+
+def suv_factor(top: Attributes) -> float:
+    """Return what turns a PET file's rescaled values into SUV. Raises `no-suv` if it is unknown."""
+    units = top.text("Units").upper()
+    if units == "BQML":
+        return _per_becquerel(top)
+    if units in ("GML", "CM2ML"):
+        kind = "BSA" if units == "CM2ML" else top.text("SUVType").upper() or "BW"
+        return 1 if kind == "BW" else _kilograms(top) / _normaliser(top, kind)
+    if units != "CNTS":
+        raise _refusal("Units of BQML, GML, CM2ML or CNTS")
+    if factor := _first_positive(top.private_numbers(private.PHILIPS_SUV_FACTOR)):
+        return factor
+    if factor := _first_positive(top.private_numbers(private.PHILIPS_ACTIVITY_FACTOR)):
+        return factor * _per_becquerel(top)
+    raise _refusal("a scale factor in (7053,1000) or (7053,1009), as its Units are CNTS")
+
+
+def _per_becquerel(top: Attributes) -> float:
+    """Return the SUV of 1 Bq/ml."""
+    grams = 1000 * _kilograms(top)
+    tracer = top.item("RadiopharmaceuticalInformationSequence") or top
+    dose = _positive(tracer, "RadionuclideTotalDose")
+    dose *= 1e6 if dose < 10_000 else 1  # it is in MBq
+    _note_unless_within(top, dose, _USUAL_BECQUERELS)
+    if top.text("DecayCorrection").upper() == "ADMIN":
+        return grams / dose
+    half_life = _positive(tracer, "RadionuclideHalfLife")
+    uptake = _uptake(tracer, _reference_time(top, half_life), half_life)
+    if abs(uptake) > _MOST_HALF_LIVES * half_life:
+        raise _refusal("a RadiopharmaceuticalStartTime that fits the time of the scan")
+    return grams / dose * math.pow(2, uptake / half_life)
+
+
+def _reference_time(top: Attributes, half_life: float) -> Moment:
+    """Return the moment whose activity the pixels show."""
+    correction = top.text("DecayCorrection").upper()
+    if correction not in ("START", "NONE"):
+        raise _refusal("a DecayCorrection of START, ADMIN or NONE")
+    acquired = read_moment(top, "Acquisition") or parse_date_time(top.text("AcquisitionDateTime"))
+    if correction == "START":
+        for value in top.private_values(private.GE_SCAN_DATE_TIME):
+            if stated := parse_date_time(str(value)):
+                return stated
+        series = read_moment(top, "Series")
+        if series and not (acquired and series.after(acquired) > 0):  # else it was saved later
+            return series
+    if acquired is None:
+        raise _refusal("AcquisitionTime")
+    decay = math.log(2) / half_life
+    decayed = decay * _positive(top, "ActualFrameDuration") / 1000
+    delay = math.log(decayed / -math.expm1(-decayed)) / decay  # until the frame's mean activity
+    if correction == "START":
+        if not (since_start := top.numbers("FrameReferenceTime")):
+            raise _refusal("FrameReferenceTime, as its SeriesTime is not the start of the scan")
+        delay -= since_start[0] / 1000
+    return acquired._replace(seconds=acquired.seconds + delay)
+
+
+def _uptake(tracer: Attributes, reference: Moment, half_life: float) -> float:
+    """Return the seconds from the injection to `reference`."""
+    injected = parse_date_time(tracer.text("RadiopharmaceuticalStartDateTime"))
+    if injected and injected.day and reference.day:
+        if -_HOUR <= (uptake := reference.after(injected)) <= max(DAY, 10 * half_life):
+            return uptake
+        tracer.notes.add("suv-date-ignored")  # an anonymiser moved one date and not the other
+    clock = (
+        injected.seconds if injected else parse_time(tracer.text("RadiopharmaceuticalStartTime"))
+    )
+    if clock is None:
+        raise _refusal("RadiopharmaceuticalStartDateTime or RadiopharmaceuticalStartTime")
+    if half_life >= _LONG_LIVED:
+        raise _refusal(
+            "a RadiopharmaceuticalStartDateTime that fits the date of the scan, as the uptake of "
+            "this tracer can last over a day"
+        )
+    return (reference.seconds - clock + _HOUR) % DAY - _HOUR
+
+
+def _normaliser(top: Attributes, kind: str) -> float:
+    """Return what stood for the weight in an SUV of another type, in kilograms."""
+    if kind not in ("BSA", "LBM", "LBMJAMES128", "LBMJANMA", "IBW"):
+        raise _refusal("an SUVType of BW, BSA, LBM, LBMJAMES128, LBMJANMA or IBW")
+    weight, height = _kilograms(top), _positive(top, "PatientSize")
+    height *= 100 if height < 3 else 1  # to centimetres, unless it is in them already
+    if kind == "BSA":
+        return 71.84 * math.pow(height, 0.725) * math.pow(weight, 0.425) / 1000  # Du Bois
+    squared, index = (weight / height) ** 2, weight / (height / 100) ** 2
+    male, female = {
+        "LBM": (1.10 * weight - 120 * squared, 1.07 * weight - 148 * squared),
+        "LBMJAMES128": (1.10 * weight - 128 * squared, 1.07 * weight - 148 * squared),
+        "LBMJANMA": (9270 * weight / (6680 + 216 * index), 9270 * weight / (8780 + 244 * index)),
+        "IBW": (48 + 1.06 * (height - 152), 45.5 + 0.91 * (height - 152)),
+    }[kind]
+    mass = {"M": male, "F": female, "O": (male + female) / 2}.get(top.text("PatientSex").upper())
+    if mass is None:
+        raise _refusal("PatientSex")
+    if mass <= 0:
+        raise _refusal("a PatientSize and PatientWeight that give its SUVType a positive mass")
+    return mass
+
+
+def _kilograms(top: Attributes) -> float:
+    weight = _positive(top, "PatientWeight")
+    weight /= 1000 if weight > 1000 else 1  # it is in grams
+    _note_unless_within(top, weight, _USUAL_KILOGRAMS)
+    return weight
+
+
+def _note_unless_within(top: Attributes, value: float, usual: tuple[float, float]) -> None:
+    if not usual[0] <= value <= usual[1]:
+        top.notes.add("implausible-suv")
+
+
+def _positive(attributes: Attributes, keyword: str) -> float:
+    if not (number := _first_positive(attributes.numbers(keyword))):
+        raise _refusal(f"a positive {keyword}")
+    return number
+
+
+def _first_positive(numbers: tuple[float, ...]) -> float | None:
+    return numbers[0] if numbers and 1e-15 < numbers[0] < 1e15 else None
+
+
+def _refusal(needed: str) -> InputError:
+    return InputError("no-suv", f"--suv needs {needed}, which it lacks")

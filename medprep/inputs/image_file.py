@@ -1,0 +1,71 @@
+"""The contract that every kind of image file keeps."""
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING
+
+from medprep.conditions import Condition
+from medprep.inputs.dicom.dictionary import parse_tag
+from medprep.inputs.dicom.headers import Header, HeaderPolicy
+from medprep.inputs.dicom.values import Values
+from medprep.recipe import Recipe
+from medprep.records import Image
+from medprep.sources.readers import Reader
+
+if TYPE_CHECKING:
+    from medprep.imaging.frame import Frame
+
+
+class ImageFile(ABC):
+    """One open source. Its pixels are untouched until a frame is asked for.
+
+    Opening a file of another kind raises `InputError` with one of `codes.OTHER_FILES`. Whatever
+    else is wrong with a file is an `InputError` too. Attributes go by DICOM's tags in every kind.
+    """
+
+    when = 0
+    """The recipe's `[[when]]` table that it meets, from 1. `describe` passes it on."""
+
+    def __init__(self, reader: Reader, path: str = "") -> None:
+        """It takes over the reader. `path` is the source's own, if it has one."""
+        self._reader, self._path = reader, path
+        self.notes: set[str] = set()
+
+    def follow(self, recipe: Recipe) -> None:
+        """Set it to be read as a recipe asks. This comes before `describe` and `frame`."""
+        self.when = recipe.first_when(self.meets) if recipe.when else 0
+
+    @abstractmethod
+    def describe(self) -> Image:
+        """Return what the header says of the image."""
+
+    @abstractmethod
+    def values(self, tag: int) -> Values:
+        """Return an attribute's values, or none."""
+
+    @abstractmethod
+    def header(self, policy: HeaderPolicy) -> tuple[Header, set[str]]:
+        """Return the header under a privacy level, and notes on the values in it."""
+
+    @abstractmethod
+    def frame(self, index: int) -> "Frame":
+        """Decode one frame. Several threads may call this at once."""
+
+    def check_pixels(self) -> None:  # noqa: B027
+        """Raise if it shows without decoding that the data cannot hold what the header claims."""
+
+    def measure(self) -> tuple[tuple[int, int], str]:
+        """Return its rows and columns, and its SOP Instance UID or a blank."""
+        image = self.describe()
+        return (image.rows, image.columns), image.instance
+
+    def meets(self, condition: Condition) -> bool:
+        """Whether its header meets a condition."""
+        values = self.values(parse_tag(condition.keyword, "--where"))
+        return condition.holds([value for value in values if value is not None])
+
+    def misread(self, image: Image) -> str:
+        """Return what an older medprep misread in it, other than what `describe` gives; or ""."""
+        return ""
+
+    def close(self) -> None:
+        self._reader.close()
