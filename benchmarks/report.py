@@ -16,12 +16,12 @@ from pathlib import Path
 from msgspec.structs import replace
 
 import medprep
-from medprep.conversion import read_records
+from medprep.converted import Converted
+from medprep.converted.journal import records_in
 from medprep.store.cells import write_csv
 from medprep.store.destination import Destination
 from medprep.store.journal import Journal
 from medprep.store.records import encode
-from medprep.tables import Manifest
 
 SAMPLE = Path(__file__).resolve().parent.parent / "sample_data" / "train_images"
 SLICES = 40
@@ -32,7 +32,7 @@ def enlarge(out: Path, count: int) -> None:
     destination = Destination.of_table(out / "manifest.csv")
     with (out / "manifest.csv").open(newline="", encoding="utf-8") as file:
         originals = list(csv.DictReader(file))
-    records = {record.source: record for record in read_records(destination)}
+    records = {record.source: record for record in records_in(Journal(destination, "convert"))}
     chance, labels = random.Random(0), []
 
     def uid() -> str:
@@ -71,7 +71,7 @@ def add_masks(out: Path) -> None:
     """Made without the manifest, so that the report has to match every id."""
     runs = (
         [row["SOPInstanceUID"], row["Rows"], row["Columns"], "" if n % 100 else "1 50"]
-        for n, row in enumerate(Manifest.read(out / "manifest.csv"))
+        for n, row in enumerate(Converted(out / "manifest.csv"))
     )
     write_csv(out / "rle.csv", ["id", "height", "width", "rle"], runs)
     medprep.masks(out / "rle.csv", out=out, dialect="kaggle", skip_empty=True)

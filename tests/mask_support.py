@@ -4,9 +4,10 @@ import cv2
 import numpy as np
 from support import read_rows
 
+from medprep.converted.layout import OUTCOME_COLUMNS
 from medprep.imaging.placement import CROP_COLUMNS, MAPPING_COLUMNS, place
 from medprep.store.cells import write_csv
-from medprep.tables.manifest import IDENTITY_COLUMNS, OUTCOME_COLUMNS
+from medprep.tables.manifest import IDENTITY_COLUMNS
 
 
 def ellipse(height=40, width=60, top=5, left=8, tall=21, wide=31):

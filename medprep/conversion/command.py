@@ -13,6 +13,7 @@ from medprep.conversion.request import Request
 from medprep.conversion.run import convert_tree
 from medprep.conversion.saved_settings import refuse_forgotten_settings
 from medprep.conversion.shards import convert_shard, parse_shard
+from medprep.converted.layout import MANIFEST
 from medprep.errors import UsageError, import_extra
 from medprep.lists import as_list
 from medprep.recipe import Recipe
@@ -159,6 +160,6 @@ def _what_is_unseen(request: Request) -> str:
     remedy = "Mount it at the same path on every worker, or use object storage."
     if not request.tree.is_visible():
         return f"cannot see the input. {remedy}"
-    if not request.destination.owns("manifest.csv"):
+    if not request.destination.owns(MANIFEST):
         return f"cannot see the output {request.destination.locate('')}. {remedy}"
     return ""

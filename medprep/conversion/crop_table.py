@@ -79,7 +79,7 @@ class CropTable:
             log.warning("No box in %s is on an image of this run: none is cropped.", self._path)
         frames: defaultdict[str, dict[int, Box | None]] = defaultdict(dict)
         for subject, around in by_subject.items():
-            for image in manifest.converted(joined.subjects[subject]):
+            for image in manifest.frames(joined.subjects[subject]):
                 own = frames[image.source]
                 own[image.frame] = union([own.get(image.frame), around])
         return {

@@ -13,8 +13,9 @@ from medprep.conversion.prune import clear_leftovers
 from medprep.conversion.request import PART, Request
 from medprep.conversion.run import open_run
 from medprep.conversion.stack_plan import catalogue_of, due_units
-from medprep.conversion.state import records_in, stacks_in
 from medprep.conversion.subsets import spread_sample
+from medprep.converted.journal import records_in, stacks_in
+from medprep.converted.layout import MANIFEST
 from medprep.imaging.sampling import plan_stack
 from medprep.recipe import Recipe
 from medprep.records import Image
@@ -89,7 +90,7 @@ def _try_sample(
     """Convert in a scratch folder, and return the bytes of a unit of weight and of a header."""
     with tempfile.TemporaryDirectory(prefix="medprep-") as scratch:
         trial = dataclasses.replace(request, destination=Destination(Disk(scratch)))
-        with open_ledger(trial.destination, "convert", "manifest.csv") as ledger:
+        with open_ledger(trial.destination, "convert", MANIFEST) as ledger:
             dispatcher = Dispatcher(Planner(ledger, trial), workers)
             if request.recipe.needs_stacks:
                 dispatcher.read_headers(sample)

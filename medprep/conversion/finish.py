@@ -8,10 +8,11 @@ from msgspec import Struct, json
 
 from medprep.conversion.plan import Planner
 from medprep.conversion.prune import clear_leftovers
-from medprep.conversion.request import GEOMETRY, PART, output_names
+from medprep.conversion.request import PART, output_names
 from medprep.conversion.single_file import build_single_file, remove_parts
 from medprep.conversion.stack_plan import catalogue_of
-from medprep.conversion.state import SINGLE_FILE_STACKS
+from medprep.converted.journal import SINGLE_FILE_STACKS
+from medprep.converted.layout import GEOMETRY
 from medprep.store.records import PUBLISHED, STACK, TABLE, encode
 from medprep.summary import Summary
 from medprep.version import __version__

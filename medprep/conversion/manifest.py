@@ -9,7 +9,14 @@ from typing import NamedTuple
 
 from medprep.codes import IMAGE_CODES
 from medprep.conversion.catalogue import Catalogue, Series
-from medprep.conversion.request import DATASET, PART, Request
+from medprep.conversion.request import PART, Request
+from medprep.converted.layout import (
+    DATASET,
+    HEADER_COLUMNS,
+    LAST_COLUMNS,
+    OUTCOME_COLUMNS,
+    PLACE_COLUMNS,
+)
 from medprep.errors import InputError
 from medprep.imaging.placement import Box, Placement
 from medprep.imaging.planes import have_one_orientation, measure_spacing
@@ -21,12 +28,10 @@ from medprep.store.cells import path_cell, text_cell
 from medprep.store.journal import Journal
 from medprep.store.records import STACK, Record, decode_stack, encode
 from medprep.summary import Tally
-from medprep.tables.manifest import HEADER_COLUMNS, OUTCOME_COLUMNS, PLACE_COLUMNS
 from medprep.windows import plain_number
 
 Row = Sequence[object]
 
-_LAST_COLUMNS = ("channels", "when")
 _GEOMETRY_IN_MEMORY = 16 << 20  # bytes; more waits in a temporary file
 
 
@@ -54,7 +59,7 @@ class ManifestRows:
         self._outputs = request.recipe.outputs
         self.columns = (
             *(*OUTCOME_COLUMNS, *self._outputs, *HEADER_COLUMNS),
-            *(*PLACE_COLUMNS, *_LAST_COLUMNS),
+            *(*PLACE_COLUMNS, *LAST_COLUMNS),
         )
         self.tally = Tally(IMAGE_CODES)
         self.stacks: set[str] = set()
@@ -138,7 +143,7 @@ class ManifestRows:
         own_notes = all_notes.union(header.notes if header else ())
         source, identity = path_cell(record.source), identity_cells(image)
         outcome = record.status, record.reason, text_cell(record.message)
-        last_frame = None
+        last_frame, pseudonyms = None, self._request.pseudonyms
         for one in record.slices:
             stack, index = self._places[record.source, one.frame]
             if stack.resliced and one.frame == last_frame:
@@ -156,6 +161,7 @@ class ManifestRows:
                 stack.name,
                 *(stack.resliced or _slice_cells(one, index, image)),
                 *("1" * image.colour, len(one.greys.mean), image.when or None),
+                pseudonyms.id(one.pixels) if pseudonyms else f"d{one.pixels}",  # never a number
             )
 
     def _bare_row(self, record: Record, notes: set[str]) -> Row:

@@ -7,10 +7,11 @@ from medprep.conversion.finish import finish
 from medprep.conversion.inputs import refuse_no_images, walk
 from medprep.conversion.plan import Planner
 from medprep.conversion.prune import sweep
-from medprep.conversion.request import GEOMETRY, Request
+from medprep.conversion.request import Request
 from medprep.conversion.saved_settings import save_recipe
 from medprep.conversion.shards import Shard, parse_shard, tree_digest
-from medprep.conversion.state import recipe_of, runs_in
+from medprep.converted.journal import recipe_of, runs_in
+from medprep.converted.layout import GEOMETRY, MANIFEST
 from medprep.errors import UsageError
 from medprep.privacy.keys import read_key
 from medprep.sources.kinds import open_tree
@@ -51,9 +52,9 @@ def merge(
     6
     """
     tree, destination = open_tree(src), Destination.for_input(src, out)
-    if not destination.owns("manifest.csv"):
+    if not destination.owns(MANIFEST):
         raise UsageError(f"No shard has written to {destination.locate('')}. Give their --out.")
-    with open_ledger(destination, "convert", "manifest.csv", [GEOMETRY], dry_run=dry_run) as ledger:
+    with open_ledger(destination, "convert", MANIFEST, [GEOMETRY], dry_run=dry_run) as ledger:
         runs = runs_in(ledger.journal)
         shards = _agreed_runs(runs)
         run = max(shards.values(), key=lambda one: one.started)

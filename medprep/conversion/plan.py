@@ -7,8 +7,9 @@ from itertools import chain
 from msgspec.structs import replace
 
 from medprep.codes import IMAGE_CODES
-from medprep.conversion.request import DATASET, PART, Request, Work, output_name, volume_name
-from medprep.conversion.state import single_file_stacks
+from medprep.conversion.request import PART, Request, Work, output_name, volume_name
+from medprep.converted.journal import single_file_stacks
+from medprep.converted.layout import DATASET
 from medprep.file_formats import FRAME_FORMATS, STACK_FORMATS
 from medprep.imaging.placement import Box
 from medprep.sources.tree import Source

@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Callable, Container
 from enum import Enum, auto
 
-from medprep.conversion.request import DATASET, PART, PARTS, Request
-from medprep.conversion.state import SINGLE_FILE_STACKS, out_of_reach, records_in, stacks_in
+from medprep.conversion.request import PART, PARTS, Request
+from medprep.converted.journal import SINGLE_FILE_STACKS, out_of_reach, records_in, stacks_in
+from medprep.converted.layout import DATASET
 from medprep.file_formats import PIXEL_FORMATS
 from medprep.store.destination import CLAIMS, STATE, Destination
 from medprep.store.disk import is_temporary

@@ -3,10 +3,7 @@
 import tomllib
 from dataclasses import dataclass
 
-from medprep.errors import UsageError
-from medprep.recipe import Recipe
-from medprep.recipe_files import builtin_names, find_recipe, parse_recipe
-from medprep.store.destination import Destination
+from medprep.recipe_files import builtin_names, find_recipe
 from medprep.windows import PRESETS
 
 
@@ -39,17 +36,3 @@ def recipes(
     }
     text = find_recipe(name).read_text("utf-8") if name else ""
     return RecipeList(described, dict(PRESETS), text)
-
-
-def saved_recipe(destination: Destination) -> Recipe:
-    """Return the recipe that an output was made with."""
-    where = destination.locate("recipe.toml")
-    try:
-        with destination.disk.open(destination.path("recipe.toml")) as file:
-            settings, _ = parse_recipe(file.read(), where)
-    except OSError as error:
-        raise UsageError(
-            f"Cannot read {where}: {error.strerror}. Keep it beside the manifest; "
-            "`medprep convert` writes it again."
-        ) from error
-    return Recipe().replace(**settings)

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from medprep.conversion.dispatch import Dispatcher
 from medprep.conversion.plan import Planner
 from medprep.conversion.prune import FOLDERS
-from medprep.conversion.request import DATASET, PART, Request
+from medprep.conversion.request import PART, Request
 from medprep.conversion.saved_settings import read_saved
-from medprep.conversion.state import records_in, runs_in, stacks_in
 from medprep.conversion.subsets import evenly
+from medprep.converted.journal import records_in, runs_in, stacks_in
+from medprep.converted.layout import DATASET, MANIFEST
 from medprep.errors import InputError, UsageError
 from medprep.inputs.registry import open_image
 from medprep.privacy.guard import is_pseudonymised
@@ -49,7 +50,7 @@ def outputs_under_another_key(request: Request, ledger: Ledger, prune: bool) -> 
     if not prune:
         how = "with another key or without pseudonyms" if request.key_id else "with pseudonyms"
         raise UsageError(
-            f"{destination.locate('manifest.csv')} and its images were made {how}, and the two "
+            f"{destination.locate(MANIFEST)} and its images were made {how}, and the two "
             "must not mix. Choose another --out, or add --prune to remove them first."
         )
     Planner(ledger, request).salvage_the_rest()

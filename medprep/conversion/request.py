@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from medprep.converted.layout import DATASET, GEOMETRY, RECIPE
 from medprep.file_formats import FORMATS, INPUT_KINDS, PIXEL_FORMATS
 from medprep.imaging.placement import Box
 from medprep.inputs.dicom.headers import HeaderPolicy
@@ -17,7 +18,6 @@ from medprep.store.origin import origin_of
 from medprep.store.records import Output, Record
 from medprep.store.writer import Writer
 
-DATASET, GEOMETRY = "dataset.h5", "geometry.jsonl"
 PARTS = f"{STATE}/parts"
 PART = "h5-part"
 """The format of a stack that is, or will be, a group in the single HDF5 file."""
@@ -119,7 +119,7 @@ def output_names(recipe: Recipe) -> list[str]:
 
 def top_names(recipe: Recipe) -> list[str]:
     """Return all that a conversion puts beside its manifest."""
-    return ["recipe.toml", GEOMETRY, *output_names(recipe)]
+    return [RECIPE, GEOMETRY, *output_names(recipe)]
 
 
 def output_name(source: Source, format: str, frame: int = 0, frames: int = 1) -> str:

@@ -18,12 +18,13 @@ from medprep.conversion.options import RunOptions
 from medprep.conversion.plan import Planner
 from medprep.conversion.prune import sweep
 from medprep.conversion.refusals import outputs_under_another_key, refuse_another_key
-from medprep.conversion.request import GEOMETRY, PART, Request, output_names, top_names
+from medprep.conversion.request import PART, Request, output_names, top_names
 from medprep.conversion.run_log import RunLog
 from medprep.conversion.select import Selection, select
 from medprep.conversion.single_file import refuse_changed_dataset, remove_parts
 from medprep.conversion.stack_plan import catalogue_of, due_units
-from medprep.conversion.state import recipe_of
+from medprep.converted.journal import recipe_of
+from medprep.converted.layout import GEOMETRY, MANIFEST
 from medprep.privacy.keys import Originals
 from medprep.runner.workers import Workers
 from medprep.sources.tree import Source
@@ -67,7 +68,7 @@ def open_run(
     with open_ledger(
         request.destination,
         "convert",
-        "manifest.csv",
+        MANIFEST,
         top_names(request.recipe),
         force=options.force,
         dry_run=options.dry_run,

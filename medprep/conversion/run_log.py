@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from medprep.conversion.options import RunOptions
 from medprep.conversion.request import Request
 from medprep.conversion.saved_settings import settings_on_record
-from medprep.conversion.state import runs_in
+from medprep.converted.journal import runs_in
 from medprep.sources.tree import printable
 from medprep.store.journal import Journal
 from medprep.store.records import RUN, RunRecord, encode

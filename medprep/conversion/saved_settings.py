@@ -4,14 +4,16 @@ import logging
 import os
 import shlex
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from medprep.conversion.request import Request, top_names
-from medprep.conversion.state import recipe_of, runs_in
+from medprep.converted.journal import recipe_of, runs_in
+from medprep.converted.layout import MANIFEST, RECIPE
+from medprep.converted.saved_recipe import FIRST_LINE, SavedRecipe, read_recipe
 from medprep.errors import UsageError
 from medprep.inputs.dicom.allowed import TECHNICAL
 from medprep.recipe import SETTINGS, Recipe
-from medprep.recipe_files import all_settings, parse_recipe, recipe_toml
+from medprep.recipe_files import all_settings, recipe_toml
 from medprep.settings import flag_of
 from medprep.sources.tree import printable
 from medprep.store.destination import Destination
@@ -21,36 +23,24 @@ from medprep.store.records import RunRecord
 
 log = logging.getLogger(__name__)
 
-_NAME, _KEY = "recipe.toml", "/recipe"
-_MARK = "# Written by medprep convert. To convert in the same way: --recipe THIS_FILE\n"
+_KEY = "/recipe"
 _WITHHELD = "(withheld)"
 _PATHS = ("crop", "exclude", "key_file")
 
 
-class Saved(NamedTuple):
-    """What `recipe.toml` says."""
-
-    recipe: Recipe
-    options: dict[str, Any]  # of the run: those that a recipe does not hold, such as `exclude`
-
-
-def read_saved(destination: Destination) -> Saved | None:
+def read_saved(destination: Destination) -> SavedRecipe | None:
     """Return what an output's recipe says, or None if medprep has left no readable one there."""
     try:
-        with destination.disk.open(destination.path(_NAME)) as file:
-            data = file.read()
-        if not (data.startswith(_MARK.encode()) or destination.owns(_NAME)):
-            return None
-        settings, options = parse_recipe(data, _NAME)
-        return Saved(Recipe().replace(**settings), options)
-    except (OSError, UsageError):
+        saved = read_recipe(destination)
+    except UsageError:
         return None
+    return saved if saved.is_signed or destination.owns(RECIPE) else None
 
 
 def reclaim(destination: Destination) -> None:
     """Take an output back as medprep's if its recipe shows that only its state was lost."""
-    if not destination.owns(_NAME) and (saved := read_saved(destination)):
-        destination.claim("manifest.csv", *top_names(saved.recipe), regardless=True)
+    if not destination.owns(RECIPE) and (saved := read_saved(destination)):
+        destination.claim(MANIFEST, *top_names(saved.recipe), regardless=True)
 
 
 def refuse_forgotten_settings(destination: Destination) -> None:
@@ -89,8 +79,8 @@ def refuse_changed_recipe(ledger: Ledger, run: RunRecord) -> None:
 def save_recipe(ledger: Ledger, run: RunRecord) -> None:
     """Write a run's recipe, unless the one that is there says the same."""
     if not _is_saved(ledger.destination, run):
-        with ledger.publishing(_KEY, _NAME) as scratch:
-            text = _MARK + recipe_toml(run.settings, run.options)
+        with ledger.publishing(_KEY, RECIPE) as scratch:
+            text = FIRST_LINE + recipe_toml(run.settings, run.options)
             scratch.write_bytes(text.encode(errors="replace"))
 
 
@@ -108,14 +98,15 @@ def announce_changes(before: RunRecord, now: RunRecord, recipe: Recipe) -> bool:
 
 
 def _is_saved(destination: Destination, run: RunRecord) -> bool:
-    return read_saved(destination) == (recipe_of(run), run.options)
+    saved = read_saved(destination)
+    return saved is not None and saved[:2] == (recipe_of(run), run.options)
 
 
-def _flags_of_last_run(destination: Destination, saved: Saved) -> str:
+def _flags_of_last_run(destination: Destination, saved: SavedRecipe) -> str:
     """Return the flags that continue the job: its recipe, and all that a recipe does not hold."""
     runs = runs_in(Journal(destination, "convert", wanted=lambda key: key.startswith("/run/")))
     folder = max(runs.values(), key=lambda run: run.started).folder if runs else ""
-    words = ["--recipe", shlex.quote(destination.locate(_NAME))]
+    words = ["--recipe", shlex.quote(destination.locate(RECIPE))]
     for name, value in saved.options.items():
         for one in value if isinstance(value, list) else [value]:
             if one == _WITHHELD:

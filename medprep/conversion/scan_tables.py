@@ -8,12 +8,12 @@ from medprep.codes import IMAGE_CODES
 from medprep.conversion.catalogue import Catalogue, Lookup, Series
 from medprep.conversion.label_files import LabelTargets
 from medprep.conversion.manifest import identity_cells
+from medprep.converted.layout import HEADER_COLUMNS
 from medprep.imaging.planes import measure_spacing
 from medprep.imaging.stacks import Stack, series_name
 from medprep.store.cells import path_cell, text_cell
 from medprep.store.records import Record
 from medprep.summary import Summary, Tally
-from medprep.tables.manifest import HEADER_COLUMNS
 
 _IMAGE_COLUMNS = (*HEADER_COLUMNS, "frames", "TransferSyntaxUID", "series", "stack", "slice")
 _LABEL_COLUMNS = ("label_format", "referenced_series", "refers_to")

@@ -7,8 +7,9 @@ built under another name, so there is never one that will not open.
 from itertools import groupby
 from pathlib import Path
 
-from medprep.conversion.request import DATASET, PART, PARTS
-from medprep.conversion.state import SINGLE_FILE_STACKS, single_file_stacks, stacks_in
+from medprep.conversion.request import PART, PARTS
+from medprep.converted.journal import SINGLE_FILE_STACKS, single_file_stacks, stacks_in
+from medprep.converted.layout import DATASET
 from medprep.errors import OutputError, UsageError
 from medprep.store.destination import Destination, digest_stream
 from medprep.store.ledger import Ledger

@@ -7,7 +7,7 @@ from medprep.conversion.dispatch import Boxes, Dispatcher
 from medprep.conversion.jobs import StackWork, Unit, fail
 from medprep.conversion.plan import Planner
 from medprep.conversion.request import Work, corrected
-from medprep.conversion.state import out_of_reach, stacks_in
+from medprep.converted.journal import out_of_reach, stacks_in
 from medprep.errors import InputError, UsageError
 from medprep.file_formats import PICTURE_FORMATS
 from medprep.imaging.placement import union

@@ -11,14 +11,14 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from medprep.converted import Converted, read_own_table
 from medprep.errors import InputError, UsageError
 from medprep.imaging.frame import Array
 from medprep.imaging.placement import CROP_COLUMNS, MAPPING_COLUMNS, Placement
 from medprep.labels.mask_files import LAYOUTS, MOST_LABEL, MaskReader, MaskRow, read_mask_file
 from medprep.labels.runs.codec import Size
-from medprep.labels.slices import Slices
 from medprep.store.destination import Destination, Location
-from medprep.tables import Manifest, ManifestRow, join_names, read_own_table
+from medprep.tables import ManifestRow, join_names
 
 COLUMNS = (
     *("id", "class", "status", "reason", "message", "notes", "mask"),
@@ -64,11 +64,11 @@ class MaskTable:
             raise InputError(row.reason, f"its mask was not written ({row.reason}); see masks.csv")
         return row.select(read_mask_file(self.disk, row.path, row.slice))
 
-    def rows_by_place(self, manifest: Manifest) -> dict[int, list[MaskRow]]:
+    def rows_by_place(self, manifest: Converted) -> dict[int, list[MaskRow]]:
         """Return the rows of each image that has any, whether or not they lie on it."""
-        return dict(_rows_by_place(self, manifest)[0])
+        return dict(_rows_by_place(self, manifest))
 
-    def on(self, manifest: Manifest) -> "ImageMasks":
+    def on(self, manifest: Converted) -> "ImageMasks":
         """Return the masks by image. Raises UsageError unless they lie on the manifest's images."""
         return ImageMasks(self, manifest)
 
@@ -84,10 +84,10 @@ class ImageMasks:
         has: By place and class, whether the mask is known: listed, and not failed or lacking.
     """
 
-    def __init__(self, table: MaskTable, manifest: Manifest) -> None:
+    def __init__(self, table: MaskTable, manifest: Converted) -> None:
         self.reader, self.layout = table.reader, table.layout
         self.classes, self.values = table.classes, table.values
-        by_place, resliced = _rows_by_place(table, manifest)
+        by_place = _rows_by_place(table, manifest)
         self.listed, self.failed = np.zeros((2, len(manifest)), bool)
         self._sizes = np.zeros((len(manifest), 2), np.int64)
         self._lacks = np.zeros((len(manifest), len(self.classes)), bool)
@@ -109,7 +109,6 @@ class ImageMasks:
         self.has = (self.listed & ~self.failed)[:, None] & ~self._lacks
         sizes = zip(manifest.column("height"), manifest.column("width"), strict=True)
         self._sizes[:] = [(_number(height) or 0, _number(width) or 0) for height, width in sizes]
-        self._resliced = {stack: msgspec.msgpack.encode(rows) for stack, rows in resliced.items()}
         self._packed, self._ends = bytearray(), np.zeros(len(manifest) + 1, np.int64)
         for place in range(len(manifest)):
             rows = [row for row in by_place.pop(place, ()) if not row.is_lacking]
@@ -122,18 +121,6 @@ class ImageMasks:
         if not (packed := self._packed[self._ends[place] : self._ends[place + 1]]):
             return []
         return msgspec.msgpack.decode(zlib.decompress(packed, -10), type=list[MaskRow])
-
-    def stack_rows(self, places: Sequence[int]) -> list[list[MaskRow]]:
-        """Return the rows of each of a stack's images.
-
-        Where `--orient` exchanged the axes, the manifest's rows are source frames and no slices.
-        Any of them then stands for the whole stack, and the rows of all its slices are returned.
-        """
-        slices = [self.rows(place) for place in places]
-        is_stand_in = len({row.slice for rows in slices for row in rows}) == 1
-        if is_stand_in and slices[0] and (packed := self._resliced.get(slices[0][0].stack)):
-            return msgspec.msgpack.decode(packed, type=list[list[MaskRow]])
-        return slices
 
     def size(self, place: int) -> Size:
         height, width = self._sizes[place].tolist()
@@ -156,11 +143,11 @@ class ImageMasks:
 
     def volume(self, places: Sequence[int]) -> Array:
         """Return the label maps of a stack's images as `(slices, rows, columns)`."""
-        return self.reader.volume(self.stack_rows(places), self.size(places[0]))
+        return self.reader.volume(list(map(self.rows, places)), self.size(places[0]))
 
     def read_stack(self, places: Sequence[int]) -> Array:
         """Return the masks of a stack's images as `(slices, rows, columns, classes)`."""
-        return self.reader.read_stack(self.stack_rows(places), self.size(places[0]))
+        return self.reader.read_stack(list(map(self.rows, places)), self.size(places[0]))
 
 
 def label_values(classes: Sequence[str]) -> tuple[int, ...]:
@@ -171,36 +158,28 @@ def label_values(classes: Sequence[str]) -> tuple[int, ...]:
     return tuple(range(1, len(classes) + 1))
 
 
-def _rows_by_place(
-    table: MaskTable, manifest: Manifest
-) -> tuple[dict[int, list[MaskRow]], dict[str, list[list[MaskRow]]]]:
-    """Return the rows of each image, and those of each slice of each resliced stack.
-
-    A resliced stack's images get its first slice's rows and all that failed, to stand for it.
-    """
-    slices = Slices(manifest)
+def _rows_by_place(table: MaskTable, manifest: Converted) -> dict[int, list[MaskRow]]:
     by_id = _images_by_id([row for row in table.rows if not (row.source or row.stack)], manifest)
-    by_place, resliced = defaultdict(list), defaultdict[str, list[list[MaskRow]]](list)
+    by_place = defaultdict(list)
     for row in table.rows:
-        if row.stack and row.slice is not None and not row.source:
-            own = resliced[row.stack]
-            own += ([] for _ in range(len(own), row.slice + 1))
-            own[row.slice].append(row)
-            images = slices.at(row.stack, row.slice)
-            if row.slice == 0 or not row.is_usable:
-                images = images + slices.at(row.stack, None)
+        slices = manifest.slices_of(row.stack) if row.stack else {}
+        if row.slice is not None and row.slice in slices:
+            images = [slices[row.slice]]
         elif row.source:
-            images = slices.at(row.stack, row.slice) if row.stack and row.slice is not None else []
-            images = images or slices.showing(row.source, row.frame or 0)
+            images = manifest.showing(row.source, row.frame or 0)
+        elif row.stack:
+            images = list(slices.values()) if row.slice is None else []
         else:
-            images = slices.images(row.stack) if row.stack else by_id.get((row.id, row.frame), [])
+            images = by_id.get((row.id, row.frame), [])
+        if not row.is_usable and images and images[0].slice is None and images[0].is_resliced:
+            images = list(manifest.slices_of(images[0].stack).values())  # any may show that frame
         for image in images:
             by_place[image.index].append(row)
-    return by_place, resliced
+    return by_place
 
 
 def _images_by_id(
-    rows: Sequence[MaskRow], manifest: Manifest
+    rows: Sequence[MaskRow], manifest: Converted
 ) -> dict[tuple[str, int | None], list[ManifestRow]]:
     """Return the images that rows without a source name by their id and frame."""
     failed = {(row.id, row.frame): row.status == "failed" for row in rows if not row.is_usable}
@@ -221,10 +200,10 @@ def _images_by_id(
 
 def lies_on(row: MaskRow, image: ManifestRow) -> bool:
     """Return whether a mask is sized, cropped and mirrored as this converted image is."""
-    if (row.height, row.width) != (_number(image["height"]), _number(image["width"])):
+    if (row.height, row.width) != image.size:
         return False
-    if not image["scale_y"] or (row.stack and not row.source):  # one of them is resliced
-        return not (image["scale_y"] or row.source) and bool(row.stack)
+    if not image.has_placement or (row.stack and not row.source):  # one of them is resliced
+        return not (image.has_placement or row.source) and bool(row.stack)
     if row.stack and ((row.source, row.slice) != (image.source, image.slice)):
         return False
     if row.source_size != (_number(image["Rows"]), _number(image["Columns"])):

@@ -6,19 +6,19 @@ from collections.abc import Iterator
 import numpy as np
 
 from medprep.codes import IMAGE_CODES
+from medprep.converted import Converted
 from medprep.errors import InputError, MedprepError, UsageError
 from medprep.file_formats import STACK_FORMATS
 from medprep.imaging.frame import Array
 from medprep.imaging.grid import Grid
 from medprep.review.channels import channel_names, composite, plainest_view
+from medprep.review.choosing import name_of, spread, varied
 from medprep.review.drawing.contact_sheet import Card
 from medprep.review.drawing.planes import cut_planes, draw_planes
 from medprep.review.drawing.tile import Overlay, assign_colours, draw_tile, to_eight_bits
-from medprep.review.images import ConvertedImages, name_of, spread, varied
 from medprep.review.overlays import BoxLayer, MaskLayer
 from medprep.summary import Tally
 from medprep.tables import ManifestRow
-from medprep.tables.geometry import Geometries
 
 log = logging.getLogger(__name__)
 
@@ -33,13 +33,13 @@ class Cards:
 
     def __init__(
         self,
-        images: ConvertedImages,
+        converted: Converted,
         masks: MaskLayer | None,
         boxes: BoxLayer | None,
         side: int,
         tally: Tally,
     ) -> None:
-        self._images, self._masks, self._boxes = images, masks, boxes
+        self._converted, self._masks, self._boxes = converted, masks, boxes
         self._side, self._tally = side, tally
         layers = [layer for layer in (masks, boxes) if layer]
         self.colours = assign_colours(name for layer in layers for name in layer.names)
@@ -47,20 +47,21 @@ class Cards:
 
     def of_images(self, count: int) -> list[Card]:
         """Return mostly marked images, and a few others, which may lack a mask wrongly."""
-        marked = [image for image in self._images.rows if image in self._marked]
-        plain = [image for image in self._images.rows if image not in self._marked]
+        marked = [image for image in self._converted.images if image in self._marked]
+        plain = [image for image in self._converted.images if image not in self._marked]
         chosen = varied(marked, count - min(len(plain), count // 4))
         return list(map(self._image_card, chosen + varied(plain, count - len(chosen))))
 
     def of_volumes(self, count: int) -> Iterator[Card]:
         """Yield stacks that were written as volumes and have an affine, marked ones first."""
-        stacks = self._images.stacks
+        converted = self._converted
+        stacks = {name: [*converted.slices_of(name).values()] for name in sorted(converted.stacks)}
         volumes = [
             n for n, rows in stacks.items() if rows[1:] and any(map(rows[0].path, STACK_FORMATS))
         ]
         marked = [name for name in volumes if not self._marked.isdisjoint(stacks[name])]
         try:
-            geometries = Geometries(self._images.manifest.location) if volumes else {}
+            geometries = converted.geometries if volumes else {}
         except UsageError as error:
             log.warning("Volumes are not shown in three planes. %s", error)
             return
@@ -75,12 +76,12 @@ class Cards:
                 log.warning("%s", error)
 
     def _image_card(self, image: ManifestRow) -> Card:
-        name, side, recipe = name_of(image), self._side, self._images.recipe_of(image)
+        name, side, recipe = name_of(image), self._side, self._converted.recipe_of(image)
         label = f"{image.modality} {image['height']}x{image['width']}".strip()
         for note in sorted(_REPORTED_NOTES & image.notes):
             self._tally.note(name, note)
         try:
-            array = self._images.read(image)
+            array = self._converted.read(image)
         except MedprepError as error:
             self._tally.count(name, "failed", "unreadable", str(error))
             return Card(name, [("cannot be read", np.zeros((side, side, 3), np.uint8))])
@@ -102,7 +103,7 @@ class Cards:
     def _channel_tiles(
         self, image: ManifestRow, array: Array, overlay: Overlay
     ) -> Iterator[tuple[str, Array]]:
-        recipe = self._images.recipe_of(image)
+        recipe = self._converted.recipe_of(image)
         names, steps = channel_names(recipe, array.shape[2], image.is_colour), recipe.neighbours
         for channel, name in enumerate(names):
             grey = to_eight_bits(array[..., channel], not recipe.keeps_values)
@@ -111,14 +112,14 @@ class Cards:
             yield name, draw_tile(grey, self._side, overlay if is_own else Overlay(), self.colours)
 
     def _volume_card(self, name: str, grid: Grid) -> Card:
-        stack = self._images.stacks[name]
-        recipe, is_colour = self._images.recipe_of(stack[0]), stack[0].is_colour
+        stack = list(self._converted.slices_of(name).values())
+        recipe, is_colour = self._converted.recipe_of(stack[0]), stack[0].is_colour
         centre = tuple(length // 2 for length in grid.shape)
         masks: dict[str, list[Array]] = {}
         for class_name, voxels in self._masks.volumes(stack) if self._masks else ():
             centre = centre if masks else _middle_of(voxels)
             masks[class_name] = cut_planes(voxels, grid, centre)
-        planes = cut_planes(self._images.read_stack(name), grid, centre)
+        planes = cut_planes(self._converted.read_stack(name), grid, centre)
         pictures = [plainest_view(plane, recipe, is_colour) for plane in planes]
         shape = " x ".join(map(str, grid.shape[::-1]))
         title = f"{name}, {shape}, {grid.orientation}{'' if grid.is_square else ', tilted'}"

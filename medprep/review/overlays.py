@@ -3,13 +3,13 @@
 import logging
 from collections.abc import Iterator, Sequence
 
+from medprep.converted import Converted
 from medprep.errors import InputError
 from medprep.imaging.frame import Array
 from medprep.imaging.placement import Placement
 from medprep.imaging.resample import move_mask
 from medprep.labels import MaskRow, MaskTable, image_boxes, lies_on
 from medprep.privacy.pseudonyms import Pseudonyms
-from medprep.review.images import ConvertedImages
 from medprep.store.destination import Location
 from medprep.tables import ManifestRow
 
@@ -19,12 +19,12 @@ log = logging.getLogger(__name__)
 class MaskLayer:
     """The masks of a `masks.csv`, made either for the converted images or for their sources."""
 
-    def __init__(self, table: Location, images: ConvertedImages) -> None:
+    def __init__(self, table: Location, converted: Converted) -> None:
         self.table = MaskTable(table)
         self.names = [name or "mask" for name in self.table.classes]
-        by_place = self.table.rows_by_place(images.manifest)
+        by_place = self.table.rows_by_place(converted)
         self.rows = {
-            image: by_place[image.index] for image in images.rows if image.index in by_place
+            image: by_place[image.index] for image in converted.images if image.index in by_place
         }
         self.marked = {image for image, rows in self.rows.items() if any(r.pixels for r in rows)}
 
@@ -56,7 +56,7 @@ class MaskLayer:
 
     def volumes(self, stack: Sequence[ManifestRow]) -> Iterator[tuple[str, Array]]:
         """Yield each class's name and voxels in a stack, of the masks made for converted images."""
-        reader, size = self.table.reader, (int(stack[0]["height"]), int(stack[0]["width"]))
+        reader, size = self.table.reader, stack[0].size
         slices = [
             [row for row in self.rows.get(image, ()) if row.pixels and lies_on(row, image)]
             for image in stack
@@ -75,16 +75,16 @@ class BoxLayer:
     def __init__(
         self,
         table: Location,
-        images: ConvertedImages,
+        converted: Converted,
         on: str | Sequence[str],
         pseudonyms: Pseudonyms | None,
         required: bool,
     ) -> None:
-        found = image_boxes(table, images.manifest, on, pseudonyms, required=required)
+        found = image_boxes(table, converted, on, pseudonyms, required=required)
         names = {name: f"{name} box".strip() for name in found.classes}
         self.names = list(names.values())
         self.by_image = {
-            images.manifest[place]: [b._replace(class_name=names[b.class_name]) for b in boxes]
+            converted[place]: [b._replace(class_name=names[b.class_name]) for b in boxes]
             for place, boxes in found.by_image.items()
         }
         self.marked = {image for image, boxes in self.by_image.items() if boxes}

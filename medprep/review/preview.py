@@ -9,6 +9,7 @@ from typing import Any
 
 from medprep.codes import IMAGE_CODES, LABEL_CODES
 from medprep.conversion import convert
+from medprep.converted import Converted
 from medprep.errors import UsageError
 from medprep.formats import encode
 from medprep.imaging.frame import Array
@@ -16,8 +17,8 @@ from medprep.privacy.guard import guard_output
 from medprep.privacy.keys import read_key
 from medprep.recipe_files import RecipeSource
 from medprep.review.cards import Cards
+from medprep.review.choosing import open_images
 from medprep.review.drawing.contact_sheet import draw_sheet
-from medprep.review.images import ConvertedImages
 from medprep.review.overlays import BoxLayer, MaskLayer
 from medprep.settings import flag_of
 from medprep.store.destination import Destination, Location
@@ -89,25 +90,27 @@ def preview(
     destination = Destination.of_table(src) if beside_manifest else Destination.for_input(src, out)
     with ExitStack() as cleanup:
         if is_manifest:
-            images = ConvertedImages(src)
+            converted = open_images(src)
         else:
             folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="medprep-preview-"))
             if dry_run and key_file and not os.path.exists(key_file):  # `convert` would make it
                 key_file = os.path.join(folder, "key")
             converting["sample"] = count * (_CANDIDATES_TO_MARK if masks or boxes else _CANDIDATES)
             converting |= {"key_file": key_file, "jobs": jobs, "progress": progress}
-            images = _convert_sample(src, os.path.join(folder, "out"), converting, tally)
-        if not images.rows:
+            converted = _convert_sample(src, os.path.join(folder, "out"), converting, tally)
+        if not converted.images:
             raise UsageError(f"{src} has no converted image. Its `message` column says why.")
-        guard_output(destination, None, images.manifest.column("source"), _NAME, "original names")
+        guard_output(destination, None, converted.column("source"), _NAME, "original names")
         pseudonyms = read_key(key_file) if key_file else None
-        mask_layer = MaskLayer(masks, images) if masks else None
-        box_layer = BoxLayer(boxes, images, id_column, pseudonyms, is_manifest) if boxes else None
+        mask_layer = MaskLayer(masks, converted) if masks else None
+        box_layer = (
+            BoxLayer(boxes, converted, id_column, pseudonyms, is_manifest) if boxes else None
+        )
         for table, layer in ((masks, mask_layer), (boxes, box_layer)):
             if layer and not layer.marked:
-                log.warning("%s marks nothing on the %d images here.", table, len(images.rows))
-        cards = Cards(images, mask_layer, box_layer, tile, tally)
-        sheet = _draw(cards, images, count, "converted" if is_manifest else "sampled")
+                log.warning("%s marks nothing on the %d images here.", table, len(converted.images))
+        cards = Cards(converted, mask_layer, box_layer, tile, tally)
+        sheet = _draw(cards, converted, count, "converted" if is_manifest else "sampled")
     summary = tally.summary()
     if not dry_run:
         with destination.publishing(_NAME) as scratch:
@@ -125,25 +128,23 @@ def _check_flags(count: int, tile: int, id_column: object, boxes: object) -> Non
         raise UsageError("--id-column names a column of the table of boxes. Give --boxes too.")
 
 
-def _convert_sample(
-    src: Location, out: str, arguments: dict[str, Any], tally: Tally
-) -> ConvertedImages:
+def _convert_sample(src: Location, out: str, arguments: dict[str, Any], tally: Tally) -> Converted:
     """Return the images of a sample of `src`, and count its failures in `tally`."""
     summary = convert(src, out=out, **{**arguments, "headers": False})
     if not summary.ok:
         first = summary.findings[0]
         raise UsageError(f"No sampled file of {src} converts. {first.example}: {first.message}.")
-    images = ConvertedImages(os.path.join(out, "manifest.csv"))
-    for row in images.manifest:
+    converted = open_images(os.path.join(out, "manifest.csv"))
+    for row in converted:
         if row.status == "failed":
             tally.count(row.source, "failed", row.reason, row["message"])
-    return images
+    return converted
 
 
-def _draw(cards: Cards, images: ConvertedImages, count: int, kind: str) -> Array:
+def _draw(cards: Cards, converted: Converted, count: int, kind: str) -> Array:
     shown = cards.of_images(count)
-    title = f"{len(shown)} of {len(images.rows):,} {kind} images"
-    if images.recipe.keeps_values:
+    title = f"{len(shown)} of {len(converted.images):,} {kind} images"
+    if converted.recipe.keeps_values:
         title += ", each stretched from p0.5 to p99.5 for this sheet"
     volumes = list(cards.of_volumes(max(1, count // _IMAGES_A_VOLUME)))
     return draw_sheet(title, cards.colours, [volumes, shown])

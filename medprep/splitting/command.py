@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from medprep.converted import read_manifest
 from medprep.errors import UsageError
 from medprep.lists import as_list
 from medprep.privacy.keys import Originals, read_key
@@ -34,8 +35,8 @@ from medprep.splitting.links import (
     warn_of_weak_groups,
 )
 from medprep.splitting.search import FREE
-from medprep.store.destination import Location
-from medprep.tables import Manifest, Table, public_table, read_table
+from medprep.store.destination import Destination, Location
+from medprep.tables import Table, public_table, read_table
 
 log = logging.getLogger(__name__)
 
@@ -111,8 +112,8 @@ def folds(
     """
     on = as_list(on) + as_list(id_column)
     _check_flags(folds, seed, holdout, join, on, key_file)
-    files, manifest = FoldFiles(table, out), None if join is None else Manifest.read(join)
-    pseudonyms = read_key(key_file, manifest.destination) if key_file and manifest else None
+    files, manifest = FoldFiles(table, out), None if join is None else read_manifest(join)
+    pseudonyms = read_key(key_file, Destination.of_table(join)) if key_file and join else None
     originals = Originals(key_file) if key_file else None
 
     whole = _read_new_table(table)

@@ -8,13 +8,13 @@ from fnmatch import fnmatchcase
 import numpy as np
 import pandas as pd
 
+from medprep.converted.layout import HEADER_COLUMNS, OUTCOME_COLUMNS, OUTPUT_COLUMNS, PLACE_COLUMNS
 from medprep.errors import UsageError
 from medprep.privacy.identifiers import is_id_name, is_identifying
 from medprep.splitting.bounds import Integers
 from medprep.splitting.label_table import LabelTable, is_manifest, some_names, some_rows
 from medprep.splitting.labels import Indicator, Kind, Label, as_number, parse_label
 from medprep.tables import THOUSANDS, Table, column_key
-from medprep.tables.manifest import HEADER_COLUMNS, OUTCOME_COLUMNS, OUTPUT_COLUMNS, PLACE_COLUMNS
 
 log = logging.getLogger(__name__)
 

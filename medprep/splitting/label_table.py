@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from medprep.converted.layout import OUTCOME_COLUMNS
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.splitting.bounds import Integers
 from medprep.tables import Join, Manifest, Table, column_key, join, split_long
-from medprep.tables.manifest import OUTCOME_COLUMNS
 
 
 class LongIds(NamedTuple):

@@ -7,6 +7,7 @@ from msgspec import Raw, Struct
 
 from medprep.codes import Status
 from medprep.records import REVISION, Image, LabelFile, Slice
+from medprep.store.destination import digest
 
 STACK, RUN, LEFT_OVER = "/stack/", "/run/", "/file/"  # followed by a name, a shard and a name
 PUBLISHED = "/published/"  # followed by the name of a file that goes with the table
@@ -149,3 +150,8 @@ def outputs_of(entry: Entry | None) -> list[Output]:
     if entry is None:
         return []
     return [entry] if isinstance(entry, Output) else entry.outputs
+
+
+def fingerprint(value: object) -> str:
+    """Return a digest of anything that JSON can hold."""
+    return digest(encode(value))

@@ -19,7 +19,6 @@ from msgspec import DecodeError, Raw, json
 from medprep.codes import IN_THE_WAY
 from medprep.errors import InputError, UsageError
 from medprep.runner.workers import Workers
-from medprep.store.destination import digest
 from medprep.store.ledger import Ledger, Redo
 from medprep.store.records import Failure, Output, TaskRecord, encode
 from medprep.store.task_job import Answer, Order, TaskJob, is_away
@@ -33,11 +32,6 @@ _INDEXES = "/indexes"  # the key of the files that `Plan.indexing` writes
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-
-def fingerprint(value: object) -> str:
-    """Return a digest of anything that JSON can hold: for `Task.inputs` and a plan's settings."""
-    return digest(encode(value))
 
 
 @dataclass(slots=True)

@@ -5,7 +5,6 @@ from .joining import join_names as join_names
 from .joining import split_long as split_long
 from .manifest import Manifest as Manifest
 from .manifest import ManifestRow as ManifestRow
-from .own import read_own_table as read_own_table
 from .public import public_table as public_table
 from .read import read_table as read_table
 from .roles import Level as Level

@@ -23,7 +23,7 @@ def competition_ids(manifest: Manifest) -> list[str]:
         path = f"{manifest.origin or ''}/{source}"
         found = _UW_MADISON_PATH.search(path) or _SENNET_PATH.search(path)
         ids[source] = "_".join(found.groups()) if found else without_extension(path.split("/")[-1])
-    converted = {row.source for row in manifest.converted()}
+    converted = {row.source for row in manifest.frames()}
     is_unique = len({ids[source] for source in converted}) == len(converted)
     return [ids[source] for source in sources] if is_unique else list(sources)
 

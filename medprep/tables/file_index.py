@@ -127,7 +127,7 @@ class FileIndex:
             names = {
                 row.name: (file, row.frame)
                 for file, places in enumerate(self._rows)
-                for row in self.manifest.converted(places)
+                for row in self.manifest.frames(places)
             }
             for text in ids:
                 if found := names.get(text) or names.get(text.rpartition(".")[0]):

@@ -257,7 +257,7 @@ def _nothing_named(
     else:
         remedy = "Check that both are of the same images."
     tried = f" in {', '.join(repr(column.name) for column in columns)}" if flag else ""
-    example = (manifest.converted() or [manifest[0]])[0].source
+    example = (manifest.frames() or [manifest[0]])[0].source
     return UsageError(
         f"No id{tried} of {table.path} names an image of {manifest.location}, such as {example}. "
         + (f"{remedy} {flag} names other columns." if flag else remedy)

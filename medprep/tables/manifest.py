@@ -1,34 +1,24 @@
-"""The manifest: its columns, and typed access to its rows."""
+"""A list of images that a table can be joined to, with typed access to its rows."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from medprep.errors import InputError, UsageError
-from medprep.file_formats import FRAME_FORMATS, PIXEL_FORMATS
-from medprep.imaging.placement import CROP_COLUMNS, MAPPING_COLUMNS, Placement
+from medprep.file_formats import FRAME_FORMATS
+from medprep.imaging.placement import Placement
 from medprep.privacy.pseudonyms import is_pseudonym
-from medprep.store.destination import Destination, Location
-from medprep.store.origin import origin_of, read_origin
-from medprep.tables.own import read_own_table
+from medprep.store.destination import Location
+from medprep.store.origin import origin_of
 
 if TYPE_CHECKING:
     import pandas as pd
 
-OUTPUT_COLUMNS = (*PIXEL_FORMATS, "json")
-OUTCOME_COLUMNS = ("source", "frame", "status", "reason", "message", "notes")
 IDENTITY_COLUMNS = ("PatientID", "StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID")
-HEADER_COLUMNS = (*IDENTITY_COLUMNS, "Modality", "InstanceNumber", "Rows", "Columns")
-PLACE_COLUMNS = (
-    *("stack", "slice", "height", "width", "spacing_y", "spacing_x"),
-    *MAPPING_COLUMNS,
-    *CROP_COLUMNS,
-    "colour",
-)
 
 
 class Manifest:
-    """What `convert` made of each source: a row for each written frame, or for a file with none."""
+    """A row for each written frame of a source, or one for a source with none."""
 
     def __init__(
         self, cells: "pd.DataFrame", location: Location = "the images", origin: str | None = None
@@ -39,17 +29,6 @@ class Manifest:
         self.origin = origin
         """The folders down to SRC, joined by `/`; None if the output does not record them."""
         self._columns: dict[str, list[str]] = {}
-
-    @classmethod
-    def read(cls, location: Location) -> "Manifest":
-        """Return the manifest at a path or URL."""
-        cells = read_own_table(
-            location,
-            (*OUTCOME_COLUMNS, *MAPPING_COLUMNS),
-            paths=("source", "stack", *OUTPUT_COLUMNS),
-            texts=(*IDENTITY_COLUMNS, "Modality", "message"),
-        )
-        return cls(cells, location, read_origin(Destination.of_table(location)))
 
     @classmethod
     def of(cls, columns: Mapping[str, Sequence[str]], root: Location | None = None) -> "Manifest":
@@ -80,7 +59,7 @@ class Manifest:
             self._columns[name] = self.cells[name].tolist() if is_there else [""] * len(self)
         return self._columns[name]
 
-    def converted(self, places: Sequence[int] | None = None) -> list["ManifestRow"]:
+    def frames(self, places: Sequence[int] | None = None) -> list["ManifestRow"]:
         """Return the written frames: all of them, or those among the rows at `places`.
 
         A frame is here once, though `--depth` and a slice spacing may give it several rows.
@@ -88,7 +67,7 @@ class Manifest:
         source, frame, status = map(self.column, ("source", "frame", "status"))
         first: dict[tuple[str, str], int] = {}
         for place in range(len(self)) if places is None else places:
-            if status[place] == "ok":
+            if status[place] == "ok" and source[place]:
                 first.setdefault((source[place], frame[place]), place)
         return [ManifestRow(self, place) for place in first.values()]
 
@@ -98,18 +77,8 @@ class Manifest:
         return dict.fromkeys(self.cells.columns)
 
     @cached_property
-    def formats(self) -> list[str]:
-        """The formats in which any image was written."""
-        return [name for name in PIXEL_FORMATS if any(self.column(name))]
-
-    @cached_property
-    def destination(self) -> Destination:
-        """The output that this describes. Paths in the rows are relative to its `disk`."""
-        return Destination.of_table(self.location)
-
-    @cached_property
     def is_pseudonymised(self) -> bool:
-        return len(self) > 0 and all(map(is_pseudonym, self.column("source")[:10]))
+        return len(self) > 0 and all(map(is_pseudonym, filter(None, self.column("source")[:10])))
 
     @cached_property
     def multiframe_sources(self) -> frozenset[str]:
@@ -195,9 +164,33 @@ class ManifestRow(Mapping[str, str]):
         return set(self.get("notes", "").split(";")) - {""}
 
     @property
+    def is_resliced(self) -> bool:
+        """Whether `--orient` exchanged its stack's axes, so that no slice is a source frame."""
+        return "resliced" in self.notes
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """The height and width of the converted image."""
+        return self._number("height") or 0, self._number("width") or 0
+
+    @property
+    def spacing(self) -> tuple[float, float] | None:
+        """Millimetres between the converted image's rows and columns, if they are known."""
+        down, across = self.get("spacing_y"), self.get("spacing_x")
+        return (float(down), float(across)) if down and across else None
+
+    @property
+    def channels(self) -> int:
+        return self._number("channels") or 1
+
+    @property
+    def has_placement(self) -> bool:
+        return bool(self.get("scale_y"))
+
+    @property
     def placement(self) -> Placement:
         """Where the source's pixels are in the converted image."""
-        if "resliced" in self.notes:
+        if self.is_resliced:
             raise InputError("resliced", "--orient exchanged its stack's axes, so it is no slice")
         try:
             return Placement.from_row(self)

@@ -1,5 +1,1 @@
-"""Converted images with their labels and folds, for a training loop or another tool."""
-
-import lazy_loader
-
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+"""Samples, and the ways to hand them to a trainer: `Dataset` and `export`."""

@@ -6,16 +6,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from medprep.conversion import PixelReader, choose_format
+from medprep.converted import Converted, PackedLists, PackedTexts, StoredFrames
 from medprep.errors import UsageError, suggest
 from medprep.labels import MaskTable, image_boxes
 from medprep.lists import as_list
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.store.destination import Location
 from medprep.training.class_orders import ClassOrders, check_orders
-from medprep.training.images import Images
-from medprep.training.packed import PackedLists, PackedTexts
-from medprep.training.samples import UNLISTED, Frames, Labels, Omission, Omitted, Samples
+from medprep.training.samples import UNLISTED, Labels, Omission, Omitted, Samples
 from medprep.training.targets import Targets, spread_folds
 
 log = logging.getLogger(__name__)
@@ -30,7 +28,7 @@ def check_choice(name: str, given: str, choices: Sequence[str]) -> None:
 
 
 def read_samples(
-    images: Images,
+    images: Converted,
     table: Location | None = None,
     *,
     by_stack: bool = False,
@@ -80,34 +78,30 @@ def read_samples(
     return samples
 
 
-def _of_images(images: Images, format: str | None, by_stack: bool) -> Samples:
+def _of_images(images: Converted, format: str | None, by_stack: bool) -> Samples:
     status, stacks = images.column("status"), images.column("stack")
     if "ok" not in status:
         raise UsageError(f"{images.location} has no image. Its `message` column says why.")
-    format = choose_format(images.location, images.formats, format, by_stack)
-    paths = images.column(format)
+    reader = images.reader(format, by_stack)
+    paths = images.column(reader.format)
     places = [place for place, path in enumerate(paths) if path and status[place] == "ok"]
     if lost := status.count("failed") + status.count("ok") - len(places):
         log.warning(
             "Rows of %s that failed or have no %s, and are left out: %d.",
-            *(images.location, format, lost),
+            *(images.location, reader.format, lost),
         )
-    resliced = {place for stack in images.resliced for place in stack.frames}
+    resliced = {place for stack in images.resliced.values() for place in stack.frames}
     places = [place for place in places if place not in resliced]
-    slices = [row.slice or 0 for row in images]
     if by_stack:
         members = defaultdict(list)
-        for place in sorted(places, key=slices.__getitem__):
+        for place in sorted(places, key=lambda place: images[place].slice or 0):
             members[stacks[place]].append(place)
         names = sorted(members)
         units = [members[name] for name in names]
     else:
         names = [images.column("source")[place] or stacks[place] for place in places]
         units = [[place] for place in places]
-    cells = map(images.column, ("colour", "when", "height", "width"))
-    numbers = [slices, *([int(float(cell or 0)) for cell in column] for column in cells)]
-    frames = Frames(PackedTexts(paths), PackedTexts(stacks), np.array(numbers, np.int32).T)
-    reader = PixelReader(images.location, format, has_recipe=not images.are_patches)
+    frames = StoredFrames(images, reader.format)
     return Samples(by_stack, reader, frames, PackedLists(units), PackedTexts(names))
 
 
@@ -124,7 +118,7 @@ def _omit_unlisted(samples: Samples, joined: Targets, negatives: bool) -> None:
         )
 
 
-def _add_folds(samples: Samples, table: Targets, images: Images, negatives: bool) -> None:
+def _add_folds(samples: Samples, table: Targets, images: Converted, negatives: bool) -> None:
     folds, samples.fold_count = table.folds(), table.fold_count
     if negatives:
         folds = spread_folds(folds, images, samples.fold_count)
@@ -166,7 +160,7 @@ def _add_labels(
     samples.labels_by_slice = bool((lowest < highest).any())
 
 
-def _column(samples: Samples, name: str, tables: list[Targets], images: Images) -> PackedTexts:
+def _column(samples: Samples, name: str, tables: list[Targets], images: Converted) -> PackedTexts:
     """Return each sample's cell: the table's, or the manifest's where the table has none."""
     if name == "fold" and samples.folds is not None:
         return PackedTexts(str(fold) if fold >= 0 else "" for fold in samples.folds.tolist())
@@ -185,7 +179,7 @@ def _column(samples: Samples, name: str, tables: list[Targets], images: Images) 
     return PackedTexts("|".join(filter(None, texts)) for texts in distinct)
 
 
-def _add_masks(samples: Samples, table: Location, images: Images, unmasked: str) -> None:
+def _add_masks(samples: Samples, table: Location, images: Converted, unmasked: str) -> None:
     samples.masks = masks = MaskTable(table).on(images)
 
     def omit(why: Omission, by_place: np.ndarray, cause: str, remedy: str = "") -> None:
@@ -203,7 +197,7 @@ def _add_masks(samples: Samples, table: Location, images: Images, unmasked: str)
 def _add_boxes(
     samples: Samples,
     table: Location,
-    images: Images,
+    images: Converted,
     on: str | Sequence[str] | None,
     pseudonyms: Pseudonyms | None,
 ) -> None:
@@ -218,7 +212,9 @@ def _add_boxes(
     samples.omitted[Omission.FAILED_BOX] = Omitted(failed, f"a box that failed in {table}")
     # A box that was cut across is on its middle slice alone, so the others are no negatives.
     listed = {*found.by_image, *found.failed}
-    cut = [stack.slices for stack in images.resliced if not listed.isdisjoint(stack.slices)]
+    cut = [
+        stack.slices for stack in images.resliced.values() if not listed.isdisjoint(stack.slices)
+    ]
     beside = {place for slices in cut for place in slices} - listed
     if not samples.by_stack:
         flags = np.isin(samples.places.items, [*beside])

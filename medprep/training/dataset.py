@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from medprep.converted import Converted
 from medprep.errors import UsageError
 from medprep.splitting import HELD_OUT
 from medprep.store.destination import Location, is_url
 from medprep.training.assembly import check_choice, read_samples
 from medprep.training.batching import warn_of_unequal_shapes
-from medprep.training.images import Images
 from medprep.training.samples import Flags, Omission, Samples
 
 log = logging.getLogger(__name__)
@@ -78,7 +78,7 @@ class Dataset:
         check_choice("split", split, _SPLITS)
         check_choice("unit", unit, ("frame", "stack"))
         self.transform = transform
-        images = Images.read(_absolute(manifest))
+        images = Converted(_absolute(manifest))
         self._samples = samples = read_samples(
             images,
             folds,

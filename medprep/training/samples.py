@@ -13,11 +13,10 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from medprep.conversion import PixelReader, StoredFrame
+from medprep.converted import PackedLists, PackedTexts, PixelReader, StoredFrame, StoredFrames
 from medprep.imaging.frame import Array
 from medprep.splitting import Integers
 from medprep.store.disk import Disk
-from medprep.training.packed import PackedLists, PackedTexts
 
 if TYPE_CHECKING:
     from medprep.labels import ImageMasks, MaskRow
@@ -72,20 +71,6 @@ class Labels:
     """For each place, or `UNLISTED`."""
 
 
-@dataclass(frozen=True)
-class Frames:
-    """Where the pixels of each place are stored."""
-
-    paths: PackedTexts
-    stacks: PackedTexts
-    numbers: NDArray[np.int32]
-    """For each place, its cells `slice`, `colour`, `when`, `height` and `width`."""
-
-    def __getitem__(self, place: int) -> StoredFrame:
-        index, colour, when, _, _ = self.numbers[place].tolist()
-        return StoredFrame(self.paths[place], self.stacks[place], index, bool(colour), when)
-
-
 @dataclass
 class Samples:
     """A manifest's frames or stacks, including those that `omitted` bars from training.
@@ -96,7 +81,7 @@ class Samples:
 
     by_stack: bool
     reader: PixelReader
-    frames: Frames
+    frames: StoredFrames
     places: PackedLists
     """Of each sample's frames, in the order of their slices."""
     sources: PackedTexts
@@ -134,8 +119,7 @@ class Samples:
 
     def size(self, index: int) -> tuple[int, int]:
         """Return the height and the width of a sample's first frame."""
-        *_, height, width = self.frames.numbers[self.places[index][0]].tolist()
-        return height, width
+        return self.frames.size(self.places[index][0])
 
     def inputs(self, index: int) -> list[object]:
         """Return values that JSON can hold, and that change whenever the sample does."""

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from medprep.converted import Converted
 from medprep.errors import UsageError, suggest
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.splitting import Integers, Label, label_columns, name_fits, read_folds, read_labels
 from medprep.store.destination import Location
 from medprep.tables import Join, Manifest, Table, column_key, join
 from medprep.training.class_orders import ClassOrders, in_order, list_in_order
-from medprep.training.images import Images
 from medprep.training.samples import UNLISTED, Labels
 
 log = logging.getLogger(__name__)
@@ -43,14 +43,14 @@ class Targets:
     def joined(
         cls,
         path: Location,
-        images: Images,
+        images: Converted,
         on: str | Sequence[str] | None,
         pseudonyms: Pseudonyms | None,
         flag: str,
     ) -> "Targets":
         """Return a user's table, or a table of folds with its holdout, joined to the images."""
         table, folds = read_folds(path)
-        joined = join(table, images.files, on, pseudonyms=pseudonyms, long=True, flag=flag)
+        joined = join(table, images, on, pseudonyms=pseudonyms, long=True, flag=flag)
         subject = _subject_of_each_image(joined, images, flag)
         row_subject = np.where(np.isin(joined.subject, subject), joined.subject, UNLISTED)
         lost = np.flatnonzero(row_subject == UNLISTED).tolist()
@@ -73,7 +73,9 @@ class Targets:
             id_column=joined.key[-1],
             long_labels=joined.labels,
             doubtful_line=next(doubtful, None),
-            lost_to_reslicing=any(len(set(subject[s.frames])) > 1 for s in images.resliced),
+            lost_to_reslicing=any(
+                len(set(subject[s.frames])) > 1 for s in images.resliced.values()
+            ),
         )
 
     @classmethod
@@ -194,7 +196,7 @@ class Targets:
         return sorted(self.table.lines[label.rows[row]] for row in (lower, higher))
 
 
-def _subject_of_each_image(joined: Join, images: Images, flag: str) -> Integers:
+def _subject_of_each_image(joined: Join, images: Converted, flag: str) -> Integers:
     """Return each place's subject, or `UNLISTED`. No image may belong to two."""
     status, subject = images.column("status"), np.full(len(images), UNLISTED)
     for number, named in enumerate(joined.subjects):
@@ -206,7 +208,7 @@ def _subject_of_each_image(joined: Join, images: Images, flag: str) -> Integers:
                 f"images. Name other id columns with {flag}."
             )
         subject[places] = number
-    for stack in images.resliced:
+    for stack in images.resliced.values():
         subject[stack.slices] = subject[stack.frames].max()
     return subject
 

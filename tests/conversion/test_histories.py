@@ -16,8 +16,8 @@ from dicoms import ROOT_UID, anatomy, dataset, save, save_series, slice_at
 from support import contents, modified_times, read_rows
 
 import medprep
+from medprep.converted.layout import OUTPUT_COLUMNS
 from medprep.errors import UsageError
-from medprep.tables.manifest import OUTPUT_COLUMNS
 
 SEEDS = range(int(os.environ.get("MEDPREP_SEQUENCES", "12")))
 RECIPES = [

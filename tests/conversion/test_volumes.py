@@ -15,10 +15,10 @@ from support import read_rows
 
 import medprep
 from medprep.conversion.upgrade import nifti_correction
+from medprep.converted import Converted
 from medprep.errors import InputError, UsageError
 from medprep.imaging import stack_render
 from medprep.records import Plane
-from medprep.tables.geometry import Geometries
 
 TO_RAS = np.array([-1, -1, 1])
 
@@ -109,7 +109,7 @@ def test_a_marked_voxel_keeps_its_place_in_the_patient(
     if recipe.get("straighten") or not tilt:
         assert SimpleITK.ReadImage(path).GetSize() == image.shape
 
-    (stack,) = Geometries(folder / "out/manifest.csv").values()
+    (stack,) = Converted(folder / "out/manifest.csv").geometries.values()
     assert np.allclose(stack.affine, image.affine, atol=1e-4)
     assert stack.shape == image.shape[::-1]
     volume, where = medprep.load_stack(
@@ -204,7 +204,7 @@ def test_slices_at_several_angles_keep_their_own_planes(tmp_path):
         assert np.allclose(file["orientation"], angled)
         assert np.isnan(file.attrs["orientation"]).all()
         assert "affine" not in file.attrs
-    (stack,) = Geometries(tmp_path / "out/manifest.csv").values()
+    (stack,) = Converted(tmp_path / "out/manifest.csv").geometries.values()
     assert stack.grid is None
     assert np.allclose([one.orientation for one in stack.slices], angled)
     for settings_ in ({"orient": "RAS"}, {"spacing": (1, 1, 1)}):
@@ -220,9 +220,9 @@ def test_geometry_lists_frames_that_were_left_out_and_comes_back_without_redoing
     written = image.stat().st_mtime_ns
     (tmp_path / "out/geometry.jsonl").unlink()
     with pytest.raises(UsageError, match="`medprep convert` again"):
-        Geometries(tmp_path / "out/manifest.csv")
+        _ = Converted(tmp_path / "out/manifest.csv").geometries
     convert(tmp_path, format="npy", depth=3)
-    stack = Geometries(tmp_path / "out/manifest.csv")[rows[0]["stack"]]
+    stack = Converted(tmp_path / "out/manifest.csv").geometries[rows[0]["stack"]]
     assert [frame.slice for frame in stack.frames] == [0, 0, 1, 1, 1, 2, 2]
     assert (stack.source_grid.spacing[0], stack.grid.spacing[0]) == (2, 6)
     assert image.stat().st_mtime_ns == written

@@ -13,12 +13,12 @@ from mask_support import ellipse, frame, listed, manifest, plain_runs, read_png,
 from support import SAMPLE_DATA, read_rows, run
 
 import medprep
+from medprep.converted import Converted
 from medprep.errors import UsageError
 from medprep.imaging.placement import Box, place
 from medprep.imaging.resample import move_image
 from medprep.labels import LabelledBox, image_boxes
 from medprep.privacy.keys import read_key
-from medprep.tables import Manifest
 from medprep.tables.box_table import read_boxes
 
 pytestmark = pytest.mark.usefixtures("in_process")
@@ -176,7 +176,7 @@ def test_coordinates_in_cells_become_a_row_each(tmp_path):
         ["c", "", "", "60", "", "bad-box"],
     ]
     for boxed in (path, tmp_path / "boxes.csv"):
-        found = image_boxes(boxed, Manifest.read(images))
+        found = image_boxes(boxed, Converted(images))
         boxes = [LabelledBox("opacity", left, 4, left + 6, 12) for left in (3, 18)]
         assert (found.by_image, list(found.failed)) == ({0: boxes, 1: []}, [2])
         assert found.classes == ["opacity"]
@@ -243,7 +243,7 @@ def test_a_row_on_a_frame_that_was_left_out_goes_to_the_nearest_slice(tmp_path):
 def test_boxes_are_refused_once_their_images_are_converted_otherwise(tmp_path):
     images = manifest(tmp_path, frame("a.dcm", (40, 40), size=(20, 20)))
     medprep.boxes(table(tmp_path, "id,x,y", ["a", 10, 30]), images)
-    assert image_boxes(tmp_path / "boxes.csv", Manifest.read(images)).by_image[0][0].top == 15
+    assert image_boxes(tmp_path / "boxes.csv", Converted(images)).by_image[0][0].top == 15
     images = manifest(tmp_path, frame("a.dcm", (40, 40), size=(80, 80)))
     with pytest.raises(UsageError, match="`medprep boxes`"):
-        image_boxes(tmp_path / "boxes.csv", Manifest.read(images))
+        image_boxes(tmp_path / "boxes.csv", Converted(images))

@@ -9,10 +9,10 @@ from mask_support import ellipse, frame, listed, manifest, plain_runs, read_png,
 from support import CORPUS, SAMPLE_DATA, needs_corpus, run
 
 import medprep
+from medprep.converted import Converted
 from medprep.errors import UsageError
 from medprep.labels import DIALECTS, MaskTable
 from medprep.labels.masks.names import file_names
-from medprep.tables import Manifest
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
@@ -260,7 +260,7 @@ def test_images_of_an_ambiguous_id_never_pass_for_empty(tmp_path):
     converted = manifest(tmp_path / "o", *frames)
     runs = table(tmp_path, "id,rle", *([name, "1 2"] for name in "abm"))
     medprep.masks(runs, images=converted, jobs=1)
-    masks = MaskTable(tmp_path / "o/masks.csv").on(Manifest.read(converted))
+    masks = MaskTable(tmp_path / "o/masks.csv").on(Converted(converted))
     assert masks.failed.tolist() == [True, True, False, False, True, True]
 
 

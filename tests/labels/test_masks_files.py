@@ -33,8 +33,8 @@ from pydicom import uid
 from support import CORPUS, needs_corpus
 
 import medprep
+from medprep.converted import Converted
 from medprep.labels import MaskTable
-from medprep.tables import Manifest
 
 pytestmark = pytest.mark.usefixtures("in_process")
 OBLIQUE = [0.8, 0.6, 0, -0.36, 0.48, 0.8]
@@ -106,10 +106,8 @@ def test_labels_lie_on_the_converted_volume(scan, tmp_path, settings):
         for format in ("nifti", "png"):
             out = tmp_path / f"{name}-{format}"
             make_masks(scan[2] / name, manifest, out, format=format, layout="labels")
-            listed = Manifest.read(manifest)
-            places = [
-                row.index for row in sorted(listed, key=lambda r: r.slice or 0) if row.is_converted
-            ]
+            listed = Converted(manifest)
+            places = [row.index for row in listed.slices_of(listed.stacks[0]).values()]
             mask = MaskTable(out / "masks.csv").on(listed).volume(places).T
             assert mask[values > 990].all()
             assert not mask[values < 10].any()

@@ -22,10 +22,10 @@ from label_support import (
 from support import contents, modified_times, read_rows, run
 
 import medprep
+from medprep.converted import Converted
 from medprep.errors import UsageError
 from medprep.labels import MaskTable
 from medprep.labels.readers import rtstruct
-from medprep.tables import Manifest
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
@@ -50,7 +50,7 @@ def test_classes_are_joined_ordered_and_never_silently_background(export, tmp_pa
     assert np.array_equal(volumes["1.2.1.1", "tumour"], BLOCK | DOT)
     assert (summary.details["left_out"], summary.details["lacking"]) == (["=Smith"], {"lung": 1})
     assert [row["stack"] for row in rows if row["reason"] == "no-structure"] == ["1.2.2/1.2.2.1"]
-    images = Manifest.read(manifest)
+    images = Converted(manifest)
     masks = MaskTable(tmp_path / "masks.csv").on(images)
     known = {row.series: masks.has[row.index].tolist() for row in images if row.is_converted}
     assert known == {"1.2.1.1": [True, True], "1.2.1.2": [False, False], "1.2.2.1": [False, True]}

@@ -8,8 +8,7 @@ from released.jobs import MISREAD_JOBS
 from support import contents, modified_times, run
 
 import medprep
-from medprep.conversion import read_versions
-from medprep.store.destination import Destination
+from medprep.converted import Converted
 
 
 @pytest.fixture(autouse=True)
@@ -53,7 +52,7 @@ def test_a_wrong_image_is_still_redone_if_the_first_run_left_it_out():
 
 def test_each_version_that_converted_is_on_record():
     run(*MISREAD_JOBS["frames"].split())
-    old, new = read_versions(Destination.of_table("frames/manifest.csv"))
+    old, new = Converted("frames/manifest.csv").versions()
     assert old == {"medprep": "0.1.0"}
     assert new["medprep"] == medprep.__version__
     assert "imagecodecs" in new

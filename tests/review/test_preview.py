@@ -10,8 +10,8 @@ from support import SAMPLE_DATA, read_rows, run
 import medprep
 from medprep.formats import decode
 from medprep.review.channels import channel_names
+from medprep.review.choosing import spread
 from medprep.review.drawing.tile import Overlay, assign_colours, draw_tile
-from medprep.review.images import spread
 
 STUDY = "1.2.826.0.1.3680043.8.498.7.101"
 SLICE = SAMPLE_DATA / "train_images" / STUDY / "3.dcm"

@@ -1,18 +1,20 @@
 """Finds the converted image of each row of a table of boxes, and moves the row's box onto it."""
 
+import logging
 from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+from medprep.converted import Converted
 from medprep.errors import InputError, UsageError
 from medprep.imaging.placement import Box
 from medprep.imaging.stack_geometry import SourceFrame
 from medprep.labels.box_rows.corners import clip, differ, project
-from medprep.labels.slices import Slices, is_resliced
 from medprep.privacy.pseudonyms import Pseudonyms
-from medprep.store.tasks import fingerprint
-from medprep.tables import Manifest, ManifestRow, join
+from medprep.tables import ManifestRow, join
 from medprep.tables.box_table import BoxTable, Corners
+
+log = logging.getLogger(__name__)
 
 GEOMETRY_COLUMN = "image_geometry"
 
@@ -39,13 +41,13 @@ class BoxMover:
     def __init__(
         self,
         boxes: BoxTable,
-        manifest: Manifest,
+        manifest: Converted,
         on: str | Sequence[str] | None = (),
         pseudonyms: Pseudonyms | None = None,
         inverse: bool = False,
         required: bool = True,
     ) -> None:
-        self.boxes, self.manifest, self.slices = boxes, manifest, Slices(manifest)
+        self.boxes, self.manifest = boxes, manifest
         self.join = join(
             boxes.table,
             manifest,
@@ -78,25 +80,18 @@ class BoxMover:
         return moved
 
     def geometries(self, moved: Sequence[MovedBox]) -> list[str]:
-        """Return for each row a mark that changes when its image is converted to other pixels."""
-        images = {row.images[0].index: row.images[0] for row in moved if row.images}
-        marks = {place: self._geometry_of(images[place]) for place in sorted(images)}
-        return [marks[row.images[0].index] if row.images else "" for row in moved]
-
-    def _geometry_of(self, image: ManifestRow) -> str:
-        geometry: object = image.placement if image["scale_y"] else None
-        if is_resliced(image):
-            stack = self.slices.geometry(image.stack)
-            geometry = stack.shape, stack.slices[0].plane
-        return f"g{fingerprint(geometry)[:8]}"  # the letter keeps it text in a spreadsheet
+        """Return for each row the mark of its image's geometry."""
+        return [self.manifest.mark(row.images[0]).geometry if row.images else "" for row in moved]
 
     def _refuse_other_geometry(self, row: int, image: ManifestRow) -> None:
         """Raise UsageError if `medprep boxes` moved a row onto another conversion of its image."""
         typed = self._typed_geometries[row] if self.boxes.space == "converted" else ""
-        if not typed or typed == self._geometry_of(image):
+        if not typed or typed == self.manifest.mark(image).geometry:
             return
         repeats = (self.manifest[place] for place in self.join.places(row, any_frame=True))
-        if typed not in map(self._geometry_of, repeats):
+        if typed not in (
+            self.manifest.mark(other).geometry for other in repeats if other.is_converted
+        ):
             raise UsageError(
                 f"The boxes of {self.boxes.table.path} were moved onto images that are sized, "
                 f"cropped or turned otherwise than those of {self.manifest.location}. "
@@ -123,7 +118,9 @@ class BoxMover:
         if (found := self._source_frame(row)) is None:
             return None
         stack, frame = found
-        image = self.slices.image(stack, frame.slice)
+        if frame.slice is None:  # the stack is resliced, and any frame stands for it
+            return MovedBox(self.manifest.frames_of(stack)[:1])
+        image = self.manifest.slices_of(stack).get(frame.slice)
         return MovedBox([image], frame.slice) if image else None
 
     def _source_frame(self, row: int) -> tuple[str, SourceFrame] | None:
@@ -134,10 +131,10 @@ class BoxMover:
             placed = (file for file in files if file.is_converted or file.reason == "not-sampled")
             self._files[name] = {file.stack: file.source for file in placed}
         stacks = self._files[name]
-        if len(set(stacks.values())) != 1 or not self.slices.has_geometry:
+        if len(set(stacks.values())) != 1 or not self._has_geometry:
             return None
         for stack, source in stacks.items():
-            if frame := self.slices.source_frames(stack).get((source, number or 0)):
+            if frame := self.manifest.source_frame(stack, source, number or 0):
                 return stack, frame
         return None
 
@@ -145,11 +142,11 @@ class BoxMover:
         """Return a row with its box moved, in whichever way its image needs."""
         image = found.images[0]
         if not (self._is_on_sources or self._inverse):
-            index = self._typed_slice(row, image) if is_resliced(image) else found.slice
+            index = self._typed_slice(row, image) if image.is_resliced else found.slice
             return found._replace(corners=corners, slice=index)
-        if is_resliced(image) and self._inverse:
+        if image.is_resliced and self._inverse:
             return self._project_back(row, image, corners)
-        if is_resliced(image) or (found.notes and "straightened" in image.notes):
+        if image.is_resliced or (found.notes and "straightened" in image.notes):
             return self._project(row, found, corners)
         return self._move_in_plane(found, corners)
 
@@ -174,21 +171,21 @@ class BoxMover:
         """Move a box through patient space, where no placement leads to its slice."""
         if len(found.images) > 1 or (source := self._source_frame(row)) is None:
             raise InputError("ambiguous", "its file has several frames; add a `frame` column")
-        geometry = self.slices.geometry(source[0])
+        geometry = self.manifest.geometry(source[0])
         index, whole = project(corners, source[1], geometry.frames, geometry.slices)
         seen = clip(whole, Corners(0, 0, geometry.shape[2], geometry.shape[1]))
         notes = ("resliced",) if geometry.is_resliced else found.notes
-        image = found.images[0] if geometry.is_resliced else self.slices.image(source[0], index)
+        image = None if geometry.is_resliced else self.manifest.slices_of(source[0]).get(index)
         return MovedBox(
             [image or found.images[0]], index, seen, notes + ("clipped",) * differ(whole, seen)
         )
 
     def _project_back(self, row: int, image: ManifestRow, corners: Corners) -> MovedBox:
-        geometry, index = self.slices.geometry(image.stack), self._typed_slice(row, image)
+        geometry, index = self.manifest.geometry(image.stack), self._typed_slice(row, image)
         number, whole = project(corners, geometry.slices[index], geometry.slices, geometry.frames)
         frame = geometry.frames[number]
         seen = clip(whole, Corners(0, 0, frame.columns, frame.rows))
-        for other in self.slices.images(image.stack):
+        for other in self.manifest.frames_of(image.stack):
             if (other.source, other.frame) == (frame.source, frame.frame):
                 notes = ("resliced",) + ("clipped",) * differ(whole, seen)
                 return MovedBox([other], index, seen, notes)
@@ -196,9 +193,17 @@ class BoxMover:
 
     def _typed_slice(self, row: int, image: ManifestRow) -> int:
         cell = self._typed_slices[row].strip().removesuffix(".0")[:10]
-        if not cell.isdecimal() or int(cell) >= len(self.slices.geometry(image.stack).slices):
+        if not cell.isdecimal() or int(cell) >= len(self.manifest.geometry(image.stack).slices):
             raise InputError("bad-frame", "its stack is resliced, so give its `slice`, from 0")
         return int(cell)
+
+    @cached_property
+    def _has_geometry(self) -> bool:
+        try:
+            return bool(self.manifest.geometries)
+        except UsageError as error:
+            log.warning("Slices that were not sampled cannot be placed. %s", error)
+            return False
 
     @cached_property
     def _typed_slices(self) -> list[str]:

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from medprep.codes import LABEL_CODES
-from medprep.errors import InputError, UsageError
+from medprep.converted import Converted
+from medprep.errors import InputError
 from medprep.labels.annotation import natural_order
 from medprep.labels.box_rows.mover import BoxMover, MovedBox
-from medprep.labels.slices import Slices, is_resliced
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.store.destination import Location
-from medprep.tables import Manifest
 from medprep.tables.box_table import read_boxes
 
 log = logging.getLogger(__name__)
@@ -42,7 +41,7 @@ class ImageBoxes:
 
 def image_boxes(
     table: Location,
-    manifest: Manifest,
+    manifest: Converted,
     on: str | Sequence[str] | None = (),
     pseudonyms: Pseudonyms | None = None,
     required: bool = True,
@@ -58,7 +57,6 @@ def image_boxes(
     """
     boxes = read_boxes(table)
     mover = BoxMover(boxes, manifest, on, pseudonyms, required=required)
-    places = _Places(mover.slices)
     by_image: dict[int, list[LabelledBox]] = {}
     failed: dict[int, InputError] = {}
     lost: list[InputError] = []
@@ -68,13 +66,13 @@ def image_boxes(
             if required or moved.problem.reason != "no-image":
                 lost.append(moved.problem)
             if LABEL_CODES.status(moved.problem.reason) == "failed":
-                doubtful = places.of(moved) or mover.join.places(row, any_frame=True)
+                doubtful = _places_of(moved, manifest) or mover.join.places(row, any_frame=True)
                 failed |= dict.fromkeys(doubtful, moved.problem)
             continue
         found = [LabelledBox(boxes.classes[row], *moved.corners)] if moved.corners else []
-        for place in places.of(moved):
+        for place in _places_of(moved, manifest):
             by_image.setdefault(place, []).extend(found)
-    by_image = {place: [] for place in places.slices_without_boxes(all_moved)} | by_image
+    by_image = {place: [] for place in _slices_without_boxes(all_moved, manifest)} | by_image
     if lost:
         counts = f"{len(lost):,} of {len(boxes.table):,}"
         log.warning("%s: %s rows are unusable or have no image. First: %s.", table, counts, lost[0])
@@ -86,33 +84,20 @@ def image_boxes(
     )
 
 
-class _Places:
-    """The places in a manifest of the images that a moved box is on."""
+def _places_of(moved: MovedBox, manifest: Converted) -> list[int]:
+    """Return the places of the images that a moved box is on."""
+    if not (moved.images and moved.images[0].is_resliced):
+        shown = (manifest.showing(image.source, image.frame) for image in moved.images)
+        return [image.index for images in shown for image in images]
+    slices = manifest.resliced[moved.images[0].stack].slices
+    if moved.corners and moved.slice is not None:
+        return [slices[moved.slice]]
+    return list(slices) if moved.problem and moved.problem.reason != "outside" else []
 
-    def __init__(self, slices: Slices) -> None:
-        self._slices = slices
-        self._resliced: dict[str, dict[int | None, int]] = {}  # rows for slices, with no source
-        for image in slices.manifest:
-            if image.is_converted and not image.source:
-                self._resliced.setdefault(image.stack, {})[image.slice] = image.index
 
-    def of(self, moved: MovedBox) -> list[int]:
-        if not (moved.images and is_resliced(moved.images[0])):
-            shown = (self._slices.showing(image.source, image.frame) for image in moved.images)
-            return [image.index for images in shown for image in images]
-        if (slices := self._resliced.get(moved.images[0].stack)) is None:
-            raise UsageError(
-                f"--orient exchanged the axes of the stacks of {self._slices.manifest.location}, "
-                "so its rows are no images to put boxes on. "
-                "`medprep boxes` gives each box's `slice`."
-            )
-        if moved.corners and moved.slice in slices:
-            return [slices[moved.slice]]
-        return list(slices.values()) if moved.problem and moved.problem.reason != "outside" else []
-
-    def slices_without_boxes(self, rows: Sequence[MovedBox]) -> list[int]:
-        """Return the slices of each listed resliced stack, unless a box may reach into them."""
-        listed = {row.images[0].stack for row in rows if row.images}
-        boxed = {r.images[0].stack for r in rows if r.corners and r.corners[:2] != r.corners[2:]}
-        stacks = sorted((listed - boxed) & self._resliced.keys())
-        return [place for stack in stacks for place in self._resliced[stack].values()]
+def _slices_without_boxes(rows: Sequence[MovedBox], manifest: Converted) -> list[int]:
+    """Return the slices of each listed resliced stack, unless a box may reach into them."""
+    listed = {row.images[0].stack for row in rows if row.images}
+    boxed = {r.images[0].stack for r in rows if r.corners and r.corners[:2] != r.corners[2:]}
+    stacks = sorted((listed - boxed) & manifest.resliced.keys())
+    return [place for stack in stacks for place in manifest.resliced[stack].slices]

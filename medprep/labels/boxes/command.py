@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from medprep.converted import Converted
 from medprep.errors import UsageError
 from medprep.labels.box_rows.mover import GEOMETRY_COLUMN, BoxMover, MovedBox
 from medprep.labels.box_rows.table import (
@@ -17,7 +18,6 @@ from medprep.privacy.keys import read_key
 from medprep.store.cells import write_csv
 from medprep.store.destination import Location
 from medprep.summary import Summary
-from medprep.tables import Manifest
 from medprep.tables.box_table import SPACE_COLUMN, BoxTable, read_boxes
 
 _TABLE = "boxes.csv"
@@ -65,7 +65,7 @@ def boxes(
     if given.space == space:
         remedy = "Leave out --inverse." if inverse else "--inverse moves them back."
         raise UsageError(f"The boxes of {table} are on the {space} images already. {remedy}")
-    mover = BoxMover(given, Manifest.read(images), id_column, pseudonyms, inverse)
+    mover = BoxMover(given, Converted(images), id_column, pseudonyms, inverse)
     shown = shown_table(mover, destination, _TABLE, pseudonyms)
     moved = mover.move_all()
 

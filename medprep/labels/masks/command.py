@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 
+from medprep.converted import Converted
 from medprep.errors import UsageError
 from medprep.file_formats import format_choice
 from medprep.labels.mask_files import LAYOUTS, MASK_FORMATS, SHARING_LAYOUTS, VOLUME_FORMAT
@@ -24,7 +25,6 @@ from medprep.store.destination import Location, is_url
 from medprep.store.ledger import open_ledger
 from medprep.store.tasks import Plan
 from medprep.summary import Progress, Summary
-from medprep.tables import Manifest
 
 _TABLE, _FOLDER = "masks.csv", "masks"
 
@@ -106,7 +106,7 @@ def masks(
     DIALECTS["kaggle"].overridden(order, base, relative)  # refuses bad flags before a table is read
     manifest = None
     if not isinstance(images, bool) and (is_url(images) or os.path.isfile(images)):
-        manifest = Manifest.read(images)
+        manifest = Converted(images)
     elif key_file or format == VOLUME_FORMAT:
         raise UsageError(
             f"{'--key-file' if key_file else '--format nifti'} needs --images MANIFEST."

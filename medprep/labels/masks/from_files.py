@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from medprep.converted import Converted
 from medprep.errors import InputError
 from medprep.labels.annotation import Annotation, ImageReference, Labels, StackReference, clean_name
 from medprep.labels.masks.classes import Classes
@@ -19,8 +20,7 @@ from medprep.runner.workers import Workers
 from medprep.sources.tree import Source
 from medprep.store.origin import origin_of
 from medprep.summary import Progress
-from medprep.tables import Join, Manifest, ManifestRow, join_names
-from medprep.tables.geometry import Geometries
+from medprep.tables import Join, ManifestRow, join_names
 
 _BACKGROUND = (
     "it is the file's first channel, which looks like a softmax's background; "
@@ -46,7 +46,7 @@ class PlacedFile:
 
 def place_files(
     tree: LabelTree,
-    manifest: Manifest | None,
+    manifest: Converted | None,
     pseudonyms: Pseudonyms | None,
     workers: Workers,
     progress: Progress | None,
@@ -116,7 +116,7 @@ def count_patients(files: Sequence[PlacedFile]) -> dict[str, int]:
 class _StackFinder:
     """Places the label files that are for whole stacks."""
 
-    def __init__(self, tree: LabelTree, manifest: Manifest, pseudonyms: Pseudonyms | None) -> None:
+    def __init__(self, tree: LabelTree, manifest: Converted, pseudonyms: Pseudonyms | None) -> None:
         self._manifest, self._pseudonyms = manifest, pseudonyms
         self._is_one_file = len(tree.files) == 1
         lead = origin_of(tree.src).rpartition("/")[0 if os.path.isfile(tree.src) else 2]
@@ -164,11 +164,11 @@ class _StackFinder:
 
     @cached_property
     def _linker(self) -> Linker:
-        return Linker(self._manifest, Geometries(self._manifest.location), self._pseudonyms)
+        return Linker(self._manifest, self._manifest.geometries, self._pseudonyms)
 
 
 def _place_on_images(
-    files: Sequence[PlacedFile], manifest: Manifest, pseudonyms: Pseudonyms | None
+    files: Sequence[PlacedFile], manifest: Converted, pseudonyms: Pseudonyms | None
 ) -> None:
     """Place the files that are for single images: by the UID that they cite, or by their path."""
     pairs = [(f, r) for f in files for r in f.labels.references if isinstance(r, ImageReference)]

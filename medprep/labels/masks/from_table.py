@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
+from medprep.converted import Converted
 from medprep.errors import InputError, UsageError
 from medprep.labels.annotation import Annotation, ImageReference, Labels, StackReference
 from medprep.labels.masks.classes import Classes
@@ -17,7 +18,7 @@ from medprep.labels.runs.dialects import Dialect
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.runner.workers import Workers
 from medprep.store.destination import Location
-from medprep.tables import Manifest, Table, join
+from medprep.tables import Table, join
 
 _NO_SIZE = InputError("no-size", "no image was found for it; give --images or --source-size")
 
@@ -37,7 +38,7 @@ class TableImages:
         for annotation in labels.annotations:
             self._annotations[annotation.refers_to].append(annotation)
 
-    def on_manifest(self, manifest: Manifest, pseudonyms: Pseudonyms | None) -> list[Target]:
+    def on_manifest(self, manifest: Converted, pseudonyms: Pseudonyms | None) -> list[Target]:
         """Return targets on the converted images, under their names."""
         joined = join(self._ids, manifest, self._on, pseudonyms=pseudonyms, files_only=True)
         keeps_ids = self._labels.is_coco and not pseudonyms

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from medprep.converted.geometry import Geometries
 from medprep.errors import InputError
 from medprep.imaging.grid import Grid, Turn
 from medprep.labels.annotation import StackReference
@@ -19,7 +20,6 @@ from medprep.labels.shapes.canvas import Canvas, Floats
 from medprep.labels.shapes.layered import SAME_PLANE, Coverage, find_levels
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.tables import Manifest
-from medprep.tables.geometry import Geometries
 
 _NOT_IMAGES = ("SEG", "RTDOSE")  # they share their images' frame of reference, and often their grid
 _SAME_VOXEL = 0.05  # of a voxel

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import msgspec
 
+from medprep.converted import Converted
 from medprep.errors import UsageError
 from medprep.file_formats import FORMATS
 from medprep.imaging.stack_geometry import StackGeometry
@@ -16,10 +17,8 @@ from medprep.labels.masks.names import file_names, is_inside
 from medprep.labels.masks.targets import Target, Targets
 from medprep.labels.masks.worker import Shapes, Work
 from medprep.labels.shapes.flat import RunText
-from medprep.labels.slices import Slices
-from medprep.store.records import Failure
-from medprep.store.tasks import Task, fingerprint
-from medprep.tables import Manifest
+from medprep.store.records import Failure, fingerprint
+from medprep.store.tasks import Task
 
 _DRAWING_VERSION = 1  # raise it when the same labels and settings give another file
 
@@ -58,7 +57,7 @@ def settings_digest(style: Style, targets: Targets, threshold: float | None) -> 
     )
 
 
-def plan_units(targets: Targets, style: Style, manifest: Manifest | None) -> list[Unit]:
+def plan_units(targets: Targets, style: Style, manifest: Converted | None) -> list[Unit]:
     """Return the units in the order of their targets. One that is known to fail is among them."""
     folders = {name: safe and f"{safe}/" for name, safe in file_names(targets.classes).items()}
     whole = {t.stack for t in targets.all if t.stack and not (t.problem or t.placement)}
@@ -71,12 +70,11 @@ def plan_units(targets: Targets, style: Style, manifest: Manifest | None) -> lis
             units += _image_units(target, targets.classes, style, folders)
     if not by_stack or manifest is None:
         return _rekey_failures(units)
-    slices = Slices(manifest)
     names = {
-        (row.source, row.frame): row.name for row in manifest.converted() if row.stack in by_stack
+        (row.source, row.frame): row.name for row in manifest.frames() if row.stack in by_stack
     }
     stacks = [
-        _stack_unit(own, slices.geometry(stack), names, targets.classes, style, folders)
+        _stack_unit(own, manifest.geometry(stack), names, targets.classes, style, folders)
         for stack, own in sorted(by_stack.items())
     ]
     return _rekey_failures([*stacks, *units])

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from medprep.codes import LABEL_CODES
+from medprep.converted import Converted
 from medprep.errors import UsageError
 from medprep.imaging.placement import place
 from medprep.labels.annotation import Labels, natural_order
@@ -25,7 +26,6 @@ from medprep.runner.workers import Workers
 from medprep.sources.readers import FileReader
 from medprep.store.destination import Location, is_url
 from medprep.summary import Progress, Summary, Tally
-from medprep.tables import Manifest
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Request:
 
     src: Location
     options: ReadOptions
-    images: Manifest | Location | bool
+    images: Converted | Location | bool
     pseudonyms: Pseudonyms | None
     rules: Sequence[str]
     flags: DialectFlags
@@ -49,8 +49,8 @@ class Request:
             raise UsageError(f"--threshold {threshold:g}: give a share of the maximum, as 0.5 is.")
 
     @property
-    def manifest(self) -> Manifest | None:
-        return self.images if isinstance(self.images, Manifest) else None
+    def manifest(self) -> Converted | None:
+        return self.images if isinstance(self.images, Converted) else None
 
     def find_targets(
         self, shares_files: bool, workers: Workers, progress: Progress | None
@@ -109,7 +109,7 @@ class Request:
         self, labels: Labels, classes: Classes, shares_files: bool, workers: Workers
     ) -> Targets:
         images = TableImages(labels, classes, self.source_size, self.options.id_columns)
-        if isinstance(self.images, Manifest):
+        if isinstance(self.images, Converted):
             targets = images.on_manifest(self.images, self.pseudonyms)
         else:
             known = self.flags.dialect or recognise_data_set(labels)

@@ -59,7 +59,7 @@ class Target:
             raise InputError("bad-name", "its path in the manifest leads out of the folder")
         self.name, self.source, self.frame = image.name, image.source, image["frame"]
         self.stack = image.stack
-        self.placement = image.placement if image["scale_y"] else None
+        self.placement = image.placement if image.has_placement else None
 
 
 @dataclass

@@ -6,7 +6,6 @@ from medprep.imaging.placement import MAPPING_COLUMNS
 from medprep.labels.box_rows.mover import BoxMover, MovedBox
 from medprep.labels.box_rows.table import number_cell, outcome_columns, slice_column
 from medprep.labels.patches.cutting import Patch
-from medprep.labels.slices import is_resliced
 from medprep.store.cells import path_cell, text_cell
 from medprep.store.destination import Destination
 from medprep.tables import ManifestRow
@@ -40,7 +39,7 @@ def patch_columns(
 
 def _placement_from_source(image: ManifestRow, patch: Patch) -> Sequence[float]:
     """Return the patch's size, then its scales and offsets from source pixels if it has any."""
-    if is_resliced(image):
+    if image.is_resliced:
         return patch.placement[:2]
     first, second = image.placement, patch.placement
     scales = first.scale_y * second.scale_y, first.scale_x * second.scale_x

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from medprep.conversion import PixelReader, choose_format
+from medprep.converted import Converted
 from medprep.errors import InputError, UsageError
-from medprep.file_formats import FORMATS, FRAME_FORMATS, format_choice
+from medprep.file_formats import FRAME_FORMATS, format_choice
 from medprep.labels.box_rows.mover import BoxMover
 from medprep.labels.box_rows.table import shown_table, summarise, with_added_columns
 from medprep.labels.outputs import choose_destination
@@ -19,10 +19,9 @@ from medprep.settings import millimetres, parse_size
 from medprep.store.destination import Location
 from medprep.store.disk import Disk
 from medprep.store.ledger import open_ledger
-from medprep.store.records import Failure
-from medprep.store.tasks import Outcome, Plan, Task, fingerprint
+from medprep.store.records import Failure, fingerprint
+from medprep.store.tasks import Outcome, Plan, Task
 from medprep.summary import Progress, Summary
-from medprep.tables import Manifest
 from medprep.tables.box_table import read_boxes
 
 _TABLE = "patches.csv"
@@ -87,10 +86,10 @@ def patches(
         raise UsageError(f"--size: a patch has at most {_LONGEST_SIDE:,} pixels a side.")
     destination = choose_destination(table, images, out, _TABLE)
     pseudonyms = read_key(key_file, destination) if key_file else None
-    given, manifest = read_boxes(table), Manifest.read(images)
+    given, manifest = read_boxes(table), Converted(images)
     mover = BoxMover(given, manifest, id_column, pseudonyms)
     shown = shown_table(mover, destination, _TABLE, pseudonyms)
-    reader = PixelReader(images, _finest_format(manifest))
+    reader = manifest.reader(exact=True)
     moved, planned = plan_patches(mover, settings, reader.format)
 
     with (
@@ -114,13 +113,6 @@ def patches(
     summary.details["removed"] = ledger.removed
     summary.outputs += [] if dry_run else [destination.locate(FOLDER), destination.locate(_TABLE)]
     return summary
-
-
-def _finest_format(manifest: Manifest) -> str:
-    """Return the format to read the images in: one without loss, if there is one."""
-    written = [name for name in FORMATS if any(manifest.column(name))]
-    exact = [name for name in written if not FORMATS[name].is_lossy]
-    return choose_format(manifest.location, exact or written)
 
 
 def _task_key(patch: Patch) -> str:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from medprep import formats
-from medprep.conversion import PixelReader, StoredFrame
+from medprep.converted import PixelReader, StoredFrame
 from medprep.errors import InputError, MedprepError
 from medprep.file_formats import FORMATS
 from medprep.imaging.channels import join_channels

@@ -4,13 +4,13 @@ import math
 from collections import Counter
 from typing import NamedTuple
 
-from medprep.conversion import StoredFrame, saved_recipe
+from medprep.converted import Converted, StoredFrame
 from medprep.errors import InputError
 from medprep.file_formats import FORMATS
 from medprep.imaging.placement import Placement
+from medprep.imaging.values import AIR
 from medprep.labels.box_rows.mover import BoxMover, MovedBox
 from medprep.labels.patches.cutting import Patch
-from medprep.labels.slices import Slices
 from medprep.tables import ManifestRow
 from medprep.tables.box_table import Corners
 
@@ -29,7 +29,6 @@ def plan_patches(
     mover: BoxMover, settings: Settings, image_format: str
 ) -> tuple[list[MovedBox], dict[int, Patch]]:
     """Return what becomes of each row, and the patches by row. Any other row has a problem."""
-    variants = saved_recipe(mover.manifest.destination).variants
     moved, patches, counts = mover.move_all(), {}, Counter[str]()
     stacks = [row.images[0].stack if row.images else "" for row in moved]
     for row in sorted(range(len(moved)), key=stacks.__getitem__):
@@ -43,15 +42,14 @@ def plan_patches(
                 raise InputError("ambiguous", "its file has several frames; add a `frame` column")
             image = box.images[0]
             placement = _place(box.corners, image, settings)
-            frames = _neighbours(mover.slices, image, box.slice, settings, image_format)
+            frames = _neighbours(mover.manifest, image, box.slice, settings, image_format)
         except InputError as error:
             moved[row] = box._replace(problem=error.with_traceback(None))
             continue
         # Numbered within its image, so that rows added elsewhere rename nothing.
         name = f"{FOLDER}/{image.name}_{counts[image.name]}.{FORMATS[settings.format].extension}"
         counts[image.name] += 1
-        keeps_values = variants[int(image.get("when") or 0)].keeps_values
-        patches[row] = Patch(name, frames, placement, keeps_values and image["Modality"] == "CT")
+        patches[row] = Patch(name, frames, placement, mover.manifest.fill(image) == AIR)
     return moved, patches
 
 
@@ -62,24 +60,23 @@ def _place(box: Corners, image: ManifestRow, settings: Settings) -> Placement:
     if settings.extent is None:  # cut at whole pixels, so that none is interpolated
         top, left = (math.floor(edge + 0.5 + _NUDGE) for edge in (y - height / 2, x - width / 2))
         return Placement(height, width, 1, 1, -top, -left)
-    if not (image["spacing_y"] and image["spacing_x"]):
+    if image.spacing is None:
         raise InputError("no-spacing", "its pixel size is unknown; leave out --extent")
     per_millimetre = max(height, width) / settings.extent
-    scale_y, scale_x = (float(image[name]) * per_millimetre for name in ("spacing_y", "spacing_x"))
+    scale_y, scale_x = (side * per_millimetre for side in image.spacing)
     return Placement(
         height, width, scale_y, scale_x, height / 2 - y * scale_y, width / 2 - x * scale_x
     )
 
 
 def _neighbours(
-    slices: Slices, image: ManifestRow, index: int, settings: Settings, format: str
+    converted: Converted, image: ManifestRow, index: int, settings: Settings, format: str
 ) -> tuple[StoredFrame, ...]:
     """Return a frame for each neighbour. Beyond a stack's ends, its last slice is repeated."""
-    stack, last, frames = image.stack, slices.last(image.stack), []
+    slices, frames = converted.slices_of(image.stack), []
     for offset in settings.neighbours:
-        place = min(max(index + offset, 0), last) if offset else index
-        row = slices.image(stack, place)
-        if row is None or not row.path(format):
-            raise InputError("incomplete", f"slice {place} of its stack has no {format} file")
-        frames.append(StoredFrame(row.path(format), stack, place, bool(row.get("colour"))))
+        wanted = min(max(index + offset, 0), next(reversed(slices))) if offset else index
+        if wanted not in slices or not slices[wanted].path(format):
+            raise InputError("incomplete", f"slice {wanted} of its stack has no {format} file")
+        frames.append(StoredFrame.of(slices[wanted], format))
     return tuple(frames)

@@ -6,14 +6,14 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
 
+from medprep.converted import Converted
 from medprep.errors import InputError, UsageError
 from medprep.file_formats import format_of
 from medprep.labels.annotation import natural_order
 from medprep.labels.mask_files import MASK_FORMATS, SHARING_LAYOUTS, VOLUME_FORMAT, MaskRow
 from medprep.labels.predictions.reading import Prediction
-from medprep.labels.slices import is_resliced
 from medprep.store.destination import Location
-from medprep.tables import Manifest, ManifestRow, join_names
+from medprep.tables import ManifestRow, join_names
 
 IMAGE_FORMATS = tuple(name for name in MASK_FORMATS if name != VOLUME_FORMAT)
 RESLICED = InputError(
@@ -46,7 +46,7 @@ def find_files(folder: Location, formats: Collection[str]) -> tuple[list[str], l
 
 
 def from_files(
-    paths: Sequence[str], layout: str, classes: Sequence[str], manifest: Manifest | None = None
+    paths: Sequence[str], layout: str, classes: Sequence[str], manifest: Converted | None = None
 ) -> list[Prediction]:
     """Return a prediction for each file, which is named `<id>.png` or `<class>/<id>.png`."""
     if classes and layout not in SHARING_LAYOUTS:
@@ -62,13 +62,13 @@ def from_files(
 
 
 def find_images(
-    predictions: Sequence[Prediction], manifest: Manifest, folder: Location
+    predictions: Sequence[Prediction], manifest: Converted, folder: Location
 ) -> list[ManifestRow | None]:
     """Return each file's image, and give the prediction its geometry or its problem.
 
     A file is named as its converted image is, or by anything that a table's id may be.
     """
-    by_name = {_unescaped(image.name): image for image in manifest.converted()}
+    by_name = {_unescaped(image.name): image for image in manifest.frames()}
     if not by_name:
         raise UsageError(f"{manifest.location} lists no converted image. Run `medprep convert`.")
     ids = list({one.id: None for one in predictions if one.id not in by_name})
@@ -87,7 +87,7 @@ def find_images(
     for prediction, image in zip(predictions, images, strict=True):
         if image is None:
             prediction.problem = _UNMATCHED
-        elif is_resliced(image):
+        elif image.is_resliced:
             prediction.problem = RESLICED
         else:
             prediction.placement, prediction.source_size = image.placement, image.source_size
@@ -120,9 +120,9 @@ def is_named_like(prediction: Prediction, image: ManifestRow) -> bool:
     return prediction.id == _unescaped(image.name)
 
 
-def _are_paths(stems: Sequence[str], manifest: Manifest) -> bool:
+def _are_paths(stems: Sequence[str], manifest: Converted) -> bool:
     """Whether the files' first folders are those of the images, and so are no classes."""
-    names = {image.name for image in manifest.converted()}
+    names = {image.name for image in manifest.frames()}
     tops = {name.partition("/")[0] for name in names if "/" in name}
     return all(stem.partition("/")[0] in tops for stem in stems if "/" in stem)
 

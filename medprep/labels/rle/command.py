@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from medprep.codes import LABEL_CODES
+from medprep.converted import Converted
 from medprep.errors import InputError, UsageError, suggest
 from medprep.labels.annotation import natural_order
 from medprep.labels.mask_files import LAYOUTS
@@ -22,7 +23,7 @@ from medprep.settings import choice, whole
 from medprep.store.destination import Destination, Location, lone_file
 from medprep.store.disk import Disk
 from medprep.summary import Progress, Summary, Tally
-from medprep.tables import Manifest, competition_ids
+from medprep.tables import competition_ids
 
 log = logging.getLogger(__name__)
 
@@ -139,7 +140,7 @@ def _from_folder(
     paths, others = listing.find_files(folder, listing.IMAGE_FORMATS)
     for path in others:
         tally.count(path, "skipped", "not-a-mask", "it is not a .png, .npy or .h5 file")
-    manifest = Manifest.read(images) if images else None
+    manifest = Converted(images) if images else None
     predictions = listing.from_files(paths, layout, classes, manifest)
     if manifest:
         _give_submission_ids(predictions, manifest, folder, id_column)
@@ -147,7 +148,7 @@ def _from_folder(
 
 
 def _give_submission_ids(
-    predictions: Sequence[Prediction], manifest: Manifest, folder: Location, id_column: str | None
+    predictions: Sequence[Prediction], manifest: Converted, folder: Location, id_column: str | None
 ) -> None:
     """Put a folder's files on their images. One that is named like its image gets that one's id."""
     if id_column and id_column not in manifest.names:

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
+from medprep.converted import Converted
 from medprep.errors import UsageError, import_extra
 from medprep.labels.mask_files import LAYOUTS
 from medprep.labels.outputs import choose_destination
 from medprep.labels.seg.gathering import Gathered, gather
 from medprep.labels.seg.making import SegMaker, StackWork
 from medprep.labels.seg.rows import COLUMNS, SegRows
-from medprep.labels.slices import Slices
 from medprep.privacy.guard import guard_output, is_pseudonymised
 from medprep.privacy.keys import read_key
 from medprep.privacy.pseudonyms import Pseudonyms
@@ -19,10 +19,9 @@ from medprep.sources.kinds import open_tree
 from medprep.sources.tree import Source, Tree
 from medprep.store.destination import Destination, Location
 from medprep.store.ledger import open_ledger
-from medprep.store.records import Failure
-from medprep.store.tasks import Plan, Task, fingerprint
+from medprep.store.records import Failure, fingerprint
+from medprep.store.tasks import Plan, Task
 from medprep.summary import Progress, Summary
-from medprep.tables import Manifest
 
 _TABLE, _FOLDER = "seg.csv", "seg"
 _EXTENSIONS = {"dicom": "dcm", "nifti": "nii.gz"}
@@ -81,13 +80,12 @@ def seg(
     layout = layout and choice(*LAYOUTS)(layout, "--layout")
     import_extra("highdicom" if format == "dicom" else "nibabel", "labels", "`medprep seg`")
     destination = choose_destination(predictions, images, out, _TABLE)
-    manifest = Manifest.read(images)
+    manifest = Converted(images)
     pseudonyms = read_key(key_file, destination) if key_file else None
     tree = _open_source(source, manifest, destination, pseudonyms) if format == "dicom" else None
-    slices = Slices(manifest)
-    gathered = gather(predictions, slices, layout, classes, threshold)
+    gathered = gather(predictions, manifest, layout, classes, threshold)
     guard_output(destination, None, manifest.column("source"), _TABLE)
-    tasks = list(_tasks(gathered, slices, _EXTENSIONS[format], tree, pseudonyms))
+    tasks = list(_tasks(gathered, manifest, _EXTENSIONS[format], tree, pseudonyms))
     reader = gathered.reader
     settings = fingerprint([format, reader.layout, reader.threshold, reader.is_fraction])
 
@@ -99,7 +97,7 @@ def seg(
         outcomes = plan.run(workers, SegMaker(reader, tree, pseudonyms), progress)
         paths = {task.key: destination.path(task.names[0]) for task in tasks}
         rows = SegRows(gathered, hide_names=is_pseudonymised(destination, _TABLE))
-        ledger.publish(COLUMNS, rows.of(slices.stacks, outcomes, paths))
+        ledger.publish(COLUMNS, rows.of(manifest.stacks, outcomes, paths))
 
     summary = rows.tally.summary()
     summary.unchanged = sum(outcome.unchanged for outcome in outcomes.values())
@@ -110,7 +108,7 @@ def seg(
 
 def _open_source(
     source: Location | None,
-    manifest: Manifest,
+    manifest: Converted,
     destination: Destination,
     pseudonyms: Pseudonyms | None,
 ) -> Tree:
@@ -131,12 +129,12 @@ def _open_source(
 
 def _tasks(
     gathered: Gathered,
-    slices: Slices,
+    manifest: Converted,
     extension: str,
     tree: Tree | None,
     pseudonyms: Pseudonyms | None,
 ) -> Iterator[Task[StackWork]]:
-    geometries = {stack: slices.geometry(stack) for stack in gathered.by_stack}
+    geometries = {stack: manifest.geometry(stack) for stack in gathered.by_stack}
     wanted = {frame.source for geometry in geometries.values() for frame in geometry.frames}
     found = _find_sources(tree, wanted, pseudonyms) if tree else {}
     for stack, predictions in gathered.by_stack.items():

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from medprep.converted import Converted
 from medprep.errors import InputError, UsageError
 from medprep.file_formats import format_of
 from medprep.labels.annotation import natural_order
@@ -16,7 +17,6 @@ from medprep.labels.mask_table import ImageMasks, MaskTable, label_values
 from medprep.labels.predictions import listing
 from medprep.labels.predictions.reading import PredictionReader
 from medprep.labels.seg.making import StackPredictions
-from medprep.labels.slices import Slices
 from medprep.store.destination import Location
 from medprep.store.disk import Disk
 from medprep.tables import ManifestRow
@@ -36,7 +36,7 @@ class Gathered(NamedTuple):
 
 def gather(
     given: Location,
-    slices: Slices,
+    converted: Converted,
     layout: str | None,
     classes: Sequence[str],
     threshold: float | None,
@@ -49,10 +49,10 @@ def gather(
         volumes = [path for path in paths if format_of(path) == VOLUME_FORMAT]
         if volumes:
             others += sorted(set(paths) - set(volumes))
-            gathered = _from_volumes(Path(given), volumes, slices, classes, threshold)
+            gathered = _from_volumes(Path(given), volumes, converted, classes, threshold)
         else:
             gathered = _from_files(
-                Path(given), paths, slices, layout or "binary", classes, threshold
+                Path(given), paths, converted, layout or "binary", classes, threshold
             )
         other = InputError(
             "not-a-mask", f"it is not a {'label volume' if volumes else 'mask file'}"
@@ -60,19 +60,19 @@ def gather(
         gathered.unused.update(dict.fromkeys(others, ("skipped", other)))
         return gathered
     if format_of(os.fspath(given)) == VOLUME_FORMAT:
-        return _from_volumes(Path(given).parent, [Path(given).name], slices, classes, threshold)
+        return _from_volumes(Path(given).parent, [Path(given).name], converted, classes, threshold)
     if layout or classes or threshold is not None:
         raise UsageError(
             f"{given} describes its masks itself: leave out --layout, --class and --threshold."
         )
-    return _from_table(MaskTable(given), slices)
+    return _from_table(MaskTable(given), converted)
 
 
-def _from_table(table: MaskTable, slices: Slices) -> Gathered:
-    masks = table.on(slices.manifest)
+def _from_table(table: MaskTable, converted: Converted) -> Gathered:
+    masks = table.on(converted)
     by_stack = {}
-    for stack in slices.stacks:
-        images = sorted(slices.images(stack), key=lambda image: image.slice or 0)
+    for stack in converted.stacks:
+        images = list(converted.slices_of(stack).values())
         if any(masks.listed[image.index] for image in images):
             by_stack[stack] = _from_stack_masks(masks, images)
     unused = {
@@ -84,14 +84,13 @@ def _from_table(table: MaskTable, slices: Slices) -> Gathered:
 
 
 def _from_stack_masks(masks: ImageMasks, images: Sequence[ManifestRow]) -> StackPredictions:
-    by_slice = masks.stack_rows([image.index for image in images])
+    by_slice = [masks.rows(image.index) for image in images]
     rows = [row for own in by_slice for row in own]
     known = {row.class_name for row in rows}
     stack = StackPredictions({value: name for name, value in masks.values.items() if name in known})
-    is_resliced = images[0].slice is None
-    indices = range(len(by_slice)) if is_resliced else [image.slice or 0 for image in images]
-    for index, own in zip(indices, by_slice, strict=True):
-        stack.by_slice += [(index, one) for one in listing.from_mask_rows(own, masks.layout)]
+    for image, own in zip(images, by_slice, strict=True):
+        predictions = listing.from_mask_rows(own, masks.layout)
+        stack.by_slice += [(image.slice or 0, one) for one in predictions]
     if failed := next((row for row in rows if not row.is_usable), None):
         message = f"the mask of {failed.id} failed; masks.csv says why"
         stack.problem = InputError("incomplete", message)
@@ -101,13 +100,13 @@ def _from_stack_masks(masks: ImageMasks, images: Sequence[ManifestRow]) -> Stack
 def _from_files(
     folder: Path,
     paths: list[str],
-    slices: Slices,
+    converted: Converted,
     layout: str,
     classes: Sequence[str],
     threshold: float | None,
 ) -> Gathered:
-    predictions = listing.from_files(paths, layout, classes, slices.manifest)
-    images = listing.find_images(predictions, slices.manifest, folder)
+    predictions = listing.from_files(paths, layout, classes, converted)
+    images = listing.find_images(predictions, converted, folder)
     named = dict(enumerate(classes, 1))
     if layout in ("binary", "instances"):
         names = sorted({prediction.class_name for prediction in predictions}, key=natural_order)
@@ -120,7 +119,7 @@ def _from_files(
             gathered.unused[prediction.path] = "failed", prediction.problem or listing.RESLICED
             continue
         own = gathered.by_stack.setdefault(found.stack, StackPredictions(named))
-        shown = slices.showing(found.source, found.frame)
+        shown = converted.showing(found.source, found.frame)
         own.by_slice += [(image.slice, prediction) for image in shown if image.slice is not None]
         if (found.index, prediction.class_name) in seen:
             own.problem = InputError(
@@ -131,9 +130,13 @@ def _from_files(
 
 
 def _from_volumes(
-    folder: Path, paths: list[str], slices: Slices, classes: Sequence[str], threshold: float | None
+    folder: Path,
+    paths: list[str],
+    converted: Converted,
+    classes: Sequence[str],
+    threshold: float | None,
 ) -> Gathered:
-    stacks = {name: stack for stack in slices.stacks for name in (case_name(stack), stack)}
+    stacks = {name: stack for stack in converted.stacks for name in (case_name(stack), stack)}
     named = dict(enumerate(classes, 1)) or _nnunet_classes(folder)
     gathered = Gathered(PredictionReader(Disk(str(folder)), "labels", threshold), {}, {})
     for path in paths:
@@ -147,7 +150,7 @@ def _from_volumes(
             gathered.by_stack[stack] = StackPredictions(named, volume=path)
     if not gathered.by_stack:
         raise UsageError(
-            f"No volume in {folder} is named for a stack of {slices.manifest.location}. Name them "
+            f"No volume in {folder} is named for a stack of {converted.location}. Name them "
             f"as `medprep export nnunet` names its cases, like {next(iter(stacks), 'CASE')}.nii.gz."
         )
     return gathered

@@ -25,7 +25,7 @@ class FoldReview:
     ) -> None:
         self._inventory = inventory
         table, fold = require_folds(path)
-        manifest = inventory.converted.manifest.files
+        manifest = inventory.converted
         joined = join(table, manifest, on, pseudonyms=pseudonyms, long=True)
         self._folds: dict[ManifestRow, set[int]] = defaultdict(set)
         for subject, number in set(zip(joined.subject.tolist(), fold.tolist(), strict=True)):

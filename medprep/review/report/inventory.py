@@ -5,18 +5,16 @@ import math
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
 
 import numpy as np
 
-from medprep.conversion import read_records
 from medprep.errors import MedprepError
 from medprep.imaging.frame import Array
 from medprep.imaging.render import measure_greys
 from medprep.lists import group_by
 from medprep.recipe import Recipe
 from medprep.records import Greys
-from medprep.review.images import ConvertedImages, spread
+from medprep.review.choosing import open_images, picture_of, spread
 from medprep.store.destination import Location
 from medprep.tables import ManifestRow
 
@@ -48,9 +46,9 @@ class Inventory:
     """A manifest's rows, with what `convert` measured of each image."""
 
     def __init__(self, manifest: Location) -> None:
-        self.converted = ConvertedImages(manifest)
-        self.destination = self.converted.manifest.destination
-        self.rows = list(islice(self.converted.manifest, len(self.converted.manifest.files)))
+        self.converted = open_images(manifest)
+        self.destination = self.converted.destination
+        self.rows = [row for row in self.converted if row.source]
         self.images = [row for row in self.rows if row.is_converted]
         self.unreadable: dict[ManifestRow, None] = {}  # of the images that were opened
         self.greys: dict[ManifestRow, Greys] = {}
@@ -64,7 +62,7 @@ class Inventory:
     def read(self, image: ManifestRow) -> Array | None:
         """Return an image's pixels, or None if its file cannot be read."""
         with suppress(MedprepError):  # its message has a path of this machine, and pages are shared
-            return self.converted.read(image)
+            return self.converted.read(picture_of(self.converted, image))
         self.unreadable[image] = None
         return None
 
@@ -107,24 +105,16 @@ class Inventory:
         """For each of `rows`: millimetres between its source's rows and columns, or NaN."""
 
         def column(name: str) -> Array:
-            return np.array([float(cell or math.nan) for cell in files.column(name)])
+            return np.array(
+                [float(cell or math.nan) for cell in self.converted.column(name)[: len(self.rows)]]
+            )
 
-        files = self.converted.manifest.files
         return abs(np.column_stack([column(f"spacing_{a}") * column(f"scale_{a}") for a in "yx"]))
 
     def _read_records(self) -> None:
-        files = group_by(self.images, lambda image: image.source)
-        by_source, found = {images[0].source: images for images in files}, {}
-        for record in read_records(self.destination):
-            by_frame = {one.frame: one for one in record.slices}
-            by_slice = {(one.frame, one.place): one for one in record.slices}
-            for image in by_source.get(record.source, ()):
-                measured = by_slice.get((image.frame, image.slice)) or by_frame.get(image.frame)
-                if measured and record.image:
-                    found[image] = measured
-                    self.scanners[image] = record.image.manufacturer, record.image.model
-        for image in filter(found.__contains__, self.images):  # records come in no set order
-            self.greys[image], self._digests[image] = found[image].greys, found[image].pixels
+        found = dict(self.converted.measurements())
+        for image in filter(found.__contains__, self.images):
+            self.greys[image], self._digests[image], self.scanners[image] = found[image]
 
     def _sample(self) -> None:
         sample = spread(self.images, _SAMPLE_IMAGES)

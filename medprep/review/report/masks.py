@@ -8,7 +8,7 @@ import numpy as np
 from medprep.codes import LABEL_CODES, REPORT_CODES
 from medprep.errors import UsageError
 from medprep.labels import MaskRow
-from medprep.review.images import spread
+from medprep.review.choosing import spread
 from medprep.review.overlays import MaskLayer
 from medprep.review.report.concern import Concern, Passed, Verdict, file_table, patient_of
 from medprep.review.report.inventory import Inventory
@@ -108,7 +108,7 @@ class MaskReview:
             )
 
     def _check_coverage(self) -> Iterator[Concern]:
-        images, layer = self._inventory.converted.rows, self._layer
+        images, layer = self._inventory.converted.images, self._layer
         if unlisted := [image for image in images if image not in layer.rows]:
             yield Concern.of(
                 "no-mask",

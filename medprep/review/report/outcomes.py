@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from medprep.codes import IMAGE_CODES
-from medprep.review.images import spread
+from medprep.review.choosing import spread
 from medprep.review.report.concern import Concern, Passed, Verdict, file_table, patient_of
 from medprep.review.report.inventory import Inventory
 from medprep.summary import counted

@@ -1,16 +1,16 @@
 """What the data set is: counts, scanners, distributions, normalisation and how it was made."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from medprep.conversion import read_versions
 from medprep.lists import group_by
 from medprep.recipe import Recipe
 from medprep.recipe_files import all_settings, recipe_toml
 from medprep.review.channels import channel_names
-from medprep.review.images import varied
+from medprep.review.choosing import varied
 from medprep.review.report.inventory import Inventory, Peers
 from medprep.review.report.page import Card, Table
 from medprep.review.report.plots import Plot, bar_chart, histogram
@@ -70,7 +70,7 @@ def describe_conversion(inventory: Inventory) -> Iterator[Card]:
         "Saved beside the manifest. `--recipe` takes it, to make the same images again.",
         listing=recipe_toml(all_settings(inventory.converted.recipe)),
     )
-    versions = [", ".join(map(" ".join, v.items())) for v in read_versions(inventory.destination)]
+    versions = [", ".join(map(" ".join, v.items())) for v in inventory.converted.versions()]
     known = "Of what converted the images." if versions else "The output does not record them."
     yield Card("Versions", known, listing="\n".join(versions))
 
@@ -125,7 +125,7 @@ def _channel_rows(name: str, pool: Sequence[Peers]) -> Iterator[list[str]]:
 def _pooled(pool: Sequence[Peers]) -> list[tuple[float, float]]:
     """The mean and deviation of each channel over all pixels, so a larger image counts more."""
     theirs = [image for peers in pool for image in peers.images]
-    weights = [int(image["height"]) * int(image["width"]) for image in theirs]
+    weights = [math.prod(image.size) for image in theirs]
     means = np.concatenate([peers.means for peers in pool])
     deviations = np.concatenate([peers.deviations for peers in pool])
     mean = np.average(means, axis=0, weights=weights)

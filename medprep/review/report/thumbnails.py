@@ -6,8 +6,8 @@ from medprep.errors import InputError
 from medprep.formats import encode
 from medprep.recipe import Recipe
 from medprep.review.channels import plainest_view
+from medprep.review.choosing import name_of, picture_of
 from medprep.review.drawing.tile import Overlay, assign_colours, draw_tile
-from medprep.review.images import name_of
 from medprep.review.overlays import MaskLayer
 from medprep.review.report.inventory import Inventory
 from medprep.review.report.page import Gallery
@@ -25,7 +25,7 @@ def gallery(
         # Text in the pixels may be a name, and a page is passed on more freely than images are.
         if "burned-in" in image.notes or (array := inventory.read(image)) is None:
             continue
-        name, overlay = name_of(inventory.converted.pictured(image)), Overlay()
+        name, overlay = name_of(picture_of(inventory.converted, image)), Overlay()
         try:
             overlay = Overlay(masks.read(image) if masks else {})
         except InputError as error:

@@ -9,19 +9,16 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from medprep.conversion import saved_recipe
 from medprep.errors import InputError, UsageError
 from medprep.imaging.grid import Grid
 from medprep.imaging.stack_geometry import StackGeometry
-from medprep.imaging.values import AIR
 from medprep.labels import case_name
-from medprep.tables.geometry import Geometries
 from medprep.training.export.channels import fitting_channels, parse_channels
 from medprep.training.export.exporter import TEST, Entry, Exporter
 from medprep.training.samples import Omission
 
 if TYPE_CHECKING:
-    from medprep.training.images import Images
+    from medprep.converted import Converted
 
 log = logging.getLogger(__name__)
 
@@ -54,12 +51,11 @@ class Case(NamedTuple):
 class CasePlanner:
     """Makes an entry of each stack or, with `--channel`, of each study."""
 
-    def __init__(self, exporter: Exporter, images: Images) -> None:
+    def __init__(self, exporter: Exporter, images: Converted) -> None:
         self._exporter, self._samples = exporter, exporter.samples
         self._rows = [images[place] for place in self._samples.first_places.tolist()]
         self._channels = parse_channels(exporter.options.channels)
-        self._geometries = Geometries(images.location)
-        self._recipe = saved_recipe(images.destination)
+        self._images = images
 
     def plan(self) -> tuple[list[Entry], list[str]]:
         """Return the cases, and a name for each image file that a case has."""
@@ -80,7 +76,10 @@ class CasePlanner:
         if not self._channels:
             yield from (self._entry({"": [index]}, [index]) for index in range(len(self._rows)))
             return
-        studies, fits = defaultdict(list), fitting_channels(self._channels, self._rows)
+        studies, fits = (
+            defaultdict(list),
+            fitting_channels(self._channels, self._images, self._rows),
+        )
         for name in self._channels:
             if not any(name in fitting for fitting in fits):
                 wanted = " and ".join(map(str, self._channels[name]))
@@ -94,7 +93,7 @@ class CasePlanner:
     def _channel_names(self, entries: list[Entry]) -> list[str]:
         """Return the names by which nnU-Net normalises, and warn of what would hinder that."""
         rows = [self._rows[index] for entry in entries for index in entry.samples]
-        variants = {self._recipe.variants[row.variant] for row in rows}
+        variants = {self._images.recipe_of(row) for row in rows}
         if any(not recipe.keeps_values and recipe.bits == 8 for recipe in variants):
             log.warning(
                 "The images are windowed to 8 bits, but nnU-Net normalises intensities itself and "
@@ -165,7 +164,7 @@ class CasePlanner:
 
     def _channel(self, entry: Entry, index: int) -> Channel:
         row = self._rows[index]
-        geometry = self._geometries[row.stack]
+        geometry = self._images.geometry(row.stack)
         if len(self._samples.places[index]) != len(geometry.slices):
             raise InputError("incomplete", f"{row.stack} lacks slices; see the manifest's failures")
         if "incomplete" in row.notes:
@@ -173,15 +172,13 @@ class CasePlanner:
         grid = geometry.grid or _assumed_grid(entry, geometry)
         if index == entry.samples[0] and not grid.is_square:
             raise InputError("sheared", "nnU-Net refuses a tilted stack; convert with --straighten")
-        first = self._geometries[self._rows[entry.samples[0]].stack]
+        first = self._images.geometry(self._rows[entry.samples[0]].stack)
         if geometry.frame_of_reference != first.frame_of_reference:
             entry.notes["other-frame-of-reference"] = (
                 f"{row.stack} has another Frame of Reference than the first channel, and nothing "
                 "is registered; check that they line up"
             )
-        keeps_values = self._recipe.variants[row.variant].keeps_values
-        fill = AIR if keeps_values and row.modality == "CT" else 0
-        return Channel(grid.shape, grid.affine.tolist(), int(row.get("channels") or 1), fill)
+        return Channel(grid.shape, grid.affine.tolist(), row.channels, self._images.fill(row))
 
     def _check_overlap(self, entry: Entry) -> None:
         """Note a channel that covers only a part of the first, and refuse one that covers none."""

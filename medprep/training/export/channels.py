@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +10,7 @@ from medprep.errors import UsageError
 from medprep.runner.overlap import overlapped
 
 if TYPE_CHECKING:
+    from medprep.converted import Converted
     from medprep.tables import ManifestRow
 
 Channels = dict[str, list[Condition]]
@@ -27,10 +27,12 @@ def parse_channels(typed: Sequence[str]) -> Channels:
     return channels
 
 
-def fitting_channels(channels: Channels, stacks: Sequence[ManifestRow]) -> list[list[str]]:
+def fitting_channels(
+    channels: Channels, images: Converted, stacks: Sequence[ManifestRow]
+) -> list[list[str]]:
     """Return the channels whose conditions each stack meets, judged by its first row."""
     keywords = {condition.keyword for each in channels.values() for condition in each}
-    attributes = list(overlapped(lambda row: _attributes(row, keywords), stacks))
+    attributes = list(overlapped(lambda row: _attributes(images, row, keywords), stacks))
     for keyword in sorted(keywords):
         if not any(found[keyword] for found in attributes):
             raise UsageError(
@@ -43,18 +45,10 @@ def fitting_channels(channels: Channels, stacks: Sequence[ManifestRow]) -> list[
     ]
 
 
-def _attributes(row: ManifestRow, keywords: set[str]) -> dict[str, list[Any]]:
+def _attributes(images: Converted, row: ManifestRow, keywords: set[str]) -> dict[str, list[Any]]:
     found = {keyword: [row[keyword]] if row.get(keyword) else [] for keyword in keywords}
-    if (path := row.path("json")) and not all(found.values()):
-        disk = row.manifest.destination.disk
-        try:
-            with disk.open(path) as file:
-                header = json.load(file)
-        except (OSError, ValueError) as error:
-            raise UsageError(
-                f"--channel: cannot read {disk.locate(path)}: {error}. "
-                "Run `medprep verify`, then convert again."
-            ) from error
+    if not all(found.values()):
+        header = images.header(row)
         if per_frame := header.get("PerFrameFunctionalGroupsSequence"):
             header["PerFrameFunctionalGroupsSequence"] = per_frame[row.frame : row.frame + 1]
         found = {key: values or list(_values(header, key)) for key, values in found.items()}

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from importlib import import_module
 from itertools import chain
 
+from medprep.converted import Converted
 from medprep.errors import UsageError, suggest
 from medprep.lists import as_list
 from medprep.privacy.guard import is_pseudonymised
@@ -14,13 +15,13 @@ from medprep.runner.overlap import overlapped
 from medprep.runner.workers import Workers
 from medprep.store.destination import Destination, Location
 from medprep.store.ledger import Ledger, open_ledger
-from medprep.store.tasks import Outcome, Plan, Task, fingerprint
+from medprep.store.records import fingerprint
+from medprep.store.tasks import Outcome, Plan, Task
 from medprep.summary import Progress, Summary
 from medprep.training.assembly import read_samples
 from medprep.training.export import KINDS
 from medprep.training.export.exporter import Entry, Exporter, Options, Report
 from medprep.training.export.table import ExportTable
-from medprep.training.images import Images
 from medprep.training.samples import Samples
 
 log = logging.getLogger(__name__)
@@ -90,7 +91,7 @@ def export(
     exporter_class = _find_exporter(kind, given | {"shard_size": shard_size, "seed": seed})
     if shard_size is not None and shard_size < 1:
         raise UsageError(f"--shard-size {shard_size}: give the number of samples in a shard.")
-    destination, images = Destination.for_input(manifest, out), Images.read(manifest)
+    destination, images = Destination.for_input(manifest, out), Converted(manifest)
     samples = read_samples(
         images,
         folds,
@@ -143,13 +144,13 @@ def _find_exporter(kind: str, arguments: dict[str, object]) -> type[Exporter]:
     return exporter
 
 
-def _first_complete(images: Images, formats: Sequence[str]) -> str | None:
+def _first_complete(images: Converted, formats: Sequence[str]) -> str | None:
     """Return the first of these formats that every converted image has."""
     done = [place for place, status in enumerate(images.column("status")) if status == "ok"]
     return next((name for name in formats if all(images.column(name)[p] for p in done)), None)
 
 
-def _guard_privacy(images: Images, samples: Samples, destination: Destination) -> None:
+def _guard_privacy(images: Converted, samples: Samples, destination: Destination) -> None:
     """The output's names and ids are the manifest's, so only labels could bring in others."""
     if not images.is_pseudonymised:
         if is_pseudonymised(destination):

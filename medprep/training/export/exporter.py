@@ -21,7 +21,7 @@ from medprep.store.writer import Writer
 from medprep.training.samples import UNLISTED, Omission, Samples
 
 if TYPE_CHECKING:
-    from medprep.training.images import Images
+    from medprep.converted import Converted
 
 TEST, ALL = "test", "all"
 """The parts besides `fold0`, `fold1`, ...: the held-out rows, and everything without folds."""
@@ -91,7 +91,7 @@ class Exporter(Maker[list[Entry], list[Report]]):
         self.classes = [name or "finding" for name in classes]
         self.folds = [f"fold{fold}" for fold in range(samples.fold_count)]
 
-    def entries(self, images: Images) -> list[Entry]:
+    def entries(self, images: Converted) -> list[Entry]:
         """Return an entry for each input, with a `failure` if it cannot be exported."""
         samples = self.samples
         sources = [samples.sources[index] for index in range(len(samples))]

@@ -20,7 +20,7 @@ from medprep.training.export.cases import Case, CasePlanner
 from medprep.training.export.exporter import TEST, Entry, Exporter, Report, json_file
 
 if TYPE_CHECKING:
-    from medprep.training.images import Images
+    from medprep.converted import Converted
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ class NnUNet(Exporter):
     best_formats = ("nifti",)
     takes = ("masks", "channel")
 
-    def entries(self, images: Images) -> list[Entry]:
+    def entries(self, images: Converted) -> list[Entry]:
         import_extra("nibabel", "nifti", "export nnunet")  # before anything is written
         entries, self._channel_names = CasePlanner(self, images).plan()
         return entries

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from medprep.codes import SAMPLE_CODES
+from medprep.converted import Converted
 from medprep.store.cells import path_cell, text_cell
 from medprep.store.records import Failure
 from medprep.summary import Summary, Tally
 from medprep.tables import Manifest, ManifestRow
 from medprep.training.export.exporter import Entry, Exporter
-from medprep.training.images import Images
 
 _SHOWN = ("source", "frame", "status", "message", "PatientID", "StudyInstanceUID", "stack", "slice")
 
@@ -16,7 +16,7 @@ _SHOWN = ("source", "frame", "status", "message", "PatientID", "StudyInstanceUID
 class ExportTable:
     """The rows of `samples.csv` or `cases.csv`. It shows the entries as they are when asked."""
 
-    def __init__(self, exporter: Exporter, images: Images, entries: list[Entry]) -> None:
+    def __init__(self, exporter: Exporter, images: Converted, entries: list[Entry]) -> None:
         self._samples, self._entries = exporter.samples, entries
         # A copy of what is shown, so that the rest of a large manifest can be freed.
         shown = images.cells.filter([*_SHOWN, exporter.samples.reader.format])

@@ -10,7 +10,6 @@ from functools import cache
 from msgspec import json
 
 from medprep.recipe import Recipe
-from medprep.store.destination import Destination
 from medprep.store.journal import Journal
 from medprep.store.records import (
     RUN,
@@ -26,11 +25,8 @@ from medprep.store.records import (
 )
 
 SINGLE_FILE_STACKS = "/groups"
-
-
-def read_records(destination: Destination) -> Iterator[Record]:
-    """Return what `convert` recorded of each source of an output, in no set order."""
-    return records_in(Journal(destination, "convert"))
+VERSIONS = "/versions/"  # followed by their digest
+_UNRECORDED = b'{"medprep": "0.1.0"}'
 
 
 def records_in(journal: Journal) -> Iterator[Record]:
@@ -48,6 +44,13 @@ def runs_in(journal: Journal) -> dict[str, RunRecord]:
     """Return the latest run of each shard. That of the whole tree has a blank name."""
     keys = (key for key in journal.entries if key.startswith(RUN))
     return {key.removeprefix(RUN): decode_run(journal.entries[key]) for key in keys}
+
+
+def versions_in(journal: Journal) -> list[dict[str, str]]:
+    """Return each set of versions that made some of the images, by library."""
+    used = {one.versions for one in records_in(journal) if one.inputs_digest and one.slices}
+    entries = sorted(journal.entries.get(VERSIONS + name, _UNRECORDED) for name in used)
+    return [json.decode(entry) for entry in entries]
 
 
 def recipe_of(run: RunRecord) -> Recipe:

@@ -4,9 +4,13 @@ import os
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
+from medprep.converted.layout import OUTCOME_COLUMNS, OUTPUT_COLUMNS
 from medprep.errors import UsageError
+from medprep.imaging.placement import MAPPING_COLUMNS
 from medprep.store.cells import cell_path, cell_text
 from medprep.store.destination import Destination, Location
+from medprep.store.origin import read_origin
+from medprep.tables.manifest import IDENTITY_COLUMNS, Manifest
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -50,3 +54,14 @@ def read_own_table(
         for name in cells.columns.intersection(list(names)):
             cells[name] = pd.Series(list(map(unguard, cells[name].tolist())), dtype=object)
     return cells
+
+
+def read_manifest(location: Location) -> Manifest:
+    """Return the rows of a manifest, for a command that needs nothing else of its output."""
+    cells = read_own_table(
+        location,
+        (*OUTCOME_COLUMNS, *MAPPING_COLUMNS),
+        paths=("source", "stack", *OUTPUT_COLUMNS),
+        texts=(*IDENTITY_COLUMNS, "Modality", "message"),
+    )
+    return Manifest(cells, location, read_origin(Destination.of_table(location)))

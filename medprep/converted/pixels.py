@@ -1,21 +1,20 @@
 """Reading converted images back, in any format, as the arrays that the recipe describes."""
 
-import logging
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from medprep.conversion.recipes import saved_recipe
+from medprep.converted.packed import PackedTexts
 from medprep.errors import MedprepError, UsageError
-from medprep.file_formats import FRAME_FORMATS, PICTURE_FORMATS, STACK_FORMATS
+from medprep.file_formats import STACK_FORMATS
 from medprep.formats import decode, read_volume
 from medprep.imaging.channels import from_picture
 from medprep.imaging.frame import Array
-from medprep.store.destination import Destination, Location
-
-log = logging.getLogger(__name__)
+from medprep.recipe import Recipe
+from medprep.store.disk import Disk
+from medprep.tables.manifest import Manifest, ManifestRow
 
 
 class StoredFrame(NamedTuple):
@@ -29,38 +28,37 @@ class StoredFrame(NamedTuple):
     """Which of the recipe's variants made it."""
 
     @classmethod
-    def from_row(cls, row: Mapping[str, Any], format: str) -> "StoredFrame":
-        """Return the frame that a manifest's row has in `format`."""
-        index, when = (int(row.get(name) or 0) for name in ("slice", "when"))
-        return cls(row[format], row["stack"], index, bool(row.get("colour")), when)
-
-
-def choose_format(
-    manifest: Location, written: Collection[str], format: str | None = None, by_stack: bool = False
-) -> str:
-    """Return `format`, or else the one of the `written` formats that reads fastest."""
-    preferred = (*STACK_FORMATS, *FRAME_FORMATS) if by_stack else (*FRAME_FORMATS, *STACK_FORMATS)
-    choices = [name for name in preferred if name in written]
-    if not choices or format not in (None, *choices):
-        raise UsageError(
-            f"{manifest} lists no {format or 'image'} files. "
-            + (f"Its formats are: {', '.join(choices)}." if choices else "Convert with --format.")
+    def of(cls, image: ManifestRow, format: str) -> "StoredFrame":
+        """Return where an image is in a format."""
+        return cls(
+            image.path(format), image.stack, image.slice or 0, image.is_colour, image.variant
         )
-    if format is None and len(choices) > 1:
-        log.info("Reading %s, of the formats %s.", choices[0], ", ".join(choices))
-    return format or choices[0]
+
+
+class StoredFrames:
+    """Where each row of a manifest is stored in one format, in arrays that forked workers share."""
+
+    def __init__(self, manifest: Manifest, format: str) -> None:
+        self._paths, self._stacks = (PackedTexts(manifest.column(n)) for n in (format, "stack"))
+        columns = map(manifest.column, ("slice", "colour", "when", "height", "width"))
+        numbers = [[int(float(cell or 0)) for cell in column] for column in columns]
+        self._numbers = np.array(numbers, np.int32).T
+
+    def __getitem__(self, place: int) -> StoredFrame:
+        index, colour, when, _, _ = self._numbers[place].tolist()
+        return StoredFrame(self._paths[place], self._stacks[place], index, bool(colour), when)
+
+    def size(self, place: int) -> tuple[int, int]:
+        *_, height, width = self._numbers[place].tolist()
+        return height, width
 
 
 class PixelReader:
     """Reads a manifest's images in one format. It is small to pickle, and holds no file open."""
 
-    def __init__(self, manifest: Location, format: str, has_recipe: bool = True) -> None:
-        """Without `has_recipe`, as for patches, a picture's channels are taken as they are."""
-        destination = Destination.of_table(manifest)
-        self.disk, self.format = destination.disk, format
-        self._recipe = None
-        if has_recipe and format in PICTURE_FORMATS:
-            self._recipe = saved_recipe(destination)
+    def __init__(self, disk: Disk, format: str, recipe: Recipe | None) -> None:
+        """`recipe` gives the order of a picture's channels. Without one they stay as they are."""
+        self.disk, self.format, self._recipe = disk, format, recipe
 
     def frame(self, frame: StoredFrame) -> Array:
         """Return `(rows, columns[, channels])`, first window first."""

@@ -1,0 +1,11 @@
+from .geometry import Geometries as Geometries
+from .packed import PackedLists as PackedLists
+from .packed import PackedTexts as PackedTexts
+from .pixels import PixelReader as PixelReader
+from .pixels import StoredFrame as StoredFrame
+from .pixels import StoredFrames as StoredFrames
+from .tables import read_manifest as read_manifest
+from .tables import read_own_table as read_own_table
+from .view import Converted as Converted
+from .view import Mark as Mark
+from .view import Measurement as Measurement

@@ -1,1 +1,0 @@
-from .images import Images as Images
