@@ -1,5 +1,6 @@
-"""Lists from arguments, and from items that belong together."""
+"""Lists: from arguments, in groups, and in the order that people expect."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from typing import TypeVar
@@ -18,3 +19,8 @@ def group_by(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
     for item in items:
         groups[key(item)].append(item)
     return list(groups.values())
+
+
+def natural_order(name: str) -> list[str]:
+    """Return a key by which `2` sorts before `10`."""
+    return [re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name), name]

@@ -87,13 +87,10 @@ class Image(Struct, array_like=True, gc=False):
         return self.kind in ("projection", "mosaic")
 
 
-class LabelFile(Struct, array_like=True, gc=False):
-    """A file of labels, and the UIDs that it refers to, under the privacy level."""
+class LabelKind(Struct, array_like=True, gc=False):
+    """What `scan` takes a file of labels for."""
 
-    format: str  # RTSTRUCT, SEG, NIfTI or NRRD
-    series: tuple[str, ...] = ()
-    instances: tuple[str, ...] = ()  # a sample of them
-    frames_of_reference: tuple[str, ...] = ()
+    format: str  # the `NAME` of its reader
 
 
 class Greys(Struct, array_like=True, gc=False):

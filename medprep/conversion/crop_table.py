@@ -3,21 +3,18 @@
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 from medprep.conversion.dispatch import Boxes
-from medprep.conversion.request import Request
+from medprep.conversion.header_manifest import header_manifest
+from medprep.conversion.plan import Planner
 from medprep.errors import UsageError
 from medprep.imaging.placement import Box, union
-from medprep.records import Image
+from medprep.labels import Form, read_boxes, row_of
 from medprep.store.destination import Location
-from medprep.tables import Manifest, join
-from medprep.tables.box_table import Form, read_boxes
-from medprep.tables.manifest import IDENTITY_COLUMNS
+from medprep.tables import join
 
 log = logging.getLogger(__name__)
-
-_COLUMNS = ("source", "frame", "status", *IDENTITY_COLUMNS, "InstanceNumber")
 
 
 class CropTable:
@@ -30,46 +27,38 @@ class CropTable:
             raise UsageError(f"--crop {path} holds points; it needs boxes.")
         if boxes.space == "converted":
             raise UsageError(f"--crop {path} is in converted pixels; give the source's.")
-        if boxes.problems and not boxes.space:
-            raise UsageError(f"--crop {path}, {boxes.problems[min(boxes.problems)]}.")
+        if not boxes.space and (bad := next((a for a in boxes.annotations if a.problem), None)):
+            raise UsageError(f"--crop {path}, line {bad.line}: {bad.problem}.")
         for name in id_columns:
-            boxes.table.require(name, "--id-column")
+            boxes.ids.require(name, "--id-column")
 
     def contents(self) -> str:
         """Return a text that differs for tables that may crop differently."""
-        return ascii((self._boxes.table.rows, self._id_columns))
+        return ascii((self._boxes.ids.rows, self._id_columns))
 
     def boxes_of(
-        self,
-        request: Request,
-        src: Location,
-        names: Iterable[str],
-        image_of: Callable[[str], Image | None],
-        is_partial: bool,
+        self, planner: Planner, src: Location, names: Iterable[str], is_partial: bool
     ) -> Boxes:
         """Return each frame's box, around all of its rows, for the sources that the table names.
 
         `is_partial`: the run has read only some headers, and the table may be about the others.
         """
-        table = self._boxes.table
-        cells = zip(*_frame_rows(names, image_of), strict=True)
-        manifest = Manifest.of(dict(zip(_COLUMNS, map(list, cells), strict=True)), src)
-        manifest.origin = request.origin(src)
+        table, manifest = self._boxes.ids, header_manifest(planner, names, src)
         joined = join(
             table,
             manifest,
             self._id_columns,
-            pseudonyms=request.pseudonyms,
+            pseudonyms=planner.request.pseudonyms,
             besides=self._boxes.coordinate_columns,
             required=not is_partial,
         )
         by_subject: dict[int, Box | None] = {}
-        for row, corners in enumerate(self._boxes.corners):
-            if corners is None:
+        for annotation in self._boxes.annotations:
+            if (corners := annotation.box) is None:
                 continue
-            problem = joined.problem(row)
+            problem = joined.problem(row := row_of(annotation))
             if problem and problem.reason in ("ambiguous", "bad-frame"):
-                raise UsageError(f"--crop {self._path}, line {table.lines[row]}: {problem}.")
+                raise UsageError(f"--crop {self._path}, line {annotation.line}: {problem}.")
             if not problem:
                 left, top, right, bottom = corners
                 box = Box(math.floor(top), math.floor(left), math.ceil(bottom), math.ceil(right))
@@ -85,18 +74,5 @@ class CropTable:
         return {
             name: tuple(map(own.get, range(len(header.planes))))
             for name, own in frames.items()
-            if (header := image_of(name))
+            if (record := planner.record(name)) and (header := record.image)
         }
-
-
-def _frame_rows(
-    names: Iterable[str], image_of: Callable[[str], Image | None]
-) -> Iterator[tuple[str, ...]]:
-    """Yield the cells of `_COLUMNS` for each frame, and for each source that has none."""
-    for name in names:
-        if image := image_of(name):
-            number = "" if image.number is None else str(image.number)
-            header = image.patient, image.study, image.series, image.instance, number
-            yield from ((name, str(frame), "ok", *header) for frame in range(len(image.planes)))
-        else:
-            yield name, "", "skipped", "", "", "", "", ""

@@ -4,21 +4,20 @@ The halves that make pixels, `frame_worker.py` and `stack_worker.py`, load only 
 """
 
 from collections.abc import Iterable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import NamedTuple
 
-from medprep.codes import IMAGE_CODES
+from medprep import labels
+from medprep.codes import IMAGE_CODES, OTHER_FILES
 from medprep.conversion.filters import ExcludedError, find_exclusion
-from medprep.conversion.label_files import read_label_file
 from medprep.conversion.request import Request, Work
 from medprep.errors import InputError, MedprepError
 from medprep.imaging.placement import Box
 from medprep.inputs.dicom.dictionary import parse_tag
 from medprep.inputs.image_file import ImageFile
 from medprep.inputs.registry import as_failure, open_image
-from medprep.records import REVISION
+from medprep.records import REVISION, LabelKind
 from medprep.runner.job import Job, Loss, Retry, Steps, run_to_end
 from medprep.sources.tree import Source
 from medprep.store.records import Record, decode_record, encode
@@ -103,11 +102,14 @@ class HeaderJob(Job[Work, Answer]):
 
 
 class ScanJob(HeaderJob):
-    """Also notes what a label file refers to."""
+    """Also recognises label files. Ordinary images are not opened again for that."""
 
     def complete(self, work: Work, record: Record) -> None:
-        opener = partial(self.request.tree.open, work.source, False)
-        record.label = read_label_file(record, opener, self.request.pseudonyms)
+        is_seg = record.image is not None and record.image.kind == "segmentation"
+        if is_seg or record.reason in OTHER_FILES:
+            with suppress(InputError, OSError):
+                if format := labels.label_format(self.request.tree, work.source):
+                    record.label = LabelKind(format)
 
 
 class FrameJob(HeaderJob):

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import chain
 
+import xxhash
 from msgspec.structs import replace
 
 from medprep.codes import IMAGE_CODES
@@ -25,6 +26,7 @@ from medprep.store.records import (
 )
 from medprep.store.writer import left_behind
 from medprep.summary import Summary, Tally
+from medprep.version import __version__
 
 _DUE = "due"  # in place of an output's key; equal to none
 _LONGEST_GAP = 16  # among the frames that a killed worker wrote: its threads finish out of order
@@ -165,6 +167,13 @@ class Planner:
         for record in filter(None, map(self.record, names)):
             tally.count(record.source, record.status, record.reason, record.message)
         return tally.summary()
+
+    def digest_of(self, names: Iterable[str]) -> str:
+        """Return a digest that changes with any record of these sources, and with medprep."""
+        hasher = xxhash.xxh3_64(__version__.encode())
+        for name in names:
+            hasher.update(self.journal.entries.get(name, b""))
+        return hasher.hexdigest()
 
     def _remove(self, outputs: list[Output]) -> list[Output]:
         """Remove files now or at `start`, and return those that are known to stay."""

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 
+from medprep.conversion.catalogue import Catalogue
 from medprep.conversion.dispatch import Dispatcher
 from medprep.conversion.exclusions import Exclusions
 from medprep.conversion.inputs import open_key, refuse_no_images, walk
 from medprep.conversion.jobs import ScanJob
+from medprep.conversion.label_files import link_label_files
 from medprep.conversion.plan import Planner
 from medprep.conversion.refusals import refuse_originals
 from medprep.conversion.request import Request
@@ -75,11 +77,11 @@ def scan(
     pseudonyms = open_key(key_file, destination, dry_run)
     request = Request(tree, destination, recipe, pseudonyms, tags=tags)
     originals = Originals(key_file) if key_file and not dry_run else None
-    sources, sizes = walk(request, src), dict[str, int]()
+    sources, found = walk(request, src), dict[str, Source]()
 
     def measured() -> Iterator[Source]:
         for source in sources:
-            sizes[source.name] = source.size
+            found[source.name] = source
             yield source
 
     with (
@@ -95,12 +97,14 @@ def scan(
         dispatcher.read_headers(admitted)
         if originals:
             originals.save()
-        gone = [key for key in journal.entries if key not in sizes and not key.startswith("/")]
+        gone = [key for key in journal.entries if key not in found and not key.startswith("/")]
         for name in gone:
             journal.drop(name)
+        catalogue = Catalogue(dispatcher.sources, planner.record, recipe.stack_by, skip_copies=True)
+        links = link_label_files(dispatcher, catalogue, src, found, progress)
         if (gone or dispatcher.redone) and not dry_run:
             journal.compact()  # so that no name, and no --tag, outlives the tables that showed it
-        tables = ScanTables(dispatcher.sources, planner.record, sizes, tags, recipe.stack_by)
+        tables = ScanTables(catalogue, planner.record, found, links, request)
         ledger.publish(STACK_COLUMNS, tables.stack_rows(), name=_STACKS)
         ledger.publish((*INDEX_COLUMNS, *tags), tables.index_rows())
     summary = tables.summary()

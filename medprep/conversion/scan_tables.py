@@ -6,11 +6,13 @@ from collections.abc import Iterator, Sequence
 
 from medprep.codes import IMAGE_CODES
 from medprep.conversion.catalogue import Catalogue, Lookup, Series
-from medprep.conversion.label_files import LabelTargets
+from medprep.conversion.label_files import LabelLink
 from medprep.conversion.manifest import identity_cells
+from medprep.conversion.request import Request
 from medprep.converted.layout import HEADER_COLUMNS
 from medprep.imaging.planes import measure_spacing
 from medprep.imaging.stacks import Stack, series_name
+from medprep.sources.tree import Source
 from medprep.store.cells import path_cell, text_cell
 from medprep.store.records import Record
 from medprep.summary import Summary, Tally
@@ -35,17 +37,15 @@ class ScanTables:
 
     def __init__(
         self,
-        sources: list[tuple[str, str]],
+        catalogue: Catalogue,
         lookup: Lookup,
-        sizes: dict[str, int],
-        tags: tuple[str, ...],
-        stack_by: str = "geometry",
+        sources: dict[str, Source],
+        links: dict[str, LabelLink],
+        request: Request,
     ) -> None:
-        self._sizes, self._tags, self._stack_by = sizes, tags, stack_by
-        self._lookup = lookup
-        self._catalogue = Catalogue(sources, lookup, stack_by, skip_copies=True)
-        records = ((lookup(name), path) for name, path in sources)
-        self._targets = LabelTargets({r.source: (r.label, p) for r, p in records if r and r.label})
+        self._catalogue, self._lookup, self._links = catalogue, lookup, links
+        self._sources = sources
+        self._tags, self._stack_by = request.tags, request.recipe.stack_by
         self._places: dict[str, tuple[str, int]] = {}  # stack and slice of each file's first frame
         self._files, self._stacks = Tally(IMAGE_CODES), Tally(IMAGE_CODES)
         self._ids: defaultdict[str, set[str]] = defaultdict(set)
@@ -56,14 +56,13 @@ class ScanTables:
         for series in self._catalogue:
             for stack in series.stacks:
                 self._ids["stacks"].add(stack.name)
-                self._targets.offer(stack)
                 starts = ((m.source, n) for n, m in enumerate(stack.members) if m.frame == 0)
                 self._places.update({source: (stack.name, place) for source, place in starts})
                 yield self._stack_row(series, stack)
 
     def index_rows(self) -> Iterator[Row]:
         """Yield the rows of `index.csv`."""
-        for name in sorted(self._sizes):
+        for name in sorted(self._sources):
             record = self._lookup(name)
             assert record is not None
             notes = set(record.notes)
@@ -74,7 +73,7 @@ class ScanTables:
                 self._files.note(name, code)
             yield (
                 *(path_cell(name), record.status, record.reason, text_cell(record.message)),
-                *(";".join(sorted(notes)), self._sizes[name]),
+                *(";".join(sorted(notes)), self._sources[name].size),
                 *self._image_cells(record),
                 *self._label_cells(record),
                 *(_tag_cell(record.tags.get(typed, "")) for typed in self._tags),
@@ -125,10 +124,10 @@ class ScanTables:
         )
 
     def _label_cells(self, record: Record) -> Row:
-        if (label := record.label) is None:
+        if (label := self._links.get(record.source)) is None:
             return [None] * len(_LABEL_COLUMNS)
         self._counts["label_files"][label.format] += 1
-        stacks = ";".join(self._targets.of(record.source))
+        stacks = ";".join(label.stacks)
         return label.format, text_cell(";".join(label.series)), stacks and path_cell(stacks)
 
 

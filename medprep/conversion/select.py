@@ -31,7 +31,7 @@ def select(
     If `found` is only a share of the tree, it need hold no image, and `whole_tree` has the names
     against which a `--crop` table is joined.
     """
-    request, recipe = dispatcher.request, dispatcher.request.recipe
+    recipe = dispatcher.request.recipe
     listed = list(found) if recipe.needs_stacks else []
     sources: Iterable[Source] = dispatcher.admit(listed or found, options.exclusions)
     sources = refuse_another_tree(dispatcher, sources, options.src)
@@ -50,9 +50,7 @@ def select(
     boxes: Boxes = {}
     if options.crop_table:
         names, is_partial = whole_tree or dispatcher.names, is_subset or whole_tree is not None
-        boxes = options.crop_table.boxes_of(
-            request, options.src, names, dispatcher.image_of, is_partial
-        )
+        boxes = options.crop_table.boxes_of(dispatcher.planner, options.src, names, is_partial)
     if not recipe.needs_stacks:
         return Selection(sources, boxes, [])
     refuse_nine_channels(dispatcher, sources := list(sources))

@@ -1,6 +1,5 @@
 """What a label is, in whatever format it came: what it refers to, its class, and its shape."""
 
-import re
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -10,6 +9,7 @@ from medprep.errors import InputError
 from medprep.imaging.grid import Grid
 from medprep.labels.runs.codec import Size
 from medprep.labels.shapes.canvas import Shape
+from medprep.labels.shapes.rectangle import Rectangle
 
 if TYPE_CHECKING:
     from medprep.tables import Table
@@ -20,7 +20,7 @@ class ImageReference:
     """One image, as a table or a label file names it."""
 
     id: str
-    """Blank for a picture, which its own path names."""
+    """Blank where only its row, or a picture's own path, names it."""
     frame: str = ""
     """As it was typed; blank where none was."""
     row: int = 0
@@ -70,6 +70,11 @@ class Annotation:
     """Its place in a table."""
     problem: InputError | None = None
 
+    @property
+    def box(self) -> Rectangle | None:
+        """Its shape, if that is a box or a point."""
+        return self.shape if isinstance(self.shape, Rectangle) else None
+
 
 @dataclass
 class Labels:
@@ -91,12 +96,13 @@ class Labels:
     is_coco: bool = False
 
 
+def row_of(annotation: Annotation) -> int:
+    """Return the row of `Labels.ids` that names the image of a table's annotation."""
+    assert isinstance(annotation.refers_to, ImageReference)
+    return annotation.refers_to.row
+
+
 def clean_name(name: str) -> str:
     """Return a class's name without outer spaces, and with accents in their composed form."""
     name = name.strip()
     return name if name.isascii() else normalize("NFC", name)
-
-
-def natural_order(name: str) -> list[str]:
-    """Return a key by which `2` sorts before `10`."""
-    return [re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name), name]

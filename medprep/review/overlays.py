@@ -84,7 +84,7 @@ class BoxLayer:
         names = {name: f"{name} box".strip() for name in found.classes}
         self.names = list(names.values())
         self.by_image = {
-            converted[place]: [b._replace(class_name=names[b.class_name]) for b in boxes]
+            converted[place]: [(names[a.class_name], a.box) for a in boxes if a.box]
             for place, boxes in found.by_image.items()
         }
         self.marked = {image for image, boxes in self.by_image.items() if boxes}

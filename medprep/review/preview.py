@@ -13,6 +13,7 @@ from medprep.converted import Converted
 from medprep.errors import UsageError
 from medprep.formats import encode
 from medprep.imaging.frame import Array
+from medprep.labels import read_boxes
 from medprep.privacy.guard import guard_output
 from medprep.privacy.keys import read_key
 from medprep.recipe_files import RecipeSource
@@ -23,7 +24,6 @@ from medprep.review.overlays import BoxLayer, MaskLayer
 from medprep.settings import flag_of
 from medprep.store.destination import Destination, Location
 from medprep.summary import Progress, Summary, Tally
-from medprep.tables.box_table import read_boxes
 
 log = logging.getLogger(__name__)
 

@@ -163,3 +163,18 @@ def _open_disk(folder: str) -> Disk:
 
         return Bucket(folder)
     return Disk(folder)
+
+
+def choose_destination(
+    given: Location, manifest: Location | None, out: Location | None, table: str
+) -> Destination:
+    """Return `out`, or else the place beside the manifest, or else that beside the input.
+
+    Raises UsageError if the output's `table` would replace the input, `given`.
+    """
+    if manifest is not None and out is None:
+        destination = Destination.of_table(manifest)
+    else:
+        destination = Destination.for_input(given, out, table=True)
+    destination.refuse_to_replace(given, table)
+    return destination

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from medprep.codes import Status
-from medprep.records import REVISION, Image, LabelFile, Slice
+from medprep.records import REVISION, Image, LabelKind, Slice
 from medprep.store.destination import digest
 
 STACK, RUN, LEFT_OVER = "/stack/", "/run/", "/file/"  # followed by a name, a shard and a name
@@ -72,7 +72,7 @@ class Record(Struct, array_like=True, gc=False):
     revision: int = 0  # of the rules by which its header was read; see `conversion.upgrade`
     correction: str = ""  # what an older version got wrong in it; a part of its outputs' keys
     versions: str = ""  # digest of the versions that converted it; blank for release 0.1
-    label: LabelFile | None = None  # for `scan`
+    label: LabelKind | None = None  # for `scan`
     excluded_by: ExcludedBy | None = None  # None too in the records of releases 0.1 and 0.2
 
     @property

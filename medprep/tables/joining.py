@@ -10,11 +10,11 @@ from medprep.lists import as_list
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.tables.file_index import FileIndex
 from medprep.tables.join_result import Join
-from medprep.tables.key import IdColumn, Key
+from medprep.tables.key import IdColumn, Key, repeated_ids
 from medprep.tables.key_finder import KeyFinder
 from medprep.tables.manifest import Manifest
 from medprep.tables.paths import is_number
-from medprep.tables.roles import FRAME_COLUMNS, GROUPS, NUMBERS, Level, Role, role_of
+from medprep.tables.roles import FRAME_COLUMNS, GROUPS, IMAGE_COLUMNS, NUMBERS, Level, Role, role_of
 from medprep.tables.table import Table, column_key
 
 log = logging.getLogger(__name__)
@@ -110,6 +110,45 @@ def join_names(
         flag="",
         required=required,
     )
+
+
+def id_columns_alone(table: Table, besides: Collection[int]) -> list[int]:
+    """Return the columns that name a row's image, by their names alone. `with_owners` follows."""
+    if (found := table.find(*IMAGE_COLUMNS)) is not None and found not in besides:
+        return [found]
+    names = table.possible_ids(besides, "--id-column")
+    roles = {place: role_of(name) for place, name in names.items()}
+    is_numbered = any(role in NUMBERS for role in roles.values())
+    places = [p for p, role in roles.items() if role] if is_numbered else [next(iter(roles))]
+    listed = " and ".join(f"'{names[place]}'" for place in places)
+    log.info("%s: took %s for the ids. --id-column names others.", table.path, listed)
+    return places
+
+
+def with_owners(table: Table, places: list[int], besides: Collection[int | None]) -> list[int]:
+    """Return id columns with each other that tells their ids apart, as `join` would take it.
+
+    Image 7 of one patient is not image 7 of another, nor is one slice of a volume the next.
+    """
+    columns = [_id_column(table, place) for place in places]
+    own = columns[-1]
+    if own.role is Role.FILE and column_key(own.name).endswith("uid"):
+        return places
+    owners = (*GROUPS, Role.CASE, Role.FOLDER)
+    for place, name in enumerate(table.columns):
+        role = None if place in (*besides, *places) else role_of(name)
+        # Beside a file's name an "instance" is one object in it, as it is under that bare word.
+        is_object = own.role is Role.FILE or column_key(name) in ("instance", "instanceid")
+        if role in owners or (role in NUMBERS and not (role is Role.INSTANCE_NUMBER and is_object)):
+            column = _id_column(table, place)
+            columns += [column] if repeated_ids(columns, column) else []
+    if len(columns) == len(places):
+        return places
+    columns.sort(key=lambda c: (c.role in NUMBERS, -list(Role).index(c.role)))
+    log.info(
+        "%s: an image is named by %s.", table.path, " and ".join(f"'{c.name}'" for c in columns)
+    )
+    return [column.place for column in columns]
 
 
 def split_long(table: Table, column: int) -> tuple[list[str], list[str]]:

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from medprep.codes import NOT_IMAGES
 from medprep.tables.file_index import FileIndex, Fit
-from medprep.tables.paths import is_number
+from medprep.tables.paths import is_number, without_point_zero
 from medprep.tables.roles import Level, Role
+from medprep.tables.table import is_blank
 
 Ids = tuple[str, ...]
 """The cells of a row's key, with the finest last."""
@@ -117,6 +118,14 @@ def intersect(parts: Sequence[Part], rows: Collection[Ids]) -> dict[Ids, list[in
                 if ids in rows:
                     found[ids].append(file)
     return found
+
+
+def repeated_ids(columns: Sequence[IdColumn], other: IdColumn) -> set[Ids]:
+    """Return the ids of `columns` that stand beside several cells of another column."""
+    rows = zip(*(column.cells for column in columns), strict=True)
+    pairs = set(zip(rows, map(without_point_zero, other.cells), strict=True))
+    owners = Counter(ids for ids, owner in pairs if not is_blank(owner))
+    return {ids for ids, count in owners.items() if count > 1}
 
 
 def _without_patient(

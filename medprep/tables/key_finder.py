@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from medprep.tables.file_index import FileIndex, Fit
-from medprep.tables.key import IdColumn, Key, Part, intersect, resolve
+from medprep.tables.key import IdColumn, Key, Part, intersect, repeated_ids, resolve
 from medprep.tables.paths import is_number
 from medprep.tables.roles import GROUPS, NUMBERS, Level, Role
 from medprep.tables.ways import Ways
@@ -139,9 +139,7 @@ def _refuse_repeated_ids(key: Key, columns: Sequence[IdColumn]) -> None:
     if fit.level is not Level.FILE or fit.header.endswith("UID") or not key.found:
         return
     for column in (c for c in unused if c.role in GROUPS):
-        rows = zip(*(part.column.cells for part in key.parts), strict=True)
-        owners = Counter(ids for ids, owner in set(zip(rows, column.cells, strict=True)) if owner)
-        for ids in [ids for ids, count in owners.items() if count > 1 and ids in key.found]:
+        for ids in repeated_ids([part.column for part in key.parts], column) & key.found.keys():
             key.mark_ambiguous(
                 ids,
                 f"its '{finest.name}' recurs under another '{column.name}', which names no folder "

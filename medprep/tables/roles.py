@@ -41,6 +41,20 @@ NUMBERS = (Role.INSTANCE_NUMBER, Role.SLICE_NUMBER, Role.SLICE)
 """They name a file only beside the id of its series, study or patient."""
 GROUPS = {Role.PATIENT: Level.PATIENT, Role.STUDY: Level.STUDY, Role.SERIES: Level.SERIES}
 """Each lies within the one before it."""
+ID_AND_CLASS_COLUMNS = ("ImageId_ClassId", "image_label", "id_class", "image_class", "id_label")
+IMAGE_COLUMNS = (
+    *(
+        "SOPInstanceUID",
+        "sop_uid",
+        *ID_AND_CLASS_COLUMNS[:3],
+        "image_id",
+        "image_index",
+        "dicom_id",
+    ),
+    *("img_id", "image_name", "file_name", "image_path", "file_path", "id", "image_file"),
+    *("image", "img", "file", "path"),
+)
+"""Where no image is at hand to try them on, the first of these names a row's image."""
 FRAME_COLUMNS = ("frame", "frame_index", "frame_idx")
 
 

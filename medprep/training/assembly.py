@@ -204,7 +204,7 @@ def _add_boxes(
     found = image_boxes(table, images, on, pseudonyms)
     numbers = {name: number for number, name in enumerate(found.classes)}
     rows = [
-        [(*box[1:5], numbers[box.class_name]) for box in found.by_image.get(place, ())]
+        [(*a.box, numbers[a.class_name]) for a in found.by_image.get(place, ()) if a.box]
         for place in range(len(images))
     ]
     samples.box_rows, samples.box_classes = PackedLists(rows, np.float32), found.classes

@@ -17,9 +17,10 @@ from medprep.converted import Converted
 from medprep.errors import UsageError
 from medprep.imaging.placement import Box, place
 from medprep.imaging.resample import move_image
-from medprep.labels import LabelledBox, image_boxes
+from medprep.labels import Rectangle, image_boxes
+from medprep.labels.readers.box_table import read_boxes
+from medprep.labels.shapes.canvas import Canvas
 from medprep.privacy.keys import read_key
-from medprep.tables.box_table import read_boxes
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
@@ -139,8 +140,8 @@ def test_with_a_key_no_original_id_reaches_the_output(tmp_path):
 )
 def test_a_mark_that_may_group_thousands_is_not_guessed(tmp_path, x, y, read):
     boxes = read_boxes(table(tmp_path, "id,x,y", ["a", x, y]))
-    [corners] = boxes.corners
-    assert (corners and corners.x_min, bool(boxes.problems)) == (read, read is None)
+    [found] = boxes.annotations
+    assert (found.box and found.box.x_min, bool(found.problem)) == (read, read is None)
 
 
 def test_boxes_masks_and_folds_hide_the_ids_of_a_real_conversion_alike(tmp_path):
@@ -177,8 +178,9 @@ def test_coordinates_in_cells_become_a_row_each(tmp_path):
     ]
     for boxed in (path, tmp_path / "boxes.csv"):
         found = image_boxes(boxed, Converted(images))
-        boxes = [LabelledBox("opacity", left, 4, left + 6, 12) for left in (3, 18)]
-        assert (found.by_image, list(found.failed)) == ({0: boxes, 1: []}, [2])
+        boxes = [("opacity", (left, 4, left + 6, 12)) for left in (3, 18)]
+        shown = {n: [(a.class_name, a.box) for a in own] for n, own in found.by_image.items()}
+        assert (shown, list(found.failed)) == ({0: boxes, 1: []}, [2])
         assert found.classes == ["opacity"]
 
 
@@ -189,7 +191,8 @@ def test_coordinates_in_cells_become_a_row_each(tmp_path):
 )
 def test_a_cell_that_holds_no_coordinates_fails_alone(tmp_path, cell):
     boxes = read_boxes(table(tmp_path, "id,at", ["a", cell], ["b", "{'x': 1e1, 'y': 1.125}"]))
-    assert (boxes.corners, list(boxes.problems)) == ([None, (10, 1.125, 10, 1.125)], [0])
+    found = [(one.box, bool(one.problem)) for one in boxes.annotations]
+    assert found == [(None, True), ((10, 1.125, 10, 1.125), False)]
 
 
 @pytest.mark.parametrize(
@@ -243,7 +246,21 @@ def test_a_row_on_a_frame_that_was_left_out_goes_to_the_nearest_slice(tmp_path):
 def test_boxes_are_refused_once_their_images_are_converted_otherwise(tmp_path):
     images = manifest(tmp_path, frame("a.dcm", (40, 40), size=(20, 20)))
     medprep.boxes(table(tmp_path, "id,x,y", ["a", 10, 30]), images)
-    assert image_boxes(tmp_path / "boxes.csv", Converted(images)).by_image[0][0].top == 15
+    assert image_boxes(tmp_path / "boxes.csv", Converted(images)).by_image[0][0].box.y_min == 15
     images = manifest(tmp_path, frame("a.dcm", (40, 40), size=(80, 80)))
     with pytest.raises(UsageError, match="`medprep boxes`"):
         image_boxes(tmp_path / "boxes.csv", Converted(images))
+
+
+@pytest.mark.parametrize(
+    ("box", "pixels"),
+    [
+        ((1, 2, 4, 3), [[2, 1], [2, 2], [2, 3]]),
+        ((-9, 3.6, 1.4, 99), [[4, 0]]),
+        ((2.7, 1.2, 2.7, 1.2), [[1, 2]]),
+        ((7, 7, 9, 9), []),
+    ],
+)
+def test_a_box_is_a_shape_that_holds_the_centres_of_its_pixels(box, pixels):
+    region = Rectangle(*box).draw(Canvas((5, 6)))
+    assert np.add(np.argwhere(region.pixels), region[:2]).tolist() == pixels

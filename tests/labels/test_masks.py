@@ -270,3 +270,23 @@ def test_a_table_is_never_replaced_by_its_own_masks(tmp_path):
     with pytest.raises(UsageError, match="is the input itself"):
         medprep.masks(path, source_size=(4, 4), images=False, out=tmp_path, force=True)
     assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("columns", "ids", "pixels"),
+    [
+        ("patient_id,image_id", ["1,7", "2,7"], {"1/7": "4", "2/7": "6"}),
+        ("image_id,StudyInstanceUID", ["7,1.2", "7,1.3"], {"1.2/7": "4", "1.3/7": "6"}),
+        ("patient_id,series_id", ["1,5", "1,6"], {"1/5": "4", "1/6": "6"}),
+        ("id,slice", ["a,0", "a,1"], {"a/0": "4", "a/1": "6"}),
+        ("patient_id,image_id", ["1,7", "2,8"], {"7": "4", "8": "6"}),
+        ("patient_id,image_id", ["1,7", "1.0,7"], {"7": "10"}),
+        ("id,instance_id", ["a,1", "a,2"], {"a": "10"}),
+        ("id,annotation_id", ["a,1", "a,2"], {"a": "10"}),
+    ],
+)
+def test_without_a_manifest_an_id_counts_within_its_owner(tmp_path, columns, ids, pixels):
+    rows = ([*cells.split(","), runs] for cells, runs in zip(ids, ("18 4", "100 6"), strict=True))
+    path = table(tmp_path, f"{columns},EncodedPixels", *rows)
+    medprep.masks(path, source_size="16x12", dialect="kaggle", out=tmp_path)
+    assert {name: row["pixels"] for (name, _), row in listed(tmp_path).items()} == pixels

@@ -167,7 +167,7 @@ def test_a_volume_of_the_same_shape_from_elsewhere_is_not_laid_on(export, tmp_pa
 def test_label_files_are_parsed_once_if_memory_allows(export, tmp_path, monkeypatch, memory, reads):
     read = Mock(wraps=rtstruct.read)
     monkeypatch.setattr(rtstruct, "read", read)
-    monkeypatch.setattr("medprep.labels.masks.search._MOST_CARRIED", memory)
+    monkeypatch.setattr("medprep.labels.linking.tree._MOST_CARRIED", memory)
     volumes = make_masks(*export[:2], tmp_path, classes="tumour=GTV.*")[2]
     assert np.array_equal(volumes["1.2.1.1", "tumour"], BLOCK | DOT)
     assert read.call_count == reads

@@ -132,3 +132,12 @@ def test_a_slice_that_the_manifest_lacks_does_not_move_the_stacks_end(source, tm
     images.write_text("".join(line for line in lines if not line.startswith("0.dcm")))
     _, [patch] = cut(tmp_path, "id,x,y", "3,0.5,0.5", size=1, neighbours="-1,0,1")
     assert patch.ravel().tolist() == [2000, 3000, 4000]
+
+
+@pytest.mark.parametrize("windows", [["0..900", "0..4000"], ["0..900", "0..4000", "900..4000"]])
+def test_a_patch_has_the_channels_of_its_images_when_table(source, tmp_path, windows):
+    others = ["brain", "bone", "lung"][: 5 - len(windows)]
+    recipe = medprep.Recipe(window=others, when=[{"where": "Modality=CT", "window": windows}])
+    medprep.convert(source, recipe, out=tmp_path / "o", format="png")
+    _, [patch] = cut(tmp_path, "id,x,y", "2,6,8", size=4)
+    assert np.array_equal(patch, medprep.load(source / "2.dcm", recipe)[6:10, 4:8])

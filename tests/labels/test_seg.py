@@ -13,7 +13,7 @@ from support import modified_times, read_rows, run
 
 import medprep
 from medprep.errors import UsageError
-from medprep.labels.cases import case_name
+from medprep.predictions.cases import case_name
 
 pytestmark = pytest.mark.usefixtures("in_process")
 

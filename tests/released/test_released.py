@@ -10,6 +10,7 @@ from released.jobs import JOBS, LATER_JOBS
 from support import modified_times, read_rows, run
 
 import medprep
+from medprep.converted import Converted
 
 RELEASES = sorted(Path(__file__).parent.glob("*.tar.gz"))
 PIXEL_FILES = (".jpg", ".png", ".npy", ".h5", ".gz")
@@ -94,3 +95,13 @@ def test_a_patient_who_was_excluded_before_is_pruned():
     assert list(Path("excluded/jpg/p2").iterdir())
     medprep.convert("src", out="excluded", exclude="patients.txt", prune=True)
     assert {path.parent.name for path in Path("excluded").rglob("*.jpg")} == {"p1"}
+
+
+def test_a_stored_image_has_no_mark_of_its_source_until_the_next_run():
+    def source_mark():
+        converted = Converted("plain/manifest.csv")
+        return converted.mark(converted.images[0]).source
+
+    assert not source_mark()
+    run(*JOBS["plain"].split())
+    assert source_mark()

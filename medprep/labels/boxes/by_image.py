@@ -2,37 +2,26 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 from medprep.codes import LABEL_CODES
 from medprep.converted import Converted
 from medprep.errors import InputError
-from medprep.labels.annotation import natural_order
-from medprep.labels.box_rows.mover import BoxMover, MovedBox
+from medprep.labels.annotation import Annotation, row_of
+from medprep.labels.boxes.mover import BoxMover, MovedBox
+from medprep.labels.readers.box_table import read_boxes
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.store.destination import Location
-from medprep.tables.box_table import read_boxes
 
 log = logging.getLogger(__name__)
-
-
-class LabelledBox(NamedTuple):
-    """In the converted image's pixels. A point has no extent."""
-
-    class_name: str
-    left: float
-    top: float
-    right: float
-    bottom: float
 
 
 @dataclass(frozen=True)
 class ImageBoxes:
     """Images are known by their places in the manifest. One that no row names is in neither."""
 
-    by_image: dict[int, list[LabelledBox]]
-    """Empty for an image that is listed without a finding, or whose boxes were cropped away."""
+    by_image: dict[int, list[Annotation]]
+    """In its own pixels. Empty if it has no finding, or its boxes were cropped away."""
     failed: dict[int, InputError]
     """Images with a box that is unusable. They are not negatives."""
     classes: list[str]
@@ -57,31 +46,28 @@ def image_boxes(
     """
     boxes = read_boxes(table)
     mover = BoxMover(boxes, manifest, on, pseudonyms, required=required)
-    by_image: dict[int, list[LabelledBox]] = {}
+    by_image: dict[int, list[Annotation]] = {}
     failed: dict[int, InputError] = {}
     lost: list[InputError] = []
     all_moved = mover.move_all()
-    for row, moved in enumerate(all_moved):
+    for annotation, moved in zip(boxes.annotations, all_moved, strict=True):
         if moved.problem and moved.problem.reason != "outside":
-            if required or moved.problem.reason != "no-image":
-                lost.append(moved.problem)
-            if LABEL_CODES.status(moved.problem.reason) == "failed":
-                doubtful = _places_of(moved, manifest) or mover.join.places(row, any_frame=True)
-                failed |= dict.fromkeys(doubtful, moved.problem)
+            problem = InputError(moved.problem.reason, f"line {annotation.line}: {moved.problem}")
+            if required or problem.reason != "no-image":
+                lost.append(problem)
+            if LABEL_CODES.status(problem.reason) == "failed":
+                named = mover.join.places(row_of(annotation), any_frame=True)
+                failed |= dict.fromkeys(_places_of(moved, manifest) or named, problem)
             continue
-        found = [LabelledBox(boxes.classes[row], *moved.corners)] if moved.corners else []
+        found = [replace(annotation, shape=moved.box)] if moved.box else []
         for place in _places_of(moved, manifest):
             by_image.setdefault(place, []).extend(found)
     by_image = {place: [] for place in _slices_without_boxes(all_moved, manifest)} | by_image
     if lost:
-        counts = f"{len(lost):,} of {len(boxes.table):,}"
+        counts = f"{len(lost):,} of {len(boxes.ids):,}"
         log.warning("%s: %s rows are unusable or have no image. First: %s.", table, counts, lost[0])
-    names = {name for name, box in zip(boxes.classes, boxes.corners, strict=True) if box}
-    return ImageBoxes(
-        {place: found for place, found in by_image.items() if place not in failed},
-        failed,
-        sorted(names, key=natural_order) or [""],
-    )
+    usable = {place: found for place, found in by_image.items() if place not in failed}
+    return ImageBoxes(usable, failed, boxes.classes)
 
 
 def _places_of(moved: MovedBox, manifest: Converted) -> list[int]:
@@ -90,7 +76,7 @@ def _places_of(moved: MovedBox, manifest: Converted) -> list[int]:
         shown = (manifest.showing(image.source, image.frame) for image in moved.images)
         return [image.index for images in shown for image in images]
     slices = manifest.resliced[moved.images[0].stack].slices
-    if moved.corners and moved.slice is not None:
+    if moved.box and moved.slice is not None:
         return [slices[moved.slice]]
     return list(slices) if moved.problem and moved.problem.reason != "outside" else []
 
@@ -98,6 +84,6 @@ def _places_of(moved: MovedBox, manifest: Converted) -> list[int]:
 def _slices_without_boxes(rows: Sequence[MovedBox], manifest: Converted) -> list[int]:
     """Return the slices of each listed resliced stack, unless a box may reach into them."""
     listed = {row.images[0].stack for row in rows if row.images}
-    boxed = {r.images[0].stack for r in rows if r.corners and r.corners[:2] != r.corners[2:]}
+    boxed = {r.images[0].stack for r in rows if r.box and not r.box.is_point}
     stacks = sorted((listed - boxed) & manifest.resliced.keys())
     return [place for stack in stacks for place in manifest.resliced[stack].slices]

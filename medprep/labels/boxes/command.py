@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from medprep.converted import Converted
 from medprep.errors import UsageError
-from medprep.labels.box_rows.mover import GEOMETRY_COLUMN, BoxMover, MovedBox
-from medprep.labels.box_rows.table import (
+from medprep.labels.boxes.mover import GEOMETRY_COLUMN, BoxMover, MovedBox
+from medprep.labels.boxes.table import (
     number_cell,
     outcome_columns,
     shown_table,
@@ -13,12 +13,11 @@ from medprep.labels.box_rows.table import (
     summarise,
     with_added_columns,
 )
-from medprep.labels.outputs import choose_destination
+from medprep.labels.readers.box_table import SPACE_COLUMN, BoxTable, read_boxes
 from medprep.privacy.keys import read_key
 from medprep.store.cells import write_csv
-from medprep.store.destination import Location
+from medprep.store.destination import Location, choose_destination
 from medprep.summary import Summary
-from medprep.tables.box_table import SPACE_COLUMN, BoxTable, read_boxes
 
 _TABLE = "boxes.csv"
 
@@ -74,7 +73,7 @@ def boxes(
     added[GEOMETRY_COLUMN] = mover.geometries(moved) if not inverse else [""] * len(moved)
     shown = shown.with_columns(_coordinate_columns(given, moved))
     output = with_added_columns(shown, added, is_own=bool(given.space))
-    summary = summarise(given.table, moved)
+    summary = summarise(given.ids, moved)
     if not dry_run:
         with destination.publishing(_TABLE) as scratch:
             write_csv(scratch, output.columns, output.rows)
@@ -84,12 +83,12 @@ def boxes(
 
 def _coordinate_columns(given: BoxTable, moved: Sequence[MovedBox]) -> dict[int, list[str]]:
     """Return the moved coordinates by their columns' places; blank for a row with a problem."""
-    columns = {place: given.table.column(place) for place in given.coordinate_columns}
+    columns = {place: given.ids.column(place) for place in given.coordinate_columns}
     for row, result in enumerate(moved):
-        if result.corners:
-            for cells, number in zip(columns.values(), given.cells(result.corners), strict=True):
+        if result.box:
+            for cells, number in zip(columns.values(), given.cells(result.box), strict=True):
                 cells[row] = number_cell(number)
-        elif given.corners[row] or result.problem:
+        elif given.annotations[row].shape or result.problem:
             for cells in columns.values():
                 cells[row] = ""
     return columns

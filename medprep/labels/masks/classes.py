@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from medprep.errors import UsageError
-from medprep.labels.annotation import Annotation, clean_name, natural_order
-from medprep.lists import as_list
+from medprep.labels.annotation import Annotation, clean_name
+from medprep.lists import as_list, natural_order
 from medprep.privacy.pseudonyms import Pseudonyms
 
 log = logging.getLogger(__name__)

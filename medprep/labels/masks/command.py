@@ -12,7 +12,6 @@ from medprep.labels.masks.plan import choose_style, plan_units, settings_digest
 from medprep.labels.masks.request import Request
 from medprep.labels.masks.rows import Rows
 from medprep.labels.masks.worker import MaskMaker
-from medprep.labels.outputs import choose_destination
 from medprep.labels.readers.file import ReadOptions
 from medprep.labels.runs.codec import Size, parse_mask_size
 from medprep.labels.runs.dialects import DIALECTS, Dialect
@@ -21,7 +20,7 @@ from medprep.privacy.guard import guard_output
 from medprep.privacy.keys import read_key
 from medprep.runner.workers import Workers
 from medprep.settings import choice
-from medprep.store.destination import Location, is_url
+from medprep.store.destination import Location, choose_destination, is_url
 from medprep.store.ledger import open_ledger
 from medprep.store.tasks import Plan
 from medprep.summary import Progress, Summary

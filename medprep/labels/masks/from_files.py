@@ -1,75 +1,39 @@
 """From label files to the stacks and images that they land on."""
 
-import os
-import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
 
 from medprep.converted import Converted
 from medprep.errors import InputError
-from medprep.labels.annotation import Annotation, ImageReference, Labels, StackReference, clean_name
+from medprep.labels.annotation import Annotation, clean_name
+from medprep.labels.linking.by_path import stem_of
+from medprep.labels.linking.linker import UNLINKED, LinkedFile, Linker
+from medprep.labels.linking.tree import LabelTree
 from medprep.labels.masks.classes import Classes
-from medprep.labels.masks.linking import Guess, Link, Linker
-from medprep.labels.masks.paths import Named, name_images, name_stacks, stem_of
-from medprep.labels.masks.search import LabelTree, StoredShape, Survey
 from medprep.labels.masks.targets import Target, Targets
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.runner.workers import Workers
-from medprep.sources.tree import Source
-from medprep.store.origin import origin_of
 from medprep.summary import Progress
-from medprep.tables import Join, ManifestRow, join_names
+from medprep.tables import ManifestRow
 
 _BACKGROUND = (
     "it is the file's first channel, which looks like a softmax's background; "
     "to leave it out, name the others, as in --class liver=2"
 )
-_UNLINKED = StackReference()  # takes the place of a reference, which is large, once it has served
 
 
-@dataclass
-class PlacedFile:
-    """A label file, and where its annotations belong."""
-
-    source: Source
-    labels: Labels = field(default_factory=lambda: Labels([], []))
-    problem: InputError | None = None
-    parts: dict[str | ManifestRow, list[Annotation]] = field(default_factory=dict)
-    """By stack or image."""
-    notes: dict[str, str] = field(default_factory=dict)
-    patient: str = ""
-    id_in_name: str = ""
-    """The part of its name that names its images."""
-
-
-def place_files(
+def read_files(
     tree: LabelTree,
-    manifest: Converted | None,
+    converted: Converted | None,
     pseudonyms: Pseudonyms | None,
     workers: Workers,
     progress: Progress | None,
-) -> list[PlacedFile]:
-    """Return what each file holds and, with a manifest, the stack or images that it is for."""
-    stacks = _StackFinder(tree, manifest, pseudonyms) if manifest else None
-    files = []
-    for source, survey in tree.survey(workers, progress):
-        files.append(file := PlacedFile(source))
-        try:
-            if isinstance(survey, InputError):
-                raise survey
-            file.labels = survey.labels
-            for reference in survey.labels.references:
-                if isinstance(reference, StackReference):
-                    file.patient = reference.patient
-                    if stacks:
-                        stacks.place(file, reference, survey)
-        except InputError as error:
-            file.problem = InputError(error.reason, error.message)
-    files.sort(key=lambda file: file.source.name)
-    if manifest:
-        _place_on_images(files, manifest, pseudonyms)
+) -> list[LinkedFile]:
+    """Return what each file holds and, given images, the stack or images that it is for."""
+    linker = Linker(
+        tree, converted, (lambda: converted.geometries) if converted else None, pseudonyms
+    )
+    files = linker.link(workers, progress)
     unnamed = [file for file in files if file.labels.is_numbered and not file.problem]
     for file in unnamed:  # so that `--class` can pick a structure by its file
         for annotation in file.labels.annotations:
@@ -78,9 +42,9 @@ def place_files(
     return files
 
 
-def file_targets(files: Sequence[PlacedFile], classes: Classes) -> Targets:
+def file_targets(files: Sequence[LinkedFile], classes: Classes) -> Targets:
     """Return a target for each labelled stack or image, and one for each file that failed."""
-    on_target = defaultdict[str | ManifestRow, list[PlacedFile]](list)
+    on_target = defaultdict[str | ManifestRow, list[LinkedFile]](list)
     for file in files:
         for where in file.parts:
             on_target[where].append(file)
@@ -102,7 +66,7 @@ def file_targets(files: Sequence[PlacedFile], classes: Classes) -> Targets:
     return Targets([*targets, *failed], names)
 
 
-def count_patients(files: Sequence[PlacedFile]) -> dict[str, int]:
+def count_patients(files: Sequence[LinkedFile]) -> dict[str, int]:
     """Return how many patients have each structure. One that was never drawn does not count."""
     patients = defaultdict[str, set[str]](set)
     for file in files:
@@ -113,94 +77,7 @@ def count_patients(files: Sequence[PlacedFile]) -> dict[str, int]:
     return {name: len(having) for name, having in patients.items()}
 
 
-class _StackFinder:
-    """Places the label files that are for whole stacks."""
-
-    def __init__(self, tree: LabelTree, manifest: Converted, pseudonyms: Pseudonyms | None) -> None:
-        self._manifest, self._pseudonyms = manifest, pseudonyms
-        self._is_one_file = len(tree.files) == 1
-        lead = origin_of(tree.src).rpartition("/")[0 if os.path.isfile(tree.src) else 2]
-        self._paths = {name: f"{lead}/{source.path}" for name, source in tree.files.items()}
-
-    def place(self, file: PlacedFile, reference: StackReference, survey: Survey) -> None:
-        """Give a file its parts, or raise InputError."""
-        if reference.is_volume:
-            stacks, file.id_in_name = self._named[file.source.name]
-            link = self._linker.link_volume(reference, survey, stacks, self._guess(file))
-        else:
-            link = self._linker.link_dicom(
-                reference, survey, lambda s: s in self._named[file.source.name].stacks
-            )
-        file.notes, file.patient = link.notes, self._linker.patients[link.stack] or link.stack
-        file.parts[link.stack] = []
-        for annotation in file.labels.annotations:
-            # One structure set may hold the structures of several series.
-            assert isinstance(annotation.refers_to, StackReference)
-            cited = self._linker.cited(annotation.refers_to)
-            own = Link(cited[0], True) if len(cited) == 1 and cited != [link.stack] else link
-            if isinstance(annotation.shape, StoredShape):
-                annotation.shape.is_native, annotation.shape.turn = own.is_native, own.turn
-            file.parts.setdefault(own.stack, []).append(annotation)
-            annotation.refers_to = _UNLINKED
-        file.labels.references = []
-
-    def _guess(self, file: PlacedFile) -> Guess:
-        """Return how far a volume's grid alone may link it.
-
-        Where other files are named by ids, one with an unknown id is for images that are not here.
-        """
-        if self._is_one_file or not re.search("[0-9]", file.source.path):
-            return Guess.OVERLAP
-        return Guess.NONE if self._are_named else Guess.SAME_GRID
-
-    @cached_property
-    def _are_named(self) -> bool:
-        return any(named.stacks for named in self._named.values())
-
-    @cached_property
-    def _named(self) -> dict[str, Named]:
-        named = name_stacks(list(self._paths.values()), self._manifest, self._pseudonyms)
-        return dict(zip(self._paths, named, strict=True))
-
-    @cached_property
-    def _linker(self) -> Linker:
-        return Linker(self._manifest, self._manifest.geometries, self._pseudonyms)
-
-
-def _place_on_images(
-    files: Sequence[PlacedFile], manifest: Converted, pseudonyms: Pseudonyms | None
-) -> None:
-    """Place the files that are for single images: by the UID that they cite, or by their path."""
-    pairs = [(f, r) for f in files for r in f.labels.references if isinstance(r, ImageReference)]
-    if pictures := [(file, image) for file, image in pairs if not image.id]:
-        paths = [file.source.path for file, _ in pictures]
-        _place_by_join(pictures, name_images(paths, manifest, pseudonyms))
-    if citing := [(file, image) for file, image in pairs if image.id]:
-        uids, frames = [image.id for _, image in citing], [image.frame for _, image in citing]
-        joined = join_names(
-            uids, manifest, frames=frames, pseudonyms=pseudonyms, what="SEG", required=False
-        )
-        _place_by_join(citing, joined)
-
-
-def _place_by_join(pairs: Sequence[tuple[PlacedFile, ImageReference]], joined: Join) -> None:
-    """Give each file the image of its row in the join, or the problem that there is none."""
-    by_image = defaultdict(list)
-    for file in {id(file): file for file, _ in pairs}.values():
-        for annotation in file.labels.annotations:
-            by_image[annotation.refers_to].append(annotation)
-    for row, (file, reference) in enumerate(pairs):
-        try:
-            image = joined.image(row)
-        except InputError as error:
-            advice = "no converted image fits its name or UIDs; name it like its image's file"
-            file.problem = InputError("no-image", advice) if error.reason == "no-image" else error
-            continue
-        file.parts.setdefault(image, []).extend(by_image[reference])
-        file.patient, file.id_in_name = image.patient, joined.ids[row].rpartition("/")[2]
-
-
-def _name_by_file(files: Sequence[PlacedFile]) -> None:
+def _name_by_file(files: Sequence[LinkedFile]) -> None:
     """Name binary masks after their files, if several of them lie on one stack or image.
 
     TotalSegmentator writes `liver.nii.gz` beside `spleen.nii.gz`, and each holds the value 1.
@@ -219,25 +96,25 @@ def _name_by_file(files: Sequence[PlacedFile]) -> None:
         if way and (name := clean_name(way(file))):
             file.labels.is_numbered = False
             if not file.labels.annotations:
-                file.labels.annotations.append(Annotation(_UNLINKED, name, None))
+                file.labels.annotations.append(Annotation(UNLINKED, name, None))
                 file.parts = dict.fromkeys(file.parts, file.labels.annotations)
             file.labels.annotations[0].class_name = name
             file.notes = file.notes | {"named-by-file": "its class is named after its file"}
 
 
-def _own_name(file: PlacedFile) -> str:
+def _own_name(file: LinkedFile) -> str:
     return stem_of(file.source.path).replace(file.id_in_name, "", 1).strip("_-. ")
 
 
-def _folder_name(file: PlacedFile) -> str:
+def _folder_name(file: LinkedFile) -> str:
     return ("/" + file.source.path).split("/")[-2]
 
 
-def _top_folder_name(file: PlacedFile) -> str:
+def _top_folder_name(file: LinkedFile) -> str:
     return file.source.path.rpartition("/")[0].partition("/")[0]
 
 
-def _target(where: str | ManifestRow, files: Sequence[PlacedFile], classes: Classes) -> Target:
+def _target(where: str | ManifestRow, files: Sequence[LinkedFile], classes: Classes) -> Target:
     """Return the target of a stack or an image, with all that its label files have for it."""
     target = Target(where if isinstance(where, str) else where.source)
     label_files, notes = dict[str, str](), dict[str, dict[str, str]]()
@@ -267,7 +144,7 @@ def _target(where: str | ManifestRow, files: Sequence[PlacedFile], classes: Clas
 
 def _add_absent(
     target: Target,
-    files: Sequence[PlacedFile],
+    files: Sequence[LinkedFile],
     numbers: set[str],
     names: list[str],
     classes: Classes,

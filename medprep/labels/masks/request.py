@@ -11,16 +11,18 @@ from medprep.codes import LABEL_CODES
 from medprep.converted import Converted
 from medprep.errors import UsageError
 from medprep.imaging.placement import place
-from medprep.labels.annotation import Labels, natural_order
+from medprep.labels.annotation import Labels
+from medprep.labels.linking.linker import LinkedFile
+from medprep.labels.linking.tree import LabelTree
 from medprep.labels.masks.classes import Classes
 from medprep.labels.masks.dialect import DialectFlags, recognise_data_set
-from medprep.labels.masks.from_files import PlacedFile, count_patients, file_targets, place_files
+from medprep.labels.masks.from_files import count_patients, file_targets, read_files
 from medprep.labels.masks.from_table import TableImages
-from medprep.labels.masks.search import LabelTree
 from medprep.labels.masks.targets import Targets
 from medprep.labels.readers import TABLES, format_of
 from medprep.labels.readers.file import LabelFile, ReadOptions
 from medprep.labels.runs.codec import Size
+from medprep.lists import natural_order
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.runner.workers import Workers
 from medprep.sources.readers import FileReader
@@ -121,12 +123,12 @@ class Request:
 
     def _read_files(
         self, workers: Workers, progress: Progress | None
-    ) -> tuple[LabelTree, list[PlacedFile]]:
+    ) -> tuple[LabelTree, list[LinkedFile]]:
         if self.manifest and self.manifest.is_pseudonymised != bool(self.pseudonyms):
             raise UsageError("Give --key-file if the manifest is pseudonymised, and only then.")
         tree = LabelTree(self.src, self.options, self.pseudonyms)
         tree.search(self.manifest, self.pseudonyms, workers, progress)
-        return tree, place_files(tree, self.manifest, self.pseudonyms, workers, progress)
+        return tree, read_files(tree, self.manifest, self.pseudonyms, workers, progress)
 
 
 def _is_archive_of_files(path: Path) -> bool:

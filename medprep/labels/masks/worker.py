@@ -19,13 +19,13 @@ from medprep.imaging.frame import Array
 from medprep.imaging.grid import Turn
 from medprep.imaging.placement import Placement
 from medprep.imaging.stack_geometry import StackGeometry
+from medprep.labels.linking.tree import LabelTree, StoredShape
 from medprep.labels.mask_files import VOLUME_FORMAT, encode_mask_file
 from medprep.labels.masks.draw import Extent, MaskFailure, ShapeError, Style, draw_mask, measure
-from medprep.labels.masks.search import LabelTree, StoredShape
-from medprep.labels.masks.stacks import slice_canvases, source_canvases
 from medprep.labels.runs.codec import Size, check_size
 from medprep.labels.shapes.canvas import Canvas, Region, Shape
 from medprep.labels.shapes.layered import Coverage, OnStack
+from medprep.labels.shapes.stack_canvases import slice_canvases, source_canvases
 from medprep.runner import heartbeat
 from medprep.store.tasks import Maker
 from medprep.store.writer import Writer

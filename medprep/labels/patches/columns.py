@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 
 from medprep.imaging.placement import MAPPING_COLUMNS
-from medprep.labels.box_rows.mover import BoxMover, MovedBox
-from medprep.labels.box_rows.table import number_cell, outcome_columns, slice_column
+from medprep.labels.boxes.mover import BoxMover, MovedBox
+from medprep.labels.boxes.table import number_cell, outcome_columns, slice_column
 from medprep.labels.patches.cutting import Patch
 from medprep.store.cells import path_cell, text_cell
 from medprep.store.destination import Destination

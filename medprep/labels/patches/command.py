@@ -5,24 +5,23 @@ from collections.abc import Iterator, Mapping, Sequence
 from medprep.converted import Converted
 from medprep.errors import InputError, UsageError
 from medprep.file_formats import FRAME_FORMATS, format_choice
-from medprep.labels.box_rows.mover import BoxMover
-from medprep.labels.box_rows.table import shown_table, summarise, with_added_columns
-from medprep.labels.outputs import choose_destination
+from medprep.labels.boxes.mover import BoxMover
+from medprep.labels.boxes.table import shown_table, summarise, with_added_columns
 from medprep.labels.patches.columns import patch_columns
 from medprep.labels.patches.cutting import Patch, PatchCutter
 from medprep.labels.patches.planning import FOLDER, Settings, plan_patches
+from medprep.labels.readers.box_table import read_boxes
 from medprep.privacy.keys import read_key
 from medprep.recipe import SETTINGS
 from medprep.runner.overlap import overlapped
 from medprep.runner.workers import Workers
 from medprep.settings import millimetres, parse_size
-from medprep.store.destination import Location
+from medprep.store.destination import Location, choose_destination
 from medprep.store.disk import Disk
 from medprep.store.ledger import open_ledger
 from medprep.store.records import Failure, fingerprint
 from medprep.store.tasks import Outcome, Plan, Task
 from medprep.summary import Progress, Summary
-from medprep.tables.box_table import read_boxes
 
 _TABLE = "patches.csv"
 _LONGEST_SIDE = 4096
@@ -108,7 +107,7 @@ def patches(
         output = with_added_columns(shown, added, is_own=bool(given.space))
         ledger.publish(output.columns, output.rows)
 
-    summary = summarise(given.table, moved)
+    summary = summarise(given.ids, moved)
     summary.unchanged = sum(outcomes[_task_key(patch)].unchanged for patch in planned.values())
     summary.details["removed"] = ledger.removed
     summary.outputs += [] if dry_run else [destination.locate(FOLDER), destination.locate(_TABLE)]

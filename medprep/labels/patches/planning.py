@@ -9,10 +9,10 @@ from medprep.errors import InputError
 from medprep.file_formats import FORMATS
 from medprep.imaging.placement import Placement
 from medprep.imaging.values import AIR
-from medprep.labels.box_rows.mover import BoxMover, MovedBox
+from medprep.labels.boxes.mover import BoxMover, MovedBox
 from medprep.labels.patches.cutting import Patch
+from medprep.labels.shapes.rectangle import Rectangle
 from medprep.tables import ManifestRow
-from medprep.tables.box_table import Corners
 
 FOLDER = "patches"
 _NUDGE = 1e-4  # settles a centre that falls on an edge, whatever digits its table had
@@ -32,19 +32,19 @@ def plan_patches(
     moved, patches, counts = mover.move_all(), {}, Counter[str]()
     stacks = [row.images[0].stack if row.images else "" for row in moved]
     for row in sorted(range(len(moved)), key=stacks.__getitem__):
-        box = moved[row]
-        if box.problem:
+        found = moved[row]
+        if found.problem:
             continue
         try:
-            if box.corners is None:
+            if found.box is None:
                 raise InputError("no-box", "it has no coordinates")
-            if box.slice is None:
+            if found.slice is None:
                 raise InputError("ambiguous", "its file has several frames; add a `frame` column")
-            image = box.images[0]
-            placement = _place(box.corners, image, settings)
-            frames = _neighbours(mover.manifest, image, box.slice, settings, image_format)
+            image = found.images[0]
+            placement = _place(found.box, image, settings)
+            frames = _neighbours(mover.manifest, image, found.slice, settings, image_format)
         except InputError as error:
-            moved[row] = box._replace(problem=error.with_traceback(None))
+            moved[row] = found._replace(problem=error.with_traceback(None))
             continue
         # Numbered within its image, so that rows added elsewhere rename nothing.
         name = f"{FOLDER}/{image.name}_{counts[image.name]}.{FORMATS[settings.format].extension}"
@@ -53,7 +53,7 @@ def plan_patches(
     return moved, patches
 
 
-def _place(box: Corners, image: ManifestRow, settings: Settings) -> Placement:
+def _place(box: Rectangle, image: ManifestRow, settings: Settings) -> Placement:
     """Return the placement that brings the middle of a box to the middle of a patch."""
     height, width = settings.size
     y, x = (box.y_min + box.y_max) / 2, (box.x_min + box.x_max) / 2

@@ -7,7 +7,9 @@ from medprep.labels.readers import coco, nifti, nrrd, png, rtstruct, run_table, 
 from medprep.labels.readers.file import LabelFile
 
 
-class Format(Protocol):
+class LabelFormat(Protocol):
+    NAME: str
+
     def matches(self, file: LabelFile) -> bool:
         """Return whether the file's first bytes, or else its name, are this format's."""
 
@@ -15,12 +17,14 @@ class Format(Protocol):
         """Return all that the file holds."""
 
 
-LABEL_FILES: tuple[Format, ...] = (rtstruct, seg, nifti, nrrd, png)
+LABEL_FILES: tuple[LabelFormat, ...] = (rtstruct, seg, nifti, nrrd, png)
 """Such a file labels one stack or image. Workers read it, and a folder is searched for them."""
-TABLES: tuple[Format, ...] = (coco, run_table)
+TABLES: tuple[LabelFormat, ...] = (coco, run_table)
 """Such a file labels many images, and is read only if it is SRC itself."""
 
 
-def format_of(file: LabelFile, formats: tuple[Format, ...] = LABEL_FILES) -> Format | None:
+def format_of(
+    file: LabelFile, formats: tuple[LabelFormat, ...] = LABEL_FILES
+) -> LabelFormat | None:
     """Return the first of `formats` that the file is in."""
     return next((format for format in formats if format.matches(file)), None)

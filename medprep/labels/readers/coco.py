@@ -9,12 +9,14 @@ from contextlib import suppress
 from typing import Any
 
 from medprep.errors import InputError, UsageError
-from medprep.labels.annotation import Annotation, ImageReference, Labels, clean_name, natural_order
+from medprep.labels.annotation import Annotation, ImageReference, Labels, clean_name
 from medprep.labels.readers.file import LabelFile
 from medprep.labels.shapes.canvas import Shape
 from medprep.labels.shapes.flat import Polygon, RunText, Union
+from medprep.lists import natural_order
 from medprep.tables import Table, text
 
+NAME = "COCO"
 _DAMAGE = (OSError, EOFError, ValueError, RecursionError, zlib.error, zipfile.BadZipFile)
 
 

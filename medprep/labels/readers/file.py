@@ -29,6 +29,8 @@ class LabelFile:
     """A table is opened by it. For any other file it is only a name."""
     reader: Reader
     options: ReadOptions
+    headers_only: bool = False
+    """Whether a volume's voxels may be left unread, as if it held no structure."""
 
     @cached_property
     def head(self) -> bytes:

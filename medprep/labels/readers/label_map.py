@@ -12,6 +12,7 @@ from medprep.imaging.frame import Array
 from medprep.imaging.grid import Grid
 from medprep.labels.annotation import Annotation, Labels, StackReference
 from medprep.labels.background import starts_with_background
+from medprep.labels.readers.file import LabelFile
 from medprep.labels.runs.codec import Runs
 from medprep.labels.shapes.layered import slice_grid
 from medprep.labels.shapes.voxels import RunCollector, Voxels
@@ -64,6 +65,11 @@ def find_structures(planes: Planes, threshold: float | None, is_named: bool) -> 
     except _GradedError:
         pass
     return _collect((channel, _above(plane, threshold)) for channel, plane in planes())
+
+
+def volume_structures(file: LabelFile, planes: Planes, is_named: bool) -> dict[Key, Runs]:
+    """Return the structures of a volume, or none if only its header is wanted."""
+    return {} if file.headers_only else find_structures(planes, file.options.threshold, is_named)
 
 
 def label_volume(

@@ -18,6 +18,7 @@ from medprep.labels.annotation import Labels, clean_name
 from medprep.labels.readers import label_map
 from medprep.labels.readers.file import LabelFile
 
+NAME = "NIfTI"
 _GZIP = b"\x1f\x8b"
 _LONGEST_HEADER = 16 << 20  # with its extensions
 _LABEL = re.compile(
@@ -55,7 +56,7 @@ def read(file: LabelFile) -> Labels:
         stream.read(1)  # at its end, gzip checks what it gave
 
     names = _names(kind, _open(file).read(min(offset, _LONGEST_HEADER)))
-    structures = label_map.find_structures(planes, file.options.threshold, bool(names))
+    structures = label_map.volume_structures(file, planes, bool(names))
     affine, is_placed = read_affine(header)
     grid = Grid.from_nifti((columns, rows, slices), affine)
     return label_map.label_volume(structures, grid, is_placed, names, math.prod(shape[3:]))

@@ -17,6 +17,7 @@ from medprep.labels.annotation import Labels, clean_name
 from medprep.labels.readers import label_map
 from medprep.labels.readers.file import LabelFile
 
+NAME = "NRRD"
 _LONGEST_HEADER = 16 << 20
 _UNPACKERS: dict[str, Any] = {
     "gzip": gzip.open,
@@ -58,7 +59,7 @@ def read(file: LabelFile) -> Labels:
                 yield index // grid.shape[0], array
 
     names = _names(header, has_layers=layer_axis is not None)
-    structures = label_map.find_structures(planes, file.options.threshold, bool(names))
+    structures = label_map.volume_structures(file, planes, bool(names))
     is_placed = "space directions" in header and "space origin" in header
     layers = 1 if layer_axis is None else sizes[layer_axis]
     return label_map.label_volume(structures, grid, is_placed, names, layers)

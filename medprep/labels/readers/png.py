@@ -11,6 +11,7 @@ from medprep.labels.readers import label_map
 from medprep.labels.readers.file import LabelFile
 from medprep.labels.shapes.flat import Bitmap
 
+NAME = "PNG"
 _PALETTE_TYPE = 3
 
 

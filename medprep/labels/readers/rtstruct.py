@@ -17,6 +17,7 @@ from medprep.labels.shapes.layered import find_thickness
 if TYPE_CHECKING:
     from pydicom import Dataset
 
+NAME = "RTSTRUCT"
 MOST_POINTS = 20_000_000
 _OPEN_TYPES = ("POINT", "OPEN_PLANAR", "OPEN_NONPLANAR")  # these enclose nothing
 

@@ -2,32 +2,28 @@
 
 import logging
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from unicodedata import normalize
 
 from medprep.errors import InputError, UsageError
-from medprep.labels.annotation import Annotation, ImageReference, Labels, clean_name, natural_order
+from medprep.labels.annotation import Annotation, ImageReference, Labels, clean_name
 from medprep.labels.readers.file import LabelFile
 from medprep.labels.runs.codec import is_empty
 from medprep.labels.shapes.flat import RunText
-from medprep.tables import Table, column_key, read_table
-from medprep.tables.roles import FRAME_COLUMNS, NUMBERS, role_of
+from medprep.lists import natural_order
+from medprep.tables import Table, column_key, id_columns_alone, read_table, with_owners
+from medprep.tables.roles import FRAME_COLUMNS, ID_AND_CLASS_COLUMNS, role_of
 
 log = logging.getLogger(__name__)
 
+NAME = "runs"
 _RLE_NAMES = (
     *("EncodedPixels", "segmentation", "rle", "rle_mask", "mask_rle", "encoding", "annotation"),
     *("predicted", "prediction", "mask", "counts"),
 )
 _CLASS_NAMES = ("class", "class_id", "class_name", "category", "category_id")
 _WEAK_CLASS_NAMES = ("label", "organ", "structure", "type")  # these may describe the image instead
-_KEY_NAMES = ("ImageId_ClassId", "image_label", "id_class", "image_class", "id_label")
-_ID_NAMES = (
-    *("SOPInstanceUID", "sop_uid", *_KEY_NAMES[:3], "image_id", "image_index", "dicom_id"),
-    *("img_id", "image_name", "file_name", "image_path", "file_path", "id", "image_file"),
-    *("image", "img", "file", "path"),
-)
 _HEIGHT_NAMES = ("height", "img_height", "image_height", "height_pixels", "rows", "h")
 _WIDTH_NAMES = ("width", "img_width", "image_width", "width_pixels", "columns", "cols", "w")
 _RUNS = re.compile(r"\s*[0-9]+( +[0-9]+)+\s*")
@@ -48,7 +44,7 @@ def read(file: LabelFile) -> Labels:
     rles = rles or _find_rles(table)
     named = [table.require(name, "--id-column") for name in options.id_columns]
     frame = table.find(*FRAME_COLUMNS)
-    key = [column for column in named if column != frame] or find_id_columns(table, rles)
+    key = [column for column in named if column != frame] or id_columns_alone(table, rles)
     if options.class_column:
         classes: int | None = table.require(options.class_column, "--class-column")
         if len(rles) > 1:
@@ -64,6 +60,7 @@ def read(file: LabelFile) -> Labels:
     if classes is not None and classes in key:
         ids, class_cells = map(list, zip(*map(_split_key, class_cells), strict=True))
         table = table.with_columns({classes: ids})
+    key = key if named else with_owners(table, key, (*rles, classes))
     others = () if named else (c for c, name in enumerate(table.columns) if role_of(name))
     id_columns = [*key, *(c for c in others if c not in (*key, *rles, classes, frame))]
     images = _images(table, key, id_columns, frame)
@@ -88,19 +85,6 @@ def read(file: LabelFile) -> Labels:
     return Labels(
         annotations, [*dict.fromkeys(images)], order, columns=table.columns, ids=ids_table
     )
-
-
-def find_id_columns(table: Table, taken: Collection[int]) -> list[int]:
-    """Return the columns by which masks are named where there is no manifest to say."""
-    if (found := table.find(*_ID_NAMES)) is not None and found not in taken:
-        return [found]
-    names = table.possible_ids(taken, "--id-column")
-    roles = {column: role_of(name) for column, name in names.items()}
-    is_numbered = any(role in NUMBERS for role in roles.values())
-    key = [c for c, role in roles.items() if role] if is_numbered else [next(iter(roles))]
-    listed = " and ".join(f"'{names[column]}'" for column in key)
-    log.info("%s: took %s for the ids. --id-column names others.", table.path, listed)
-    return key
 
 
 def read_size(image: ImageReference, height: str, width: str, where: str) -> None:
@@ -183,7 +167,7 @@ def _find_classes(table: Table, key: Sequence[int], rle: int) -> int | None:
     if (named := table.find(*_CLASS_NAMES)) not in taken:
         return named
     ids = table.column(key[-1])
-    is_key = column_key(table.columns[key[-1]]) in map(column_key, _KEY_NAMES)
+    is_key = column_key(table.columns[key[-1]]) in map(column_key, ID_AND_CLASS_COLUMNS)
     if is_key or (ids and all(map(_EXTENSION_THEN_CLASS.fullmatch, map(str.strip, ids)))):
         return key[-1]
     found = table.find(*_WEAK_CLASS_NAMES)

@@ -23,6 +23,7 @@ from medprep.records import Vector
 if TYPE_CHECKING:
     from pydicom import Dataset
 
+NAME = "SEG"
 # Voxels, surfaces (which get a row that says so) and label maps.
 _CLASSES = [b"1.2.840.10008.5.1.4.1.1.66.%d" % number for number in (4, 5, 7)]
 _PHOTOMETRIC_INTERPRETATION = 0x00280004

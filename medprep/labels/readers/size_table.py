@@ -6,9 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from medprep.labels.annotation import ImageReference
-from medprep.labels.readers.run_table import find_id_columns, read_size
-from medprep.privacy.pseudonyms import without_extension
-from medprep.tables import read_table
+from medprep.labels.readers.run_table import read_size
+from medprep.tables import Manifest, id_columns_alone, join_names, read_table
 
 log = logging.getLogger(__name__)
 
@@ -19,19 +18,21 @@ _HEADER_BYTES = 4096
 
 def read_sizes_beside(path: Path, images: list[ImageReference]) -> None:
     """Give each image the size that such tables have for its id, whatever the extension."""
-    by_stem: dict[str, list[ImageReference]] = {}
-    for image in images:
-        by_stem.setdefault(without_extension(image.id), []).append(image)
     for other in _size_tables(path.parent):
         table = read_table(other)
         height, width = map(table.find, _COLUMNS)
-        if height is None or width is None:
+        if height is None or width is None or not len(table):
             continue
-        ids = find_id_columns(table, (height, width))[-1]
         log.info("Looking for sizes in %s.", other)
-        for line, row in zip(table.lines, table.rows, strict=True):
-            for image in by_stem.get(without_extension(row[ids].strip()), ()):
-                read_size(image, row[height], row[width], f"{other.name}, line {line}")
+        names = [
+            name.strip() for name in table.column(id_columns_alone(table, (height, width))[-1])
+        ]
+        listed = Manifest.of({"source": names})
+        joined = join_names([image.id for image in images], listed, what=str(path), required=False)
+        for number, image in enumerate(images):
+            for row in joined.candidates(number):
+                cells, where = table.rows[row], f"{other.name}, line {table.lines[row]}"
+                read_size(image, cells[height], cells[width], where)
 
 
 def _size_tables(folder: Path) -> Iterator[Path]:

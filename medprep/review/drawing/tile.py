@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from medprep.imaging.frame import Array
 from medprep.imaging.placement import Placement, place
 from medprep.imaging.resample import move_image
-from medprep.labels import LabelledBox
+from medprep.labels import Rectangle
 
 Colour = tuple[int, int, int]
 
@@ -29,7 +29,7 @@ class Overlay:
     """What to draw on one image. Masks have the image's size."""
 
     masks: Mapping[str, Array] = field(default_factory=dict)
-    boxes: Iterable[LabelledBox] = ()
+    boxes: Iterable[tuple[str, Rectangle]] = ()  # each with its name
 
 
 def assign_colours(names: Iterable[str]) -> dict[str, Colour]:
@@ -61,8 +61,8 @@ def draw_tile(
     tile = np.dstack([tile] * 3) if tile.ndim == 2 else tile.copy()
     for name, mask in overlay.masks.items():
         _draw_mask(tile, _covered(mask, side), colours[name])
-    for box in overlay.boxes:
-        _draw_box(tile, box, placement, colours[box.class_name])
+    for name, box in overlay.boxes:
+        _draw_box(tile, box, placement, colours[name])
     return tile
 
 
@@ -81,11 +81,10 @@ def _draw_mask(tile: Array, inside: Array, colour: Colour) -> None:
     tile[inside & (core == 0)] = colour
 
 
-def _draw_box(tile: Array, box: LabelledBox, placement: Placement, colour: Colour) -> None:
+def _draw_box(tile: Array, box: Rectangle, placement: Placement, colour: Colour) -> None:
     far = 2 * max(tile.shape)  # OpenCV takes 32-bit coordinates
-    edges = np.clip(placement.box(box.top, box.left, box.bottom, box.right), -far, far)
-    top, left, bottom, right = (round(edge) for edge in edges)
-    if (box.left, box.top) == (box.right, box.bottom):
+    left, top, right, bottom = map(round, np.clip(box.moved(placement), -far, far).tolist())
+    if box.is_point:
         cv2.drawMarker(tile, (left, top), colour, cv2.MARKER_CROSS, 11)
     else:
         cv2.rectangle(tile, (left, top), (max(left, right - 1), max(top, bottom - 1)), colour)

@@ -12,7 +12,7 @@ import numpy as np
 from medprep.errors import InputError, UsageError
 from medprep.imaging.grid import Grid
 from medprep.imaging.stack_geometry import StackGeometry
-from medprep.labels import case_name
+from medprep.predictions import case_name
 from medprep.training.export.channels import fitting_channels, parse_channels
 from medprep.training.export.exporter import TEST, Entry, Exporter
 from medprep.training.samples import Omission

@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from medprep.errors import InputError, MedprepError, OutputError
 from medprep.imaging.frame import Array
-from medprep.labels import case_name
+from medprep.predictions import case_name
 from medprep.store.records import Failure
 from medprep.store.tasks import Maker
 from medprep.store.writer import Writer

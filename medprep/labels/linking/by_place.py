@@ -13,15 +13,15 @@ from medprep.converted.geometry import Geometries
 from medprep.errors import InputError
 from medprep.imaging.grid import Grid, Turn
 from medprep.labels.annotation import StackReference
-from medprep.labels.masks.search import Survey
-from medprep.labels.masks.stacks import source_canvases
+from medprep.labels.linking.by_path import NOT_SCANS
+from medprep.labels.linking.tree import Survey
 from medprep.labels.readers.label_map import is_default_grid
 from medprep.labels.shapes.canvas import Canvas, Floats
 from medprep.labels.shapes.layered import SAME_PLANE, Coverage, find_levels
+from medprep.labels.shapes.stack_canvases import source_canvases
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.tables import Manifest
 
-_NOT_IMAGES = ("SEG", "RTDOSE")  # they share their images' frame of reference, and often their grid
 _SAME_VOXEL = 0.05  # of a voxel
 _ABOUT_EQUAL = 0.9
 _PARALLEL = 0.9999  # the cosine between normals that differ by rounding
@@ -47,6 +47,16 @@ class Link:
     """Set if a volume's affine is ignored: what puts its axes in the order of the stack's."""
     notes: dict[str, str] = field(default_factory=dict)
     """What was guessed, by code."""
+    is_same_grid: bool = False
+    """Whether a volume's voxels are the stack's own, so that its values have no say in the link."""
+
+
+class LinkError(InputError):
+    """A label cannot be drawn, though it is known to be for one of some stacks."""
+
+    def __init__(self, reason: str, message: str, stacks: list[str]) -> None:
+        super().__init__(reason, message)
+        self.stacks = stacks
 
 
 class _Stack(NamedTuple):
@@ -56,7 +66,7 @@ class _Stack(NamedTuple):
     coverage: Coverage
 
 
-class Linker:
+class StackMatcher:
     """Knows a manifest's stacks by their ids and by where they lie."""
 
     def __init__(
@@ -72,7 +82,7 @@ class Linker:
         firsts = {}
         for row in manifest:
             is_new = row.is_converted and row.stack not in self.patients
-            if is_new and row.stack in geometries and row.get("Modality") not in _NOT_IMAGES:
+            if is_new and row.stack in geometries and row.get("Modality") not in NOT_SCANS:
                 geometry, self.patients[row.stack] = geometries[row.stack], row.patient
                 if "copy" not in row.notes:
                     self._originals.add(row.stack)
@@ -133,7 +143,8 @@ class Linker:
         )
         slices = self._stack_of(stack).slices
         if not all(canvas.grid for canvas in slices):
-            raise InputError("no-geometry", "its images do not say where they lie in the patient")
+            message = "its images do not say where they lie in the patient"
+            raise LinkError("no-geometry", message, [stack])
         if own and (grid := reference.grid):  # a SEG may cite its images and have another grid
             return Link(stack, has_its_pixels(stack) and _has_a_frame_a_slice(grid, survey, slices))
         if own:
@@ -193,7 +204,7 @@ class Linker:
         scores = is_same, is_aligned, is_by_index, inside, lambda s: bool(turn(s))
         stack = _only(stacks, *scores, self._originals.__contains__)
         if is_same(stack):
-            return Link(stack, is_native=True, notes=notes)
+            return Link(stack, is_native=True, notes=notes, is_same_grid=True)
         if is_by_index(stack):
             note = "its affine cannot place it, so its voxels were taken for the images' in order"
             return Link(stack, turn=turn(stack), notes=notes | {"assumed-grid": note})
@@ -215,10 +226,11 @@ def _only(stacks: list[str], *scores: Callable[[str], float]) -> str:
     for score in scores:
         stacks = _best(stacks, score, _ABOUT_EQUAL) if len(stacks) > 1 else stacks
     if len(stacks) > 1:
-        raise InputError(
+        raise LinkError(
             "ambiguous",
             f"it fits {len(stacks):,} stacks equally, such as {stacks[0]} and {stacks[1]}; name "
             "the file after its series' UID or folder, or convert only that series",
+            stacks,
         )
     if not stacks:
         raise _NO_IMAGE

@@ -13,10 +13,10 @@ from msgspec import Struct
 from medprep.errors import InputError
 from medprep.imaging.frame import Array
 from medprep.imaging.stack_geometry import StackGeometry
-from medprep.labels.mask_files import MOST_LABEL
-from medprep.labels.predictions.reading import Prediction, PredictionReader
-from medprep.labels.seg.sources import read_sources
-from medprep.labels.seg.volumes import checked_label, read_labels, write_labels
+from medprep.labels import MOST_LABEL
+from medprep.predictions.reading import Prediction, PredictionReader
+from medprep.predictions.seg.sources import read_sources
+from medprep.predictions.seg.volumes import checked_label, read_labels, write_labels
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.runner import heartbeat
 from medprep.sources.tree import Source, Tree
@@ -77,7 +77,7 @@ class SegMaker(Maker[StackWork, Written]):
                 write_labels(scratch, flat.astype(np.min_scalar_type(max(classes))), item.geometry)
             return Written(classes, voxels, notes)
 
-        from medprep.labels.seg.writer import encode_seg  # needs the extra `labels`
+        from medprep.predictions.seg.dicom_seg import encode_seg  # needs the extra `labels`
 
         sources = read_sources(self.tree, item.sources, item.geometry, self.pseudonyms)
         names = [name or "mask" for name in classes.values()]

@@ -8,9 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from medprep.labels.mask_table import label_values
-from medprep.labels.rle.encoding import Encoded
-from medprep.labels.runs.dialects import Dialect
+from medprep.labels import Dialect, label_values
+from medprep.predictions.rle.encoding import Encoded
 from medprep.store.cells import text_cell, write_csv
 
 log = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ carries nothing, and that worker reads the file again.
 
 import pickle
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,7 +27,7 @@ from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.runner.job import Job, Loss
 from medprep.runner.workers import Workers
 from medprep.sources.kinds import open_tree
-from medprep.sources.tree import Source
+from medprep.sources.tree import Source, Tree
 from medprep.store.destination import Location
 from medprep.store.origin import origin_of
 from medprep.summary import Progress
@@ -83,9 +83,12 @@ class Survey:
 class LabelTree:
     """A label file, or a folder or archive that holds some. It can be pickled."""
 
-    def __init__(self, src: Location, options: ReadOptions, pseudonyms: Pseudonyms | None) -> None:
-        self.src, self.tree = src, open_tree(src)
-        self._options, self._is_private = options, bool(pseudonyms)
+    def __init__(
+        self, src: Location, options: ReadOptions | None, pseudonyms: Pseudonyms | None
+    ) -> None:
+        """Without `options` its files will only be linked, so no shape is carried."""
+        self.src, self.tree, self.is_drawn = src, open_tree(src), options is not None
+        self._options, self._is_private = options or ReadOptions(), bool(pseudonyms)
         self.files: dict[str, Source] = {}
         """The label files by name, once they have been searched for."""
 
@@ -111,23 +114,23 @@ class LabelTree:
         self.files = {source.name: source for source in sorted(found, key=lambda s: s.name)}
 
     def survey(
-        self, workers: Workers, progress: Progress | None
+        self,
+        sources: Collection[Source],
+        workers: Workers,
+        progress: Progress | None,
+        headers_only: bool,
     ) -> Iterator[tuple[Source, Survey | InputError]]:
         """Yield each file with what it holds, or with why it cannot be read, in any order."""
-        surveys, room = workers.map(_Survey(self), self.files.values()), _MOST_CARRIED
+        surveys, room = workers.map(_Survey(self, headers_only), sources), _MOST_CARRIED
         for done, (source, survey) in enumerate(surveys, 1):
             for shape in survey.shapes if isinstance(survey, Survey) else ():
                 if (room := room - len(shape.parsed)) < 0:
                     shape.parsed = b""
             yield source, survey
             if progress:
-                progress(done, len(self.files))
+                progress(done, len(sources))
 
-    def is_label_file(self, source: Source) -> bool:
-        with closing(self.tree.open(source, whole=False)) as reader:
-            return format_of(LabelFile(Path(source.path), reader, self._options)) is not None
-
-    def read(self, source: Source) -> Labels:
+    def read(self, source: Source, headers_only: bool = False) -> Labels:
         """Return all that a label file holds, or raise InputError."""
         if source.problem:
             raise InputError(*source.problem)
@@ -137,7 +140,7 @@ class LabelTree:
             raise InputError("unreadable", f"it cannot be opened: {error.strerror}") from None
         try:
             with closing(reader), warnings.catch_warnings(action="ignore"):
-                file = LabelFile(Path(source.path), reader, self._options)
+                file = LabelFile(Path(source.path), reader, self._options, headers_only)
                 if (format := format_of(file)) is None:
                     raise InputError("damaged", "it changed during the run; run the command again")
                 return format.read(file)
@@ -146,6 +149,13 @@ class LabelTree:
         except Exception as error:  # four libraries parse these files, and each fails its own way
             cause = type(error).__name__ if self._is_private else str(error)[:200]
             raise InputError("damaged", f"it cannot be read ({cause}); export it again") from error
+
+
+def label_format(tree: Tree, source: Source) -> str:
+    """Return the name of a source's format if it is a label file, from its first bytes."""
+    with closing(tree.open(source, whole=False)) as reader:
+        format = format_of(LabelFile(Path(source.path), reader, ReadOptions()))
+    return format.NAME if format else ""
 
 
 @dataclass
@@ -159,7 +169,7 @@ class _Recognise(Job[Source, bool]):
 
     def run(self, item: Source) -> bool:
         try:
-            return self.labels.is_label_file(item)
+            return bool(label_format(self.labels.tree, item))
         except (InputError, OSError):
             return True
 
@@ -172,10 +182,15 @@ class _Survey(Job[Source, Survey | InputError]):
     """Reads a label file, for the parent."""
 
     labels: LabelTree
+    headers_only: bool
 
     def run(self, item: Source) -> Survey | InputError:
         try:
-            labels = self.labels.read(item)
+            labels = self.labels.read(item, self.headers_only)
+        except UsageError as error:  # an extra is missing, which stops only a run that draws
+            if self.labels.is_drawn:
+                raise
+            return InputError("unreadable", str(error))
         except InputError as error:
             return InputError(error.reason, error.message)
         except MemoryError:
@@ -183,16 +198,16 @@ class _Survey(Job[Source, Survey | InputError]):
         layered = [a.shape for a in labels.annotations if isinstance(a.shape, Layered)]
         centres = np.concatenate([np.empty((0, 3)), *(shape.centres for shape in layered)])
         centres = centres[:: len(centres) // _MOST_CENTRES + 1].copy()
-        _store_shapes(labels, item)
+        _store_shapes(labels, item, carry=self.labels.is_drawn)
         return Survey(labels, centres, layered[0].thickness if layered else None)
 
     def recover(self, item: Source, loss: Loss) -> InputError:
         return InputError(loss.reason, loss.message)
 
 
-def _store_shapes(labels: Labels, source: Source) -> None:
+def _store_shapes(labels: Labels, source: Source, carry: bool) -> None:
     """Replace each shape by a `StoredShape`, which carries it as long as the file's are small."""
-    room = _MOST_CARRIED_A_FILE if source.size <= _MOST_CARRIED_A_FILE else 0
+    room = _MOST_CARRIED_A_FILE if carry and source.size <= _MOST_CARRIED_A_FILE else 0
     for place, annotation in enumerate(labels.annotations):
         if annotation.shape:
             stored = StoredShape(source.name, source.stamp, place)

@@ -12,9 +12,7 @@ from medprep.file_formats import format_of
 from medprep.imaging.frame import Array
 from medprep.imaging.placement import Placement, place
 from medprep.imaging.resample import move_image
-from medprep.labels.background import starts_with_background
-from medprep.labels.mask_files import VOLUME_FORMAT, read_mask_file
-from medprep.labels.runs.codec import Size, is_binary
+from medprep.labels import VOLUME_FORMAT, Size, is_binary, read_mask_file, starts_with_background
 from medprep.store.disk import Disk
 
 log = logging.getLogger(__name__)

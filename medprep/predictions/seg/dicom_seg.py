@@ -21,7 +21,7 @@ from pydicom.valuerep import format_number_as_ds
 from medprep.imaging.frame import Array
 from medprep.imaging.grid import are_parallel
 from medprep.imaging.planes import heights
-from medprep.labels.seg.sources import MAY_BE_EMPTY, Reference, SourceStack
+from medprep.predictions.seg.sources import MAY_BE_EMPTY, Reference, SourceStack
 from medprep.records import Plane
 from medprep.store.destination import digest
 from medprep.version import __version__

@@ -4,11 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from medprep.converted import Converted
 from medprep.errors import UsageError, import_extra
-from medprep.labels.mask_files import LAYOUTS
-from medprep.labels.outputs import choose_destination
-from medprep.labels.seg.gathering import Gathered, gather
-from medprep.labels.seg.making import SegMaker, StackWork
-from medprep.labels.seg.rows import COLUMNS, SegRows
+from medprep.labels import LAYOUTS
+from medprep.predictions.seg.by_stack import Gathered, gather
+from medprep.predictions.seg.job import SegMaker, StackWork
+from medprep.predictions.seg.rows import COLUMNS, SegRows
 from medprep.privacy.guard import guard_output, is_pseudonymised
 from medprep.privacy.keys import read_key
 from medprep.privacy.pseudonyms import Pseudonyms
@@ -17,7 +16,7 @@ from medprep.runner.workers import Workers
 from medprep.settings import choice
 from medprep.sources.kinds import open_tree
 from medprep.sources.tree import Source, Tree
-from medprep.store.destination import Destination, Location
+from medprep.store.destination import Destination, Location, choose_destination
 from medprep.store.ledger import open_ledger
 from medprep.store.records import Failure, fingerprint
 from medprep.store.tasks import Plan, Task

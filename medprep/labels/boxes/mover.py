@@ -1,4 +1,4 @@
-"""Finds the converted image of each row of a table of boxes, and moves the row's box onto it."""
+"""Finds the converted image of each box or point, and moves it there."""
 
 import logging
 from collections.abc import Sequence
@@ -9,10 +9,11 @@ from medprep.converted import Converted
 from medprep.errors import InputError, UsageError
 from medprep.imaging.placement import Box
 from medprep.imaging.stack_geometry import SourceFrame
-from medprep.labels.box_rows.corners import clip, differ, project
+from medprep.labels.annotation import row_of
+from medprep.labels.readers.box_table import BoxTable
+from medprep.labels.shapes.rectangle import Rectangle, clip, differ, project
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.tables import ManifestRow, join
-from medprep.tables.box_table import BoxTable, Corners
 
 log = logging.getLogger(__name__)
 
@@ -20,19 +21,19 @@ GEOMETRY_COLUMN = "image_geometry"
 
 
 class MovedBox(NamedTuple):
-    """What became of one row."""
+    """What became of one annotation."""
 
     images: Sequence[ManifestRow] = ()
     """One frame, or every frame of a file for a row that names no frame. Empty if none is found."""
     slice: int | None = None
     """In the converted stack, if the row is on one frame."""
-    corners: Corners | None = None
+    box: Rectangle | None = None
     notes: tuple[str, ...] = ()
     problem: InputError | None = None
 
 
 class BoxMover:
-    """Joins a table of boxes to a manifest, and moves its rows.
+    """Joins boxes and points to a manifest, and moves them. A *row* is one of `Labels.ids`.
 
     Boxes go onto the converted images, unless `medprep boxes` put them there already. With
     `inverse` they go back to the sources.
@@ -49,7 +50,7 @@ class BoxMover:
     ) -> None:
         self.boxes, self.manifest = boxes, manifest
         self.join = join(
-            boxes.table,
+            boxes.ids,
             manifest,
             on,
             pseudonyms=pseudonyms,
@@ -63,20 +64,22 @@ class BoxMover:
         self._uniform_files: set[str] = set()  # whose frames all have one placement
 
     def move_all(self) -> list[MovedBox]:
-        """Return what becomes of each row."""
+        """Return what becomes of each annotation."""
+        annotations, subjects = self.boxes.annotations, self.join.subject.tolist()
         stacks = [self.manifest[places[0]].stack for places in self.join.subjects] + [""]
-        subjects, moved = self.join.subject.tolist(), [MovedBox()] * len(self.boxes.table)
-        for row in sorted(range(len(moved)), key=lambda row: stacks[subjects[row]]):
-            problem = self.boxes.problems.get(row)
+        rows = list(map(row_of, annotations))
+        moved = [MovedBox()] * len(annotations)
+        for n in sorted(range(len(moved)), key=lambda n: stacks[subjects[rows[n]]]):
+            row, problem = rows[n], annotations[n].problem
             try:
-                moved[row] = self._find(row)
-                self._refuse_other_geometry(row, moved[row].images[0])
-                if corners := self.boxes.corners[row]:
-                    moved[row] = self._move(row, moved[row], corners)
+                moved[n] = self._find(row)
+                self._refuse_other_geometry(row, moved[n].images[0])
+                if box := annotations[n].box:
+                    moved[n] = self._move(row, moved[n], box)
             except InputError as error:
                 problem = problem or error.with_traceback(None)
             if problem:
-                moved[row] = moved[row]._replace(problem=problem, notes=())
+                moved[n] = moved[n]._replace(problem=problem, notes=())
         return moved
 
     def geometries(self, moved: Sequence[MovedBox]) -> list[str]:
@@ -93,7 +96,7 @@ class BoxMover:
             self.manifest.mark(other).geometry for other in repeats if other.is_converted
         ):
             raise UsageError(
-                f"The boxes of {self.boxes.table.path} were moved onto images that are sized, "
+                f"The boxes of {self.boxes.ids.path} were moved onto images that are sized, "
                 f"cropped or turned otherwise than those of {self.manifest.location}. "
                 "Run `medprep boxes` on the original table again."
             )
@@ -138,19 +141,19 @@ class BoxMover:
                 return stack, frame
         return None
 
-    def _move(self, row: int, found: MovedBox, corners: Corners) -> MovedBox:
+    def _move(self, row: int, found: MovedBox, box: Rectangle) -> MovedBox:
         """Return a row with its box moved, in whichever way its image needs."""
         image = found.images[0]
         if not (self._is_on_sources or self._inverse):
             index = self._typed_slice(row, image) if image.is_resliced else found.slice
-            return found._replace(corners=corners, slice=index)
+            return found._replace(box=box, slice=index)
         if image.is_resliced and self._inverse:
-            return self._project_back(row, image, corners)
+            return self._project_back(row, image, box)
         if image.is_resliced or (found.notes and "straightened" in image.notes):
-            return self._project(row, found, corners)
-        return self._move_in_plane(found, corners)
+            return self._project(row, found, box)
+        return self._move_in_plane(found, box)
 
-    def _move_in_plane(self, found: MovedBox, corners: Corners) -> MovedBox:
+    def _move_in_plane(self, found: MovedBox, box: Rectangle) -> MovedBox:
         """Move a box by its image's placement, and cut it to the part that is kept."""
         image = found.images[0]
         if len(found.images) > 1 and image.source not in self._uniform_files:
@@ -159,32 +162,32 @@ class BoxMover:
             self._uniform_files.add(image.source)
         placement, (rows, columns) = image.placement, image.source_size
         back = placement.inverse(rows, columns)
-        whole = corners.moved(back) if self._inverse else corners
+        whole = box.moved(back) if self._inverse else box
         # In source pixels: what the crop keeps, less what the output's edges cut.
         top, left, bottom, right = placement.crop or Box(0, 0, rows, columns)
-        edges = Corners(0, 0, placement.width, placement.height).moved(back)
-        seen = clip(clip(whole, Corners(left, top, right, bottom)), edges)
+        edges = Rectangle(0, 0, placement.width, placement.height).moved(back)
+        seen = clip(clip(whole, Rectangle(left, top, right, bottom)), edges)
         notes = found.notes + ("clipped",) * differ(whole, seen)
-        return found._replace(corners=seen if self._inverse else seen.moved(placement), notes=notes)
+        return found._replace(box=seen if self._inverse else seen.moved(placement), notes=notes)
 
-    def _project(self, row: int, found: MovedBox, corners: Corners) -> MovedBox:
+    def _project(self, row: int, found: MovedBox, box: Rectangle) -> MovedBox:
         """Move a box through patient space, where no placement leads to its slice."""
         if len(found.images) > 1 or (source := self._source_frame(row)) is None:
             raise InputError("ambiguous", "its file has several frames; add a `frame` column")
         geometry = self.manifest.geometry(source[0])
-        index, whole = project(corners, source[1], geometry.frames, geometry.slices)
-        seen = clip(whole, Corners(0, 0, geometry.shape[2], geometry.shape[1]))
+        index, whole = project(box, source[1], geometry.frames, geometry.slices)
+        seen = clip(whole, Rectangle(0, 0, geometry.shape[2], geometry.shape[1]))
         notes = ("resliced",) if geometry.is_resliced else found.notes
         image = None if geometry.is_resliced else self.manifest.slices_of(source[0]).get(index)
         return MovedBox(
             [image or found.images[0]], index, seen, notes + ("clipped",) * differ(whole, seen)
         )
 
-    def _project_back(self, row: int, image: ManifestRow, corners: Corners) -> MovedBox:
+    def _project_back(self, row: int, image: ManifestRow, box: Rectangle) -> MovedBox:
         geometry, index = self.manifest.geometry(image.stack), self._typed_slice(row, image)
-        number, whole = project(corners, geometry.slices[index], geometry.slices, geometry.frames)
+        number, whole = project(box, geometry.slices[index], geometry.slices, geometry.frames)
         frame = geometry.frames[number]
-        seen = clip(whole, Corners(0, 0, frame.columns, frame.rows))
+        seen = clip(whole, Rectangle(0, 0, frame.columns, frame.rows))
         for other in self.manifest.frames_of(image.stack):
             if (other.source, other.frame) == (frame.source, frame.frame):
                 notes = ("resliced",) + ("clipped",) * differ(whole, seen)
@@ -214,5 +217,5 @@ class BoxMover:
         return self._added_column(GEOMETRY_COLUMN)
 
     def _added_column(self, name: str) -> list[str]:
-        column = self.boxes.table.find(f"medprep_{name}", name)
-        return [""] * len(self.boxes.table) if column is None else self.boxes.table.column(column)
+        column = self.boxes.ids.find(f"medprep_{name}", name)
+        return [""] * len(self.boxes.ids) if column is None else self.boxes.ids.column(column)

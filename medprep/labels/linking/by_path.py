@@ -8,6 +8,8 @@ from typing import NamedTuple
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.tables import Join, Manifest, Table, join, join_names
 
+NOT_SCANS = ("SEG", "RTDOSE")
+"""No label is for them, though they share their scan's frame of reference, and often its grid."""
 _EXTENSIONS = re.compile(r"(\.(seg|nii|gz|nrrd|dcm|png))+$", re.IGNORECASE)
 _LAST_WORD = re.compile(r"[_ -][^_ /-]*$")
 _FIRST_WORD = re.compile(r"^[^_ -]*[_ -]")
@@ -39,7 +41,7 @@ def name_stacks(
     by_stem = find([*spellings, [_FIRST_WORD.sub("", stem) for stem in stems]])
     parts = [["", "", "", *path.split("/")] for path in paths]
     by_folder = find([[part[-depth] for part in parts] for depth in (2, 3, 4)])
-    if len(set(by_folder)) == 1 and by_folder[0].stacks == set(manifest.column("stack")) - {""}:
+    if len(set(by_folder)) == 1 and by_folder[0].stacks == set(_scan_stacks(manifest)) - {""}:
         by_folder = [Named()] * len(paths)  # the folder that holds everything tells nothing
     return [
         Named(own.stacks & above.stacks, own.by)
@@ -68,6 +70,12 @@ def name_images(paths: Sequence[str], manifest: Manifest, pseudonyms: Pseudonyms
     return best
 
 
+def _scan_stacks(manifest: Manifest) -> list[str]:
+    """Return each row's stack, or a blank if it is in none that a label could be for."""
+    rows = zip(manifest.column("stack"), manifest.column("Modality"), strict=True)
+    return ["" if modality in NOT_SCANS else stack for stack, modality in rows]
+
+
 def _picture_spellings() -> Iterator[Callable[[str], str]]:
     """Yield ways to leave out of a path what only masks have: a class's folder, or `_mask`."""
 
@@ -85,7 +93,7 @@ def _first_that_name(
     spellings: Sequence[Sequence[str]], manifest: Manifest, pseudonyms: Pseudonyms | None
 ) -> list[Named]:
     """Return, for each file, what the first of its spellings names that names anything."""
-    found, stacks = [Named()] * len(spellings[0]), manifest.column("stack")
+    found, stacks = [Named()] * len(spellings[0]), _scan_stacks(manifest)
     patients, tried = manifest.column("PatientID"), {""}
     fits: dict[str, Named] = {}
     for names in spellings:
@@ -102,6 +110,6 @@ def _first_that_name(
                 if places := joined.places(row):
                     is_one_patient = len({patients[place] for place in places} - {""}) < 2
                     named = frozenset(stacks[place] for place in places) - {""}
-                    fits[name] = Named(named, name) if is_one_patient else Named()
+                    fits[name] = Named(named, name) if named and is_one_patient else Named()
         found = [old if old.by else fits.get(n, old) for n, old in zip(names, found, strict=True)]
     return found

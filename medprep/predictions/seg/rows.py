@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping
 
 from medprep.codes import LABEL_CODES
-from medprep.labels.seg.gathering import Gathered
-from medprep.labels.seg.making import Written
+from medprep.predictions.seg.by_stack import Gathered
+from medprep.predictions.seg.job import Written
 from medprep.store.cells import path_cell, text_cell
 from medprep.store.tasks import Outcome
 from medprep.summary import Tally

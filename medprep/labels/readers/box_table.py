@@ -6,12 +6,12 @@ import os
 import re
 from dataclasses import dataclass
 from enum import Enum
-from functools import cached_property
-from typing import NamedTuple
 
 from medprep.errors import InputError, UsageError
-from medprep.imaging.placement import Placement
-from medprep.tables.box_cells import find_cell_column, spread_cells
+from medprep.labels.annotation import Annotation, ImageReference, Labels
+from medprep.labels.readers.box_cells import find_cell_column, spread_cells
+from medprep.labels.shapes.rectangle import Rectangle
+from medprep.lists import natural_order
 from medprep.tables.read import read_table
 from medprep.tables.table import NUMBER, THOUSANDS, Table, column_key, is_blank
 
@@ -48,46 +48,18 @@ _CLASS_COLUMNS = (
 _PREDICTION_STRING = re.compile(r"(\S+)(?: [-0-9.e]+){5}(?: \1(?: [-0-9.e]+){5})*")
 
 
-class Corners(NamedTuple):
-    """In pixels, with pixel edges at whole numbers. A point has no extent."""
+@dataclass(kw_only=True)
+class BoxTable(Labels):
+    """An annotation for each row of `ids`, which is the whole table, with a row for each box."""
 
-    x_min: float
-    y_min: float
-    x_max: float
-    y_max: float
-
-    def moved(self, by: Placement) -> "Corners":
-        top, left, bottom, right = by.box(self.y_min, self.x_min, self.y_max, self.x_max)
-        return Corners(left, top, right, bottom)
-
-
-@dataclass(frozen=True)
-class BoxTable:
-    table: Table
-    """Has a row for each box, also where a cell of the file holds several."""
+    ids: Table
     form: Form
     coordinate_columns: list[int]
-    corners: list[Corners | None]
-    """Of each row. None where the coordinates are blank or have a problem."""
-    problems: dict[int, InputError]
-    """By row: why its coordinates are unusable, or were left blank by `medprep boxes`."""
+    class_column: int | None
     space: str
     """`converted` or `source` for a table that `medprep boxes` wrote, else blank."""
 
-    @property
-    def class_column(self) -> int | None:
-        return self.table.find(*_CLASS_COLUMNS)
-
-    @cached_property
-    def classes(self) -> list[str]:
-        """Each row's class, or blanks if no column gives one."""
-        if (column := self.class_column) is None:
-            return [""] * len(self.table)
-        cells = [cell.strip() for cell in self.table.column(column)]
-        # SIIM-COVID's `label` repeats the boxes, as in `opacity 1 10 20 30 40`.
-        return [found[1] if (found := _PREDICTION_STRING.fullmatch(c)) else c for c in cells]
-
-    def cells(self, corners: Corners) -> list[float]:
+    def cells(self, corners: Rectangle) -> list[float]:
         """Return what a box puts in the `coordinate_columns`."""
         x, y, x_max, y_max = corners
         if self.form is Form.EXTENT:
@@ -109,26 +81,44 @@ def read_boxes(path: str | os.PathLike[str]) -> BoxTable:
     corners, errors = _read_rows(table, form, coordinates)
     if 0 < max((max(box) for box in corners if box), default=0) <= 1:
         log.warning("%s: no coordinate is above 1. They are read as pixels, not fractions.", path)
-    problems = {
-        row: InputError(error.reason, f"line {table.lines[row]}: {error}")
-        for row, error in (problems | errors).items()
-    }
-    space_column = table.find(SPACE_COLUMN)
+    problems |= errors
+    space_column, class_column = table.find(SPACE_COLUMN), table.find(*_CLASS_COLUMNS)
     space = "" if space_column is None or not len(table) else table.column(space_column)[0]
     if space:
-        problems |= {
-            row: error for row, error in _recorded_problems(table).items() if not corners[row]
-        }
-    return BoxTable(table, form, coordinates, corners, problems, space)
+        problems |= {row: e for row, e in _recorded_problems(table).items() if not corners[row]}
+    rows = zip(_class_names(table, class_column), corners, table.lines, strict=True)
+    annotations = [
+        Annotation(ImageReference("", row=row), name, box, line=line, problem=problems.get(row))
+        for row, (name, box, line) in enumerate(rows)
+    ]
+    return BoxTable(
+        annotations,
+        [annotation.refers_to for annotation in annotations],
+        sorted({one.class_name for one in annotations if one.shape}, key=natural_order) or [""],
+        ids=table,
+        form=form,
+        coordinate_columns=coordinates,
+        class_column=class_column,
+        space=space,
+    )
+
+
+def _class_names(table: Table, column: int | None) -> list[str]:
+    """Return each row's class, or blanks if no column gives one."""
+    if column is None:
+        return [""] * len(table)
+    cells = map(str.strip, table.column(column))
+    # SIIM-COVID's `label` repeats the boxes, as in `opacity 1 10 20 30 40`.
+    return [found[1] if (found := _PREDICTION_STRING.fullmatch(c)) else c for c in cells]
 
 
 def _read_rows(
     table: Table, form: Form, coordinates: list[int]
-) -> tuple[list[Corners | None], dict[int, InputError]]:
+) -> tuple[list[Rectangle | None], dict[int, InputError]]:
     """Return each row's corners, and the errors of the rows that cannot be read."""
     typed = [[cell.strip().lower() for cell in table.column(place)] for place in coordinates]
     has_commas = any("," in c and not THOUSANDS.fullmatch(c) for cells in typed for c in cells)
-    corners: list[Corners | None] = [None] * len(table)
+    corners: list[Rectangle | None] = [None] * len(table)
     errors = {}
     for row, cells in enumerate(zip(*typed, strict=True)):
         try:
@@ -156,16 +146,16 @@ def _find_form(table: Table) -> tuple[Form, list[int]] | None:
     return None
 
 
-def _read_corners(cells: tuple[str, ...], form: Form, decimal_mark: str) -> Corners | None:
+def _read_corners(cells: tuple[str, ...], form: Form, decimal_mark: str) -> Rectangle | None:
     if all(is_blank(cell) or cell in ("none", "-") for cell in cells):
         return None
     x, y, *rest = (_read_number(cell, decimal_mark) for cell in cells)
     if form is Form.POINT:
-        return Corners(x, y, x, y)
+        return Rectangle(x, y, x, y)
     x_max, y_max = (x + rest[0], y + rest[1]) if form is Form.EXTENT else rest
     if x_max < x or y_max < y:
         raise InputError("bad-box", "the box ends before it starts; check the order of its columns")
-    return Corners(x, y, x_max, y_max)
+    return Rectangle(x, y, x_max, y_max)
 
 
 def _read_number(cell: str, decimal_mark: str) -> float:

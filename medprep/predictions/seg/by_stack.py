@@ -10,13 +10,12 @@ from typing import NamedTuple
 from medprep.converted import Converted
 from medprep.errors import InputError, UsageError
 from medprep.file_formats import format_of
-from medprep.labels.annotation import natural_order
-from medprep.labels.cases import case_name
-from medprep.labels.mask_files import MASK_FORMATS, VOLUME_FORMAT
-from medprep.labels.mask_table import ImageMasks, MaskTable, label_values
-from medprep.labels.predictions import listing
-from medprep.labels.predictions.reading import PredictionReader
-from medprep.labels.seg.making import StackPredictions
+from medprep.labels import MASK_FORMATS, VOLUME_FORMAT, ImageMasks, MaskTable, label_values
+from medprep.lists import natural_order
+from medprep.predictions import listing
+from medprep.predictions.cases import case_name
+from medprep.predictions.reading import PredictionReader
+from medprep.predictions.seg.job import StackPredictions
 from medprep.store.destination import Location
 from medprep.store.disk import Disk
 from medprep.tables import ManifestRow

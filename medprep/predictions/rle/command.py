@@ -8,15 +8,12 @@ from pathlib import Path
 from medprep.codes import LABEL_CODES
 from medprep.converted import Converted
 from medprep.errors import InputError, UsageError, suggest
-from medprep.labels.annotation import natural_order
-from medprep.labels.mask_files import LAYOUTS
-from medprep.labels.mask_table import MaskTable
-from medprep.labels.predictions import listing
-from medprep.labels.predictions.reading import Prediction, PredictionReader
-from medprep.labels.rle.encoding import Encoded, Encoder
-from medprep.labels.rle.submission import Masks, write_submission
-from medprep.labels.runs.codec import Size, parse_mask_size
-from medprep.labels.runs.dialects import Dialect
+from medprep.labels import LAYOUTS, Dialect, MaskTable, Size, parse_mask_size
+from medprep.lists import natural_order
+from medprep.predictions import listing
+from medprep.predictions.reading import Prediction, PredictionReader
+from medprep.predictions.rle.encoding import Encoded, Encoder
+from medprep.predictions.rle.submission import Masks, write_submission
 from medprep.privacy.guard import guard_output
 from medprep.runner.workers import Workers
 from medprep.settings import choice, whole

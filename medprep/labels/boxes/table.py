@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from medprep.codes import LABEL_CODES
-from medprep.labels.box_rows.mover import GEOMETRY_COLUMN, BoxMover, MovedBox
+from medprep.labels.boxes.mover import GEOMETRY_COLUMN, BoxMover, MovedBox
+from medprep.labels.readers.box_table import SPACE_COLUMN
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.store.cells import path_cell, text_cell
 from medprep.store.destination import Destination
 from medprep.summary import Summary, Tally
 from medprep.tables import Table, public_table
-from medprep.tables.box_table import SPACE_COLUMN
 
 _BOXES_COLUMNS = (
     *("source", "status", "reason", "message", "notes", "slice"),
@@ -25,13 +25,13 @@ def shown_table(
     """Return the user's table as the output `name` may show it."""
     boxes = mover.boxes
     keep = [place for place in (*boxes.coordinate_columns, boxes.class_column) if place is not None]
-    return public_table(boxes.table, mover.join, destination, name, pseudonyms, keep)
+    return public_table(boxes.ids, mover.join, destination, name, pseudonyms, keep)
 
 
 def outcome_columns(mover: BoxMover, moved: Sequence[MovedBox]) -> dict[str, list[str]]:
     """Return the columns that say which image each row is on, and what became of it."""
     column = mover.join.frame_column
-    typed_frames = [""] * len(moved) if column is None else mover.boxes.table.column(column)
+    typed_frames = [""] * len(moved) if column is None else mover.boxes.ids.column(column)
     reasons = [row.problem.reason if row.problem else "" for row in moved]
     return {
         "source": [path_cell(row.images[0].source) if row.images else "" for row in moved],
@@ -71,7 +71,7 @@ def summarise(table: Table, moved: Sequence[MovedBox]) -> Summary:
     for line, row in zip(table.lines, moved, strict=True):
         name = f"line {line}"
         reason, message = row.problem.args if row.problem else ("", "")
-        tally.count(name, LABEL_CODES.status(reason), reason, message.removeprefix(f"{name}: "))
+        tally.count(name, LABEL_CODES.status(reason), reason, message)
         for code in row.notes:
             tally.note(name, code)
     return tally.summary()

@@ -9,9 +9,8 @@ from medprep.errors import InputError
 from medprep.imaging.frame import Array
 from medprep.imaging.placement import place
 from medprep.imaging.resample import move_back
-from medprep.labels.predictions.reading import Prediction, PredictionReader
-from medprep.labels.runs.codec import Size, write_runs
-from medprep.labels.runs.dialects import Dialect
+from medprep.labels import Dialect, Size, write_runs
+from medprep.predictions.reading import Prediction, PredictionReader
 from medprep.runner.job import Job, Loss
 
 

@@ -14,10 +14,8 @@ from medprep.imaging.frame import Array
 from medprep.imaging.grid import Grid
 from medprep.imaging.resample import resample
 from medprep.imaging.stack_geometry import StackGeometry
-from medprep.labels.mask_files import MOST_LABEL
-from medprep.labels.predictions.reading import class_names
-from medprep.labels.readers.label_map import is_default_grid
-from medprep.labels.readers.nifti import read_affine
+from medprep.labels import MOST_LABEL, is_default_grid, read_affine
+from medprep.predictions.reading import class_names
 
 _MOST_VOXELS = 1 << 31
 

@@ -9,9 +9,9 @@ from urllib.parse import unquote
 from medprep.converted import Converted
 from medprep.errors import InputError, UsageError
 from medprep.file_formats import format_of
-from medprep.labels.annotation import natural_order
-from medprep.labels.mask_files import MASK_FORMATS, SHARING_LAYOUTS, VOLUME_FORMAT, MaskRow
-from medprep.labels.predictions.reading import Prediction
+from medprep.labels import MASK_FORMATS, SHARING_LAYOUTS, VOLUME_FORMAT, MaskRow
+from medprep.lists import natural_order
+from medprep.predictions.reading import Prediction
 from medprep.store.destination import Location
 from medprep.tables import ManifestRow, join_names
 

@@ -1,0 +1,1 @@
+from .cases import case_name as case_name
