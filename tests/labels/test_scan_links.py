@@ -70,8 +70,8 @@ def test_scan_names_the_stacks_that_masks_draws_on(tree, tmp_path):
     medprep.masks(tree, images=convert(tree, tmp_path), out=tmp_path)
     rows = (row for row in read_rows(tmp_path / "masks.csv") if row["pixels"] not in ("", "0"))
     drawn = {(row["class"], row["stack"]) for row in rows}
-    on_first = {(name, FIRST) for name in ("cited", "seg", "3", "4")}
-    assert drawn == on_first | {(name, SECOND) for name in ("by-frame", "2", "5")}
+    on_first = {(name, FIRST) for name in ("cited", "seg", "spleen", "wide")}
+    assert drawn == on_first | {(name, SECOND) for name in ("by-frame", "liver", "mask")}
 
 
 def test_links_are_kept_until_the_tree_changes(tree, tmp_path, monkeypatch):
