@@ -35,6 +35,9 @@ PIXEL_FORMATS = tuple(FORMATS)
 FRAME_FORMATS = tuple(name for name in FORMATS if FORMATS[name].holds == "frame")
 STACK_FORMATS = tuple(name for name in FORMATS if FORMATS[name].holds == "stack")
 PICTURE_FORMATS = tuple(name for name in FORMATS if FORMATS[name].picture_bits)
+MASK_FORMATS = tuple(name for name, format in FORMATS.items() if not format.is_lossy)
+LAYOUTS = {"binary": "", "labels": "value", "channels": "channel", "instances": "instances"}
+"""A mask's, with the column that each adds to `masks.csv`."""
 
 
 class InputKind(NamedTuple):

@@ -14,21 +14,33 @@ from medprep.errors import UsageError, suggest
 from medprep.windows import plain_number
 
 Parser = Callable[[Any, str], Any]
+Location = str | os.PathLike[str]
+"""A path or a URL."""
 
 MAX_PIXELS = 1 << 27
 """In one frame, read or written: 11,585 x 11,585, over four times the largest mammogram."""
 
 
 @dataclass(frozen=True)
-class Setting:
-    parse: Parser
+class Flag:
+    """How an option is given at the terminal, and what it means."""
+
     metavar: str
     help: str
-    group: str
-    affects: frozenset[str]  # the outputs whose bytes it can change
+    group: str = "Options"
     short: str = ""
-    repeatable: bool = False
-    has_flag: bool = True
+    name: str = ""  # if it is not `flag_of` the option's own
+    parse: Parser | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setting(Flag):
+    """An option that belongs to a recipe."""
+
+    parse: Parser
+    affects: frozenset[str]  # the outputs whose bytes it can change
+    repeatable: bool
+    has_flag: bool
 
 
 def setting(
@@ -42,7 +54,16 @@ def setting(
     repeatable: bool = False,
     has_flag: bool = True,
 ) -> Any:
-    declared = Setting(parse, metavar, help, group, frozenset(affects), short, repeatable, has_flag)
+    declared = Setting(
+        metavar,
+        help,
+        group,
+        short,
+        parse=parse,
+        affects=frozenset(affects),
+        repeatable=repeatable,
+        has_flag=has_flag,
+    )
     return field(default=default, metadata={"setting": declared})
 
 

@@ -119,7 +119,7 @@ def test_the_readme_lists_every_page():
 @pytest.mark.parametrize("name", COMMANDS)
 def test_a_functions_keywords_are_its_commands_flags(name):
     flags = {flag.name for flag in get_command(build_app()).commands[name].params}
-    of_the_terminal = {"max_failures", "as_json", "quiet", "verbose", "version", "no_images"}
+    of_the_terminal = {"max_failures", "json", "quiet", "verbose", "version"}
     keywords = inspect.signature(getattr(medprep, name)).parameters
     assert flags - of_the_terminal - {*(SETTINGS if "settings" in keywords else ())} <= set(
         keywords

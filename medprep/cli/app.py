@@ -2,23 +2,62 @@
 
 import atexit
 import gc
+import inspect
 import os
 import sys
-from collections.abc import Iterable
-from importlib import import_module
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any, NamedTuple
 
 import typer
 
+import medprep
+from medprep.cli import results
+from medprep.cli.console import Console, open_console
+from medprep.cli.flags import Version, parameters_of
 from medprep.cli.help import GroupedCommands, GroupedFlags
-from medprep.cli.options import Version
+from medprep.conversion import (
+    ConvertOptions,
+    HeaderOptions,
+    MergeOptions,
+    RecipesOptions,
+    ScanOptions,
+)
+from medprep.labels import BoxesOptions, MasksOptions, PatchesOptions
+from medprep.options import Options
+from medprep.predictions import RleOptions, SegOptions
+from medprep.review import PreviewOptions, ReportOptions
+from medprep.splitting import FoldsOptions
+from medprep.store.options import VerifyOptions
+from medprep.training import ExportOptions
 
-# Each is a module of this package, with a function of its name and its `EXAMPLES`.
+
+class Command(NamedTuple):
+    """A command runs the function of `medprep` that has its name."""
+
+    purpose: str
+    options: type[Options]
+    unit: str = ""  # what it counts, if anything
+    show: Callable[[Console, results.Call], None] = results.summary
+    allows_failures: bool = True
+
+
 COMMANDS = {
-    **dict.fromkeys(("convert", "scan", "header", "recipes", "merge"), "Images"),
-    **dict.fromkeys(("masks", "boxes", "patches"), "Labels"),
-    **dict.fromkeys(("folds", "export"), "Training"),
-    **dict.fromkeys(("rle", "seg"), "Predictions"),
-    **dict.fromkeys(("preview", "report", "verify"), "Checking"),
+    "convert": Command("Images", ConvertOptions, "file", results.convert),
+    "scan": Command("Images", ScanOptions, "file", results.scan),
+    "header": Command("Images", HeaderOptions, show=results.header),
+    "recipes": Command("Images", RecipesOptions, show=results.recipes),
+    "merge": Command("Images", MergeOptions, "file"),
+    "masks": Command("Labels", MasksOptions, "mask", results.masks),
+    "boxes": Command("Labels", BoxesOptions, "row"),
+    "patches": Command("Labels", PatchesOptions, "row"),
+    "folds": Command("Training", FoldsOptions, show=results.folds),
+    "export": Command("Training", ExportOptions, "sample", results.export),
+    "rle": Command("Predictions", RleOptions, "file"),
+    "seg": Command("Predictions", SegOptions, "stack"),
+    "preview": Command("Checking", PreviewOptions, "image"),
+    "report": Command("Checking", ReportOptions, show=results.report),
+    "verify": Command("Checking", VerifyOptions, "output", results.verify, allows_failures=False),
 }
 
 
@@ -37,12 +76,39 @@ def build_app(commands: Iterable[str] = COMMANDS) -> typer.Typer:
         """Turn trees of DICOM files into training data."""
 
     for name in commands:
-        module = import_module(f"medprep.cli.{name}")
-        add = app.command(
-            name, cls=GroupedFlags, epilog=module.EXAMPLES, rich_help_panel=COMMANDS[name]
-        )
-        add(getattr(module, name))
+        purpose, options, *_ = COMMANDS[name]
+        add = app.command(name, cls=GroupedFlags, epilog=options.examples, rich_help_panel=purpose)
+        add(_callback(name))
     return app
+
+
+def _callback(name: str) -> Callable[..., None]:
+    """Return the function that Typer calls for a command, with its flags as its parameters."""
+    command = COMMANDS[name]
+
+    def run(
+        quiet: bool,
+        verbose: bool,
+        json: bool,
+        version: bool,
+        max_failures: str | None = None,
+        **flags: Any,
+    ) -> None:
+        given = {flag: value for flag, value in flags.items() if value not in (None, [])}
+        with open_console(
+            given, command.unit, quiet, verbose, json, max_failures or "0"
+        ) as console:
+            if hasattr(command.options, "progress"):
+                given = given | {"progress": console.progress}
+            command.show(console, partial(getattr(medprep, name), **given))
+
+    parameters = parameters_of(command.options, bool(command.unit) and command.allows_failures)
+    run.__doc__, run.__dict__["__signature__"] = (
+        command.options.__doc__,
+        inspect.Signature(parameters),
+    )
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run
 
 
 def main() -> None:

@@ -30,10 +30,11 @@ class _Stopped(BaseException):
 class Console(logging.Handler):
     """Everything for people goes to stderr; `--json` alone goes to stdout."""
 
-    def __init__(self, quiet: bool, as_json: bool, allowance: Allowance, unit: str) -> None:
+    def __init__(self, arguments: dict[str, Any], unit: str, quiet: bool, as_json: bool) -> None:
+        """`arguments` are the flags that were given, as keywords of the command's function."""
         super().__init__()
-        self._quiet, self.as_json, self._allowance, self.unit = quiet, as_json, allowance, unit
-        self.arguments: dict[str, Any] = {}  # the flags given, as keywords of the Python function
+        self.arguments, self.unit, self._quiet, self.as_json = arguments, unit, quiet, as_json
+        self.allowance = Allowance()
         self._on_terminal = sys.stderr.isatty()
         self._bar: Any = None
         self._shown_at = time.monotonic()
@@ -95,7 +96,7 @@ class Console(logging.Handler):
             self.say(line)
         self.name_outputs(summary.outputs)
         self.print_json(summary)
-        if not self._allowance.covers(summary):
+        if not self.allowance.covers(summary):
             raise typer.Exit(1)
 
     def _removals(self, summary: Summary) -> list[str]:
@@ -114,20 +115,21 @@ class Console(logging.Handler):
 
 @contextmanager
 def open_console(
-    quiet: bool = False,
-    verbose: bool = False,
-    as_json: bool = False,
-    max_failures: str = "0",
-    unit: str = "file",
+    arguments: dict[str, Any],
+    unit: str,
+    quiet: bool,
+    verbose: bool,
+    as_json: bool,
+    max_failures: str,
 ) -> Iterator[Console]:
     """Run a command's body: errors become one message and exit 2, signals 130 and 143."""
     logger = logging.getLogger("medprep")
     logger.setLevel(logging.DEBUG if verbose else logging.WARNING if quiet else logging.INFO)
     handlers = {number: signal.signal(number, _stop) for number in (signal.SIGINT, signal.SIGTERM)}
-    console = Console(quiet, as_json, Allowance(), unit)
+    console = Console(arguments, unit, quiet, as_json)
     logger.addHandler(console)
     try:
-        console._allowance = Allowance.parse(max_failures)
+        console.allowance = Allowance.parse(max_failures)
         yield console
     except _Stopped as stopped:
         console.close_bar()

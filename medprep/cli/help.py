@@ -5,7 +5,7 @@ from typing import Any
 
 from typer.core import TyperCommand, TyperGroup, TyperOption
 
-from medprep.cli.options import RUNNING
+from medprep.options import RUNNING
 
 
 class GroupedCommands(TyperGroup):

@@ -1,1 +1,9 @@
 from .command import convert as convert
+from .options import ConvertOptions as ConvertOptions
+from .options import Exclude as Exclude
+from .options import HeaderOptions as HeaderOptions
+from .options import MergeOptions as MergeOptions
+from .options import RecipeName as RecipeName
+from .options import RecipesOptions as RecipesOptions
+from .options import ScanOptions as ScanOptions
+from .options import Settings as Settings

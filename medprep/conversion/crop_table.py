@@ -11,7 +11,7 @@ from medprep.conversion.plan import Planner
 from medprep.errors import UsageError
 from medprep.imaging.placement import Box, union
 from medprep.labels import Form, read_boxes, row_of
-from medprep.store.destination import Location
+from medprep.settings import Location
 from medprep.tables import join
 
 log = logging.getLogger(__name__)

@@ -7,11 +7,11 @@ from collections.abc import Iterable
 from medprep.conversion.catalogue import Series
 from medprep.conversion.dispatch import Boxes, Dispatcher
 from medprep.conversion.inputs import walk
-from medprep.conversion.options import RunOptions
 from medprep.conversion.plan import Planner
 from medprep.conversion.prune import clear_leftovers
 from medprep.conversion.request import PART, Request
 from medprep.conversion.run import open_run
+from medprep.conversion.select import RunOptions
 from medprep.conversion.stack_plan import catalogue_of, due_units
 from medprep.conversion.subsets import spread_sample
 from medprep.converted.journal import records_in, stacks_in

@@ -11,9 +11,9 @@ from medprep.conversion.filters import ids_of
 from medprep.errors import UsageError
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.records import Image
+from medprep.settings import Location
 from medprep.sources.tree import Source, printable
 from medprep.store.cells import cell_text
-from medprep.store.destination import Location
 
 log = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from medprep.conversion.plan import Planner
 from medprep.imaging.stacks import Stack
-from medprep.store.destination import Location
+from medprep.settings import Location
 from medprep.tables.manifest import IDENTITY_COLUMNS, Manifest
 
 _COLUMNS = (

@@ -11,8 +11,9 @@ from medprep.errors import UsageError
 from medprep.inputs.registry import kind_by_name
 from medprep.privacy.keys import read_or_make_key
 from medprep.privacy.pseudonyms import Pseudonyms
+from medprep.settings import Location
 from medprep.sources.tree import Source
-from medprep.store.destination import Destination, Location
+from medprep.store.destination import Destination
 
 log = logging.getLogger(__name__)
 

@@ -15,8 +15,8 @@ from medprep.imaging.sampling import plan_stack
 from medprep.imaging.stack_geometry import StackGeometry
 from medprep.imaging.stacks import Stack
 from medprep.recipe import Recipe
+from medprep.settings import Location
 from medprep.sources.tree import Source
-from medprep.store.destination import Location
 from medprep.store.records import encode
 from medprep.summary import Progress
 

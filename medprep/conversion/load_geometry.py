@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from medprep.errors import UsageError
 from medprep.imaging.frame import Array
 from medprep.imaging.stack_geometry import StackGeometry
-from medprep.store.destination import Location
+from medprep.settings import Location
 
 Input = Location | bytes | bytearray | memoryview
 

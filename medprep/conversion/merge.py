@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from medprep.conversion.finish import finish
 from medprep.conversion.inputs import refuse_no_images, walk
+from medprep.conversion.options import MergeOptions
 from medprep.conversion.plan import Planner
 from medprep.conversion.prune import sweep
 from medprep.conversion.request import Request
@@ -13,36 +14,19 @@ from medprep.conversion.shards import Shard, parse_shard, tree_digest
 from medprep.converted.journal import recipe_of, runs_in
 from medprep.converted.layout import GEOMETRY, MANIFEST
 from medprep.errors import UsageError
+from medprep.options import command
 from medprep.privacy.keys import read_key
 from medprep.sources.kinds import open_tree
 from medprep.sources.tree import Source
-from medprep.store.destination import Destination, Location
+from medprep.store.destination import Destination
 from medprep.store.ledger import open_ledger
 from medprep.store.records import RUN, RunRecord
 from medprep.summary import Summary
 
 
-def merge(
-    src: Location,
-    *,
-    out: Location | None = None,
-    key_file: Location | None = None,
-    prune: bool = False,
-    dry_run: bool = False,
-    jobs: int | None = None,
-) -> Summary:
-    """Write the manifest once every shard of `convert` has finished, with the same settings.
-
-    Args:
-        src: The tree that the shards converted.
-        out: Their output, if they were given one.
-        key_file: Their key, if they were given one.
-        prune: Remove earlier outputs of files that are gone or excluded, or in other formats.
-        dry_run: Check the shards, and write nothing.
-        jobs: Not used: merging needs no workers.
-
-    Returns:
-        The summary that one run over the whole tree would give.
+@command(MergeOptions)
+def merge(options: MergeOptions) -> Summary:
+    """Return the summary that one run over the whole tree would give.
 
     >>> import medprep
     >>> series = "sample_data/train_images/1.2.826.0.1.3680043.8.498.7.101"
@@ -51,30 +35,32 @@ def merge(
     >>> medprep.merge(series, out="shared").ok
     6
     """
-    tree, destination = open_tree(src), Destination.for_input(src, out)
+    tree, destination = open_tree(options.src), Destination.for_input(options.src, options.out)
     if not destination.owns(MANIFEST):
         raise UsageError(f"No shard has written to {destination.locate('')}. Give their --out.")
-    with open_ledger(destination, "convert", MANIFEST, [GEOMETRY], dry_run=dry_run) as ledger:
+    with open_ledger(
+        destination, "convert", MANIFEST, [GEOMETRY], dry_run=options.dry_run
+    ) as ledger:
         runs = runs_in(ledger.journal)
         shards = _agreed_runs(runs)
         run = max(shards.values(), key=lambda one: one.started)
-        pseudonyms = read_key(key_file) if key_file else None
+        pseudonyms = read_key(options.key_file) if options.key_file else None
         request = Request(tree, destination, recipe_of(run), pseudonyms)
         if request.key_id != run.key_id:
             raise UsageError("Give `merge` the --key-file that the shards had, or none if none.")
         planner = Planner(ledger, request)
-        sources = _finished_sources(planner, walk(request, src), list(shards.values()))
-        refuse_no_images(planner, [name for name, _ in sources], src)
-        if not dry_run:
+        sources = _finished_sources(planner, walk(request, options.src), list(shards.values()))
+        refuse_no_images(planner, [name for name, _ in sources], options.src)
+        if not options.dry_run:
             sweep(destination, everywhere=True)
             save_recipe(ledger, run)
         earlier = [name for name in runs if name not in shards]
         interrupted = not all(runs[name].finished for name in earlier)
         partial = sorted({series for one in shards.values() for series in one.partial})
-        summary = finish(planner, sources, partial, prune, wrote=interrupted)
+        summary = finish(planner, sources, partial, options.prune, wrote=interrupted)
         for name in earlier:  # other divisions, whose work these shards have taken over
             ledger.journal.drop(RUN + name)
-        if runs.keys() != {""} and not dry_run:
+        if runs.keys() != {""} and not options.dry_run:
             ledger.journal.compact()
     return summary
 

@@ -3,6 +3,8 @@
 import tomllib
 from dataclasses import dataclass
 
+from medprep.conversion.options import RecipesOptions
+from medprep.options import command
 from medprep.recipe_files import builtin_names, find_recipe
 from medprep.windows import PRESETS
 
@@ -16,23 +18,16 @@ class RecipeList:
     text: str = ""  # the file of the one recipe that was asked for
 
 
-def recipes(
-    name: str | None = None, *, dry_run: bool = False, jobs: int | None = None
-) -> RecipeList:
-    """Return the built-in recipes and the window presets.
+@command(RecipesOptions)
+def recipes(options: RecipesOptions) -> RecipeList:
+    """Return them, with the file of the one that was named as `text`, and print nothing.
 
-    Args:
-        name: A recipe whose file is returned too, as `text`.
-        dry_run: Has no effect, as nothing is written. Every command takes it.
-        jobs: Has no effect. Every command takes it.
-
-    Example:
-        >>> recipes().windows["brain"]
-        (40, 80)
+    >>> recipes().windows["brain"]
+    (40, 80)
     """
     described = {
         builtin: tomllib.loads(find_recipe(builtin).read_text("utf-8"))["description"]
         for builtin in builtin_names()
     }
-    text = find_recipe(name).read_text("utf-8") if name else ""
+    text = find_recipe(options.name).read_text("utf-8") if options.name else ""
     return RecipeList(described, dict(PRESETS), text)

@@ -17,8 +17,9 @@ from medprep.errors import InputError, UsageError
 from medprep.inputs.registry import open_image
 from medprep.privacy.guard import is_pseudonymised
 from medprep.runner.job import Job, Loss
+from medprep.settings import Location
 from medprep.sources.tree import Source
-from medprep.store.destination import STATE, Destination, Location, digest
+from medprep.store.destination import STATE, Destination, digest
 from medprep.store.ledger import Ledger
 from medprep.store.origin import read_origin
 from medprep.store.records import SINGLE_FILE, Output

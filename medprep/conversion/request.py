@@ -12,8 +12,9 @@ from medprep.inputs.dicom.headers import HeaderPolicy
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.recipe import Recipe
 from medprep.runner.job import Loss
+from medprep.settings import Location
 from medprep.sources.tree import Source, Tree
-from medprep.store.destination import STATE, Destination, Location, digest
+from medprep.store.destination import STATE, Destination, digest
 from medprep.store.origin import origin_of
 from medprep.store.records import Output, Record
 from medprep.store.writer import Writer

@@ -14,13 +14,12 @@ from medprep.conversion import saved_settings
 from medprep.conversion.dispatch import Dispatcher
 from medprep.conversion.finish import finish
 from medprep.conversion.inputs import walk
-from medprep.conversion.options import RunOptions
 from medprep.conversion.plan import Planner
 from medprep.conversion.prune import sweep
 from medprep.conversion.refusals import outputs_under_another_key, refuse_another_key
 from medprep.conversion.request import PART, Request, output_names, top_names
 from medprep.conversion.run_log import RunLog
-from medprep.conversion.select import Selection, select
+from medprep.conversion.select import RunOptions, Selection, select
 from medprep.conversion.single_file import refuse_changed_dataset, remove_parts
 from medprep.conversion.stack_plan import catalogue_of, due_units
 from medprep.converted.journal import recipe_of
@@ -153,7 +152,7 @@ class Run:
             dispatcher.convert_frames(sources, boxes)
         if self._originals:
             self._originals.save()
-        if dispatcher.workers.losses or self._options.on_cluster:
+        if dispatcher.workers.losses or self._options.scheduler:  # a cluster loses workers unheard
             sweep(self.request.destination, everywhere=True, own_only=self._is_share)
 
     def end(self, summary: Summary) -> None:

@@ -4,10 +4,11 @@ import os
 
 from msgspec.structs import replace
 
-from medprep.conversion.options import RunOptions
 from medprep.conversion.request import Request
 from medprep.conversion.saved_settings import settings_on_record
+from medprep.conversion.select import RunOptions
 from medprep.converted.journal import runs_in
+from medprep.lists import as_list
 from medprep.sources.tree import printable
 from medprep.store.journal import Journal
 from medprep.store.records import RUN, RunRecord, encode
@@ -56,7 +57,7 @@ def _describe(request: Request, options: RunOptions) -> RunRecord:
         "exclude": options.exclude,
         "key_file": options.key_file,
         "crop": request.recipe.box_table,
-        "id_column": list(options.id_column),
+        "id_column": as_list(options.id_column),
     }
     settings, shown = settings_on_record(request, own)
     return RunRecord(

@@ -1,15 +1,29 @@
 """The first step of a run: which sources it converts, and with which boxes."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 from medprep.conversion.dispatch import Boxes, Dispatcher
+from medprep.conversion.exclusions import Exclusions
 from medprep.conversion.inputs import refuse_no_images
-from medprep.conversion.options import RunOptions
+from medprep.conversion.options import ConvertOptions
 from medprep.conversion.refusals import refuse_another_tree
 from medprep.conversion.stack_plan import refuse_nine_channels
 from medprep.conversion.subsets import first_images, partial_series, spread_sample
+from medprep.options import Keyword
 from medprep.sources.tree import Source
+
+if TYPE_CHECKING:
+    from medprep.conversion.crop_table import CropTable
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions(ConvertOptions):
+    """The options of `convert`, with the lists that they name read."""
+
+    exclusions: Annotated[Exclusions, Keyword("What `exclude` lists.")]
+    crop_table: Annotated["CropTable | None", Keyword("The boxes of `crop`.")]
 
 
 class Selection(NamedTuple):

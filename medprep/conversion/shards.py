@@ -11,15 +11,16 @@ from typing import NamedTuple
 
 from medprep.conversion.dispatch import Dispatcher
 from medprep.conversion.inputs import walk
-from medprep.conversion.options import RunOptions
 from medprep.conversion.request import Request
 from medprep.conversion.run import open_run
+from medprep.conversion.select import RunOptions
 from medprep.errors import UsageError
 from medprep.imaging.stacks import series_name
 from medprep.runner.workers import Workers
+from medprep.settings import Location
 from medprep.sources.tree import Source, printable
 from medprep.store.cells import cell_path, read_csv
-from medprep.store.destination import Destination, Location, digest
+from medprep.store.destination import Destination, digest
 from medprep.summary import Summary
 
 log = logging.getLogger(__name__)

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 from medprep.converted.layout import OUTCOME_COLUMNS, OUTPUT_COLUMNS
 from medprep.errors import UsageError
 from medprep.imaging.placement import MAPPING_COLUMNS
+from medprep.settings import Location
 from medprep.store.cells import cell_path, cell_text
-from medprep.store.destination import Destination, Location
+from medprep.store.destination import Destination
 from medprep.store.origin import read_origin
 from medprep.tables.manifest import IDENTITY_COLUMNS, Manifest
 

@@ -19,7 +19,8 @@ from medprep.imaging.stack_geometry import SourceFrame, StackGeometry
 from medprep.imaging.values import AIR
 from medprep.recipe import Recipe
 from medprep.records import Greys
-from medprep.store.destination import Destination, Location
+from medprep.settings import Location
+from medprep.store.destination import Destination
 from medprep.store.journal import Journal
 from medprep.store.records import fingerprint
 from medprep.tables.manifest import Manifest, ManifestRow

@@ -5,8 +5,6 @@ from .boxes.by_image import image_boxes as image_boxes
 from .linking.linker import Linker as Linker
 from .linking.tree import LabelTree as LabelTree
 from .linking.tree import label_format as label_format
-from .mask_files import LAYOUTS as LAYOUTS
-from .mask_files import MASK_FORMATS as MASK_FORMATS
 from .mask_files import MOST_LABEL as MOST_LABEL
 from .mask_files import SHARING_LAYOUTS as SHARING_LAYOUTS
 from .mask_files import VOLUME_FORMAT as VOLUME_FORMAT
@@ -17,6 +15,17 @@ from .mask_table import ImageMasks as ImageMasks
 from .mask_table import MaskTable as MaskTable
 from .mask_table import label_values as label_values
 from .mask_table import lies_on as lies_on
+from .options import FITS as FITS
+from .options import Base as Base
+from .options import BesideManifest as BesideManifest
+from .options import BoxesOptions as BoxesOptions
+from .options import DialectName as DialectName
+from .options import Images as Images
+from .options import MasksOptions as MasksOptions
+from .options import Order as Order
+from .options import PatchesOptions as PatchesOptions
+from .options import Relative as Relative
+from .options import Sides as Sides
 from .readers.box_table import Form as Form
 from .readers.box_table import read_boxes as read_boxes
 from .readers.label_map import is_default_grid as is_default_grid

@@ -11,17 +11,14 @@ from numpy.typing import NDArray
 from medprep import formats
 from medprep.codes import LABEL_CODES, Consequence
 from medprep.errors import InputError, MedprepError, UsageError
-from medprep.file_formats import FORMATS, format_of
+from medprep.file_formats import format_of
 from medprep.imaging.frame import Array
 from medprep.imaging.placement import Placement
 from medprep.labels.runs.codec import Size
 from medprep.store.disk import Disk
 
-MASK_FORMATS = tuple(name for name, format in FORMATS.items() if not format.is_lossy)
 VOLUME_FORMAT = "nifti"
 """It has a file for each stack. The others have one for each image."""
-LAYOUTS = {"binary": "", "labels": "value", "channels": "channel", "instances": "instances"}
-"""With the column that each adds to `masks.csv`, by which a table's layout is known."""
 SHARING_LAYOUTS = ("labels", "channels")
 """Those in which all of an image's classes are in one file."""
 MOST_LABEL = 65_535

@@ -13,11 +13,13 @@ from numpy.typing import NDArray
 
 from medprep.converted import Converted, read_own_table
 from medprep.errors import InputError, UsageError
+from medprep.file_formats import LAYOUTS
 from medprep.imaging.frame import Array
 from medprep.imaging.placement import CROP_COLUMNS, MAPPING_COLUMNS, Placement
-from medprep.labels.mask_files import LAYOUTS, MOST_LABEL, MaskReader, MaskRow, read_mask_file
+from medprep.labels.mask_files import MOST_LABEL, MaskReader, MaskRow, read_mask_file
 from medprep.labels.runs.codec import Size
-from medprep.store.destination import Destination, Location
+from medprep.settings import Location
+from medprep.store.destination import Destination
 from medprep.tables import ManifestRow, join_names
 
 COLUMNS = (

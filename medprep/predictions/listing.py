@@ -8,11 +8,11 @@ from urllib.parse import unquote
 
 from medprep.converted import Converted
 from medprep.errors import InputError, UsageError
-from medprep.file_formats import format_of
-from medprep.labels import MASK_FORMATS, SHARING_LAYOUTS, VOLUME_FORMAT, MaskRow
+from medprep.file_formats import MASK_FORMATS, format_of
+from medprep.labels import SHARING_LAYOUTS, VOLUME_FORMAT, MaskRow
 from medprep.lists import natural_order
 from medprep.predictions.reading import Prediction
-from medprep.store.destination import Location
+from medprep.settings import Location
 from medprep.tables import ManifestRow, join_names
 
 IMAGE_FORMATS = tuple(name for name in MASK_FORMATS if name != VOLUME_FORMAT)

@@ -12,8 +12,9 @@ from pathlib import Path
 
 from medprep.errors import OutputError, UsageError
 from medprep.privacy.pseudonyms import Pseudonyms
+from medprep.settings import Location
 from medprep.store.cells import text_cell
-from medprep.store.destination import Destination, Location
+from medprep.store.destination import Destination
 
 log = logging.getLogger(__name__)
 

@@ -1,0 +1,2 @@
+from .options import PreviewOptions as PreviewOptions
+from .options import ReportOptions as ReportOptions

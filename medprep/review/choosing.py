@@ -6,7 +6,7 @@ from typing import TypeVar
 from medprep.converted import Converted
 from medprep.errors import UsageError
 from medprep.lists import group_by
-from medprep.store.destination import Location
+from medprep.settings import Location
 from medprep.tables import ManifestRow
 
 Item = TypeVar("Item")

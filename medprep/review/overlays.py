@@ -10,7 +10,7 @@ from medprep.imaging.placement import Placement
 from medprep.imaging.resample import move_mask
 from medprep.labels import MaskRow, MaskTable, image_boxes, lies_on
 from medprep.privacy.pseudonyms import Pseudonyms
-from medprep.store.destination import Location
+from medprep.settings import Location
 from medprep.tables import ManifestRow
 
 log = logging.getLogger(__name__)
@@ -76,7 +76,7 @@ class BoxLayer:
         self,
         table: Location,
         converted: Converted,
-        on: str | Sequence[str],
+        on: str | Sequence[str] | None,
         pseudonyms: Pseudonyms | None,
         required: bool,
     ) -> None:

@@ -3,9 +3,10 @@
 import os
 
 from medprep.errors import UsageError
+from medprep.settings import Location
 from medprep.sources.folder import Folder
 from medprep.sources.tree import Tree
-from medprep.store.destination import Location, is_url
+from medprep.store.destination import is_url
 
 
 def open_tree(src: Location) -> Tree:

@@ -9,8 +9,10 @@ import numpy as np
 from medprep.converted import read_manifest
 from medprep.errors import UsageError
 from medprep.lists import as_list
+from medprep.options import command
 from medprep.privacy.keys import Originals, read_key
 from medprep.privacy.pseudonyms import Pseudonyms
+from medprep.settings import Location
 from medprep.splitting.assignment import assign, bind_to_earlier, fold_uncounted_rows
 from medprep.splitting.balance import Balance, measure
 from medprep.splitting.bounds import Integers
@@ -34,8 +36,9 @@ from medprep.splitting.links import (
     warn_of_split_patients,
     warn_of_weak_groups,
 )
+from medprep.splitting.options import FoldsOptions
 from medprep.splitting.search import FREE
-from medprep.store.destination import Destination, Location
+from medprep.store.destination import Destination
 from medprep.tables import Table, public_table, read_table
 
 log = logging.getLogger(__name__)
@@ -64,83 +67,57 @@ class Folds:
     outputs: list[str]
 
 
-def folds(
-    table: Location,
-    *,
-    group: str | Sequence[str] = (),
-    label: str | Sequence[str] = (),
-    folds: int | None = None,
-    seed: int = 0,
-    long: str | None = None,
-    join: Location | None = None,
-    on: str | Sequence[str] | None = None,
-    id_column: str | Sequence[str] = (),
-    key_file: Location | None = None,
-    holdout: float | None = None,
-    extend: Location | None = None,
-    out: Location | None = None,
-    dry_run: bool = False,
-    jobs: int | None = None,
-) -> Folds:
-    """Write the table again with a `fold` column: no group in two folds, and labels even.
-
-    Args:
-        table: The labels, as CSV, `.xlsx` or `.parquet`.
-        group: Columns whose values each stay in one fold. `COLUMN~PATTERN` takes the part of each
-            cell that a regular expression matches. By default, the patient where that is evident.
-        label: Columns to balance, by name or by a glob such as `C[1-7]`.
-        folds: How many folds to make; 5 by default.
-        seed: Another seed gives other folds.
-        long: The column of a long table, whose cells are an image's id, `_` and a label's name.
-        join: A manifest, so that `group` and `label` can name its columns too.
-        on: Another name for `id_column`.
-        id_column: The columns that name the images of `join`. By default they are found by name.
-        key_file: The key of a pseudonymised manifest. The output then has its pseudonyms.
-        holdout: The share of the rows to move to a file of their own, for testing.
-        extend: An earlier table of folds, whose groups stay where they are.
-        out: The file to write; `TABLE_folds.csv` by default.
-        dry_run: Whether to make the folds and write nothing.
-        jobs: Unused, as the search runs on one core.
-
-    Returns:
-        The balance of the folds, and the files that were written.
+@command(FoldsOptions)
+def folds(options: FoldsOptions) -> Folds:
+    """Return the balance of the folds, and the files that were written.
 
     >>> import medprep
     >>> result = medprep.folds("sample_data/train.csv", label="any", folds=2, out="folds.csv")
     >>> result.balance.rows.counts, result.balance.leaked_groups
     ([7, 7], 0)
     """
-    on = as_list(on) + as_list(id_column)
-    _check_flags(folds, seed, holdout, join, on, key_file)
-    files, manifest = FoldFiles(table, out), None if join is None else read_manifest(join)
-    pseudonyms = read_key(key_file, Destination.of_table(join)) if key_file and join else None
-    originals = Originals(key_file) if key_file else None
+    on = as_list(options.on) + as_list(options.id_column)
+    files, manifest = (
+        FoldFiles(options.table, options.out),
+        None if options.join is None else read_manifest(options.join),
+    )
+    pseudonyms = (
+        read_key(options.key_file, Destination.of_table(options.join))
+        if options.key_file and options.join
+        else None
+    )
+    originals = Originals(options.key_file) if options.key_file else None
 
-    whole = _read_new_table(table)
-    counted = np.arange(len(whole)) if manifest or long else counted_rows(whole)
+    whole = _read_new_table(options.table)
+    counted = np.arange(len(whole)) if manifest or options.long else counted_rows(whole)
     is_whole = len(counted) == len(whole)
-    data = LabelTable.of(whole if is_whole else whole.take(counted), long, manifest, on, pseudonyms)
+    data = LabelTable.of(
+        whole if is_whole else whole.take(counted), options.long, manifest, on, pseudonyms
+    )
     unmatched = _count_unmatched(data)
-    groups, labels = choose_groups(data, as_list(group)), choose_labels(data, as_list(label))
+    groups, labels = (
+        choose_groups(data, as_list(options.group)),
+        choose_labels(data, as_list(options.label)),
+    )
     shown = _as_written(data, files, groups, labels, pseudonyms, originals)
     indicators = read_indicators(replace(data, table=shown), labels)  # their names are printed
-    if extend and pseudonyms:  # the old table knows its groups by their pseudonyms alone
+    if options.extend and pseudonyms:  # the old table knows its groups by their pseudonyms alone
         _refuse_group_patterns(data, groups)
-        data = LabelTable.of(shown, long, manifest, on)
+        data = LabelTable.of(shown, options.long, manifest, on)
 
     links = link_rows(data, groups)
     warn_of_weak_groups(data, groups, links)
-    if extend:
-        old, old_fold = require_folds(extend)
-        folds = _earlier_fold_count(folds, old_fold, extend)
-        old_data = LabelTable.of(old, long, manifest, on)
+    if options.extend:
+        old, old_fold = require_folds(options.extend)
+        folds = _earlier_fold_count(options.folds, old_fold, options.extend)
+        old_data = LabelTable.of(old, options.long, manifest, on)
         row_group, earlier = bind_to_earlier(data, links, old_data, old_fold, groups)
     else:
-        folds = folds or _DEFAULT_FOLDS
+        folds = options.folds or _DEFAULT_FOLDS
         row_group = bind(links.values(), len(data))
         earlier = np.full(row_group.max() + 1, FREE)
     counts = count_by_group(indicators, row_group)
-    group_fold = assign(counts, earlier, folds, holdout, seed)
+    group_fold = assign(counts, earlier, folds, options.holdout, options.seed)
     fold = group_fold[row_group]
 
     balance = measure(indicators, row_group, fold, folds)
@@ -149,13 +126,15 @@ def folds(
     if not is_whole:  # a manifest's skipped and failed files are written too
         shown = _as_written(LabelTable(whole), files, groups, labels, None, None)
         fold = fold_uncounted_rows(LabelTable(whole), groups, counted, fold, folds)
-    if not dry_run:
+    if not options.dry_run:
         if originals:
             originals.save()
         files.write(shown, fold)
     held = _holdout(among(counts, group_fold == HELD_OUT))
     outputs = [files.folds, files.holdout] if held else [files.folds]
-    return Folds(folds, seed, groups, balance, held, unmatched, [] if dry_run else outputs)
+    return Folds(
+        folds, options.seed, groups, balance, held, unmatched, [] if options.dry_run else outputs
+    )
 
 
 def _as_written(
@@ -187,20 +166,6 @@ def _as_written(
         return shown
     cells = zip(shown.column(long.column), long.labels, strict=True)
     return shown.with_columns({long.column: map("_".join, cells)})
-
-
-def _check_flags(
-    folds: int | None, seed: int, holdout: float | None, join: object, on: object, key_file: object
-) -> None:
-    if folds is not None and folds < 2:
-        raise UsageError(f"--folds {folds}: give 2 or more.")
-    if seed < 0:
-        raise UsageError(f"--seed {seed}: give a whole number from 0.")
-    if holdout and not 0.001 <= holdout <= 0.999:
-        raise UsageError(f"--holdout {holdout:g}: give a fraction of the rows, such as 0.2.")
-    if join is None and (on or key_file):
-        flag = "--id-column" if on else "--key-file"
-        raise UsageError(f"{flag} is for --join. Give the manifest too.")
 
 
 def _refuse_group_patterns(data: LabelTable, groups: Sequence[str]) -> None:

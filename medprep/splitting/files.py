@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 
 from medprep.errors import UsageError
+from medprep.settings import Location
 from medprep.splitting.bounds import Integers
 from medprep.store.cells import write_csv
-from medprep.store.destination import Destination, Location, lone_file
+from medprep.store.destination import Destination, lone_file
 from medprep.tables import Table, column_key, read_table
 
 log = logging.getLogger(__name__)

@@ -10,13 +10,12 @@ from typing import IO
 import xxhash
 
 from medprep.errors import UsageError
+from medprep.settings import Location
 from medprep.store.disk import Disk
 
 STATE = ".medprep"
 CLAIMS = f"{STATE}/claims"
 _TABLE_WRAPPERS = (".gz", ".zip")
-
-Location = str | os.PathLike[str]
 
 
 def is_url(location: Location) -> bool:

@@ -2,7 +2,8 @@
 
 import os
 
-from medprep.store.destination import STATE, Destination, Location, is_url
+from medprep.settings import Location
+from medprep.store.destination import STATE, Destination, is_url
 
 _ORIGIN = f"{STATE}/origin"
 

@@ -10,14 +10,17 @@ from typing import NamedTuple
 from medprep.codes import VERIFY_CODES
 from medprep.errors import OutputError, UsageError
 from medprep.file_formats import PIXEL_FORMATS
+from medprep.options import command
 from medprep.runner import heartbeat
 from medprep.runner.job import Job, Loss
 from medprep.runner.overlap import overlapped
 from medprep.runner.workers import Workers
+from medprep.settings import Location
 from medprep.store.cells import cell_path, read_csv
-from medprep.store.destination import STATE, Destination, Location, digest_stream
+from medprep.store.destination import STATE, Destination, digest_stream
 from medprep.store.journal import Journal
 from medprep.store.lock import lock
+from medprep.store.options import VerifyOptions
 from medprep.store.records import (
     LEFT_OVER,
     PUBLISHED,
@@ -30,7 +33,7 @@ from medprep.store.records import (
     encode,
     outputs_of,
 )
-from medprep.summary import Progress, Summary, Tally
+from medprep.summary import Summary, Tally
 
 
 class _Kind(NamedTuple):
@@ -58,38 +61,24 @@ class _Verdict(NamedTuple):
     found: str = ""  # the digest of a changed file
 
 
-def verify(
-    manifest: Location,
-    *,
-    dry_run: bool = False,
-    jobs: int | None = None,
-    progress: Progress | None = None,
-) -> Summary:
-    """Check that each output of a table has the size and digest that it was written with.
-
-    No output is changed. Damaged ones are marked, so that the next run of their command redoes
-    them.
-
-    Args:
-        manifest: The table that `convert`, `masks`, `patches`, `seg` or `export` wrote.
-        dry_run: Mark nothing.
-        jobs: The number of worker processes; by default, one for each core.
-        progress: Called with the outputs done and their total.
-
-    Returns:
-        A summary in which each output is ok or failed.
+@command(VerifyOptions)
+def verify(options: VerifyOptions) -> Summary:
+    """Return a summary in which each output is ok or failed.
 
     >>> import medprep
     >>> _ = medprep.convert("sample_data/train_images", out="checked", limit=2)
     >>> medprep.verify("checked/manifest.csv").failed
     0
     """
-    name = _table_name(manifest)
-    (command, path_columns), destination = _TABLES[name], Destination.of_table(manifest, name)
+    name, dry_run = _table_name(options.manifest), options.dry_run
+    (command, path_columns), destination = (
+        _TABLES[name],
+        Destination.of_table(options.manifest, name),
+    )
     listed = _listed_paths(destination, name, path_columns)
     if not destination.owns(name):
         raise UsageError(
-            f"There is no record of what was written beside {manifest}. Keep the folder "
+            f"There is no record of what was written beside {options.manifest}. Keep the folder "
             f"{destination.path(STATE)} with it, or run `medprep {command}` again."
         )
     tally, again = Tally(VERIFY_CODES), f"run `medprep {command}` again"
@@ -109,14 +98,14 @@ def verify(
             or _take(listed, destination, check)
         ]
         bad: list[tuple[_Check, _Verdict]] = []
-        workers = held.enter_context(Workers(jobs))
+        workers = held.enter_context(Workers(options.jobs))
         for done, (check, verdict) in enumerate(workers.map(_Compare(destination), checks), 1):
             if verdict.failure:
                 bad.append((check, verdict))
             else:
                 tally.count(check.output.name, "ok")
-            if progress:
-                progress(done, len(checks))
+            if options.progress:
+                options.progress(done, len(checks))
         _mark(journal, command, bad)
     for check, (failure, _) in sorted(bad, key=lambda pair: pair[0].output.name):
         assert failure

@@ -8,7 +8,7 @@ from medprep.errors import InputError, UsageError
 from medprep.file_formats import FRAME_FORMATS
 from medprep.imaging.placement import Placement
 from medprep.privacy.pseudonyms import is_pseudonym
-from medprep.store.destination import Location
+from medprep.settings import Location
 from medprep.store.origin import origin_of
 
 if TYPE_CHECKING:

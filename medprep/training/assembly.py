@@ -11,15 +11,13 @@ from medprep.errors import UsageError, suggest
 from medprep.labels import MaskTable, image_boxes
 from medprep.lists import as_list
 from medprep.privacy.pseudonyms import Pseudonyms
-from medprep.store.destination import Location
+from medprep.settings import Location
 from medprep.training.class_orders import ClassOrders, check_orders
+from medprep.training.options import UNLABELLED, UNMASKED
 from medprep.training.samples import UNLISTED, Labels, Omission, Omitted, Samples
 from medprep.training.targets import Targets, spread_folds
 
 log = logging.getLogger(__name__)
-
-_UNMASKED = ("skip", "empty-classes", "empty")
-_UNLABELLED = ("skip", "negative")
 
 
 def check_choice(name: str, given: str, choices: Sequence[str]) -> None:
@@ -49,8 +47,8 @@ def read_samples(
     `table` has folds or labels. `pseudonyms` is for tables with original ids, and `flags` is what
     messages call `on` and `labels`. The other arguments are those of `Dataset`.
     """
-    check_choice("unlabelled", unlabelled, _UNLABELLED)
-    check_choice("unmasked", unmasked, _UNMASKED)
+    check_choice("unlabelled", unlabelled, UNLABELLED)
+    check_choice("unmasked", unmasked, UNMASKED)
     if images.are_patches and (by_stack or masks or boxes):
         raise UsageError(
             f"{images.location} lists patches, which have no stacks, masks or boxes. "

@@ -9,8 +9,9 @@ import numpy as np
 
 from medprep.converted import Converted
 from medprep.errors import UsageError
+from medprep.settings import Location
 from medprep.splitting import HELD_OUT
-from medprep.store.destination import Location, is_url
+from medprep.store.destination import is_url
 from medprep.training.assembly import check_choice, read_samples
 from medprep.training.batching import warn_of_unequal_shapes
 from medprep.training.samples import Flags, Omission, Samples

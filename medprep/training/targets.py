@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from medprep.converted import Converted
 from medprep.errors import UsageError, suggest
 from medprep.privacy.pseudonyms import Pseudonyms
+from medprep.settings import Location
 from medprep.splitting import Integers, Label, label_columns, name_fits, read_folds, read_labels
-from medprep.store.destination import Location
 from medprep.tables import Join, Manifest, Table, column_key, join
 from medprep.training.class_orders import ClassOrders, in_order, list_in_order
 from medprep.training.samples import UNLISTED, Labels

@@ -249,7 +249,7 @@ def test_a_dry_run_estimates_and_writes_nothing(tmp_path):
         (["--privacy", "pseudonymise"], "--key-file"),
         (["--neighbours=-1,0,1"], "-w brain"),
         (["--where", "Modality=MR"], "No image was found"),
-        (["--device", "cuda"], "CPU only"),
+        (["--device", "cpu"], "No such option"),
     ],
 )
 def test_wrong_usage_exits_2_with_advice(tmp_path, flags, advice):

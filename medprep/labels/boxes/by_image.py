@@ -11,7 +11,7 @@ from medprep.labels.annotation import Annotation, row_of
 from medprep.labels.boxes.mover import BoxMover, MovedBox
 from medprep.labels.readers.box_table import read_boxes
 from medprep.privacy.pseudonyms import Pseudonyms
-from medprep.store.destination import Location
+from medprep.settings import Location
 
 log = logging.getLogger(__name__)
 

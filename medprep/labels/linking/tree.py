@@ -26,9 +26,9 @@ from medprep.labels.shapes.layered import Layered, OnStack
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.runner.job import Job, Loss
 from medprep.runner.workers import Workers
+from medprep.settings import Location
 from medprep.sources.kinds import open_tree
 from medprep.sources.tree import Source, Tree
-from medprep.store.destination import Location
 from medprep.store.origin import origin_of
 from medprep.summary import Progress
 from medprep.tables import Manifest

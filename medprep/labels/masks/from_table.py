@@ -17,7 +17,7 @@ from medprep.labels.runs.codec import Size
 from medprep.labels.runs.dialects import Dialect
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.runner.workers import Workers
-from medprep.store.destination import Location
+from medprep.settings import Location
 from medprep.tables import Table, join
 
 _NO_SIZE = InputError("no-size", "no image was found for it; give --images or --source-size")

@@ -6,8 +6,8 @@ from itertools import repeat
 from typing import NamedTuple
 
 from medprep.codes import LABEL_CODES
+from medprep.file_formats import LAYOUTS
 from medprep.imaging.placement import CROP_COLUMNS, MAPPING_COLUMNS, Placement
-from medprep.labels.mask_files import LAYOUTS
 from medprep.labels.mask_table import COLUMNS
 from medprep.labels.masks.draw import Extent, MaskFailure, Style
 from medprep.labels.masks.plan import Unit

@@ -4,102 +4,70 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from medprep.converted import Converted
 from medprep.errors import InputError, UsageError
-from medprep.file_formats import FRAME_FORMATS, format_choice
 from medprep.labels.boxes.mover import BoxMover
 from medprep.labels.boxes.table import shown_table, summarise, with_added_columns
+from medprep.labels.options import PatchesOptions
 from medprep.labels.patches.columns import patch_columns
 from medprep.labels.patches.cutting import Patch, PatchCutter
 from medprep.labels.patches.planning import FOLDER, Settings, plan_patches
 from medprep.labels.readers.box_table import read_boxes
+from medprep.options import command
 from medprep.privacy.keys import read_key
 from medprep.recipe import SETTINGS
 from medprep.runner.overlap import overlapped
 from medprep.runner.workers import Workers
-from medprep.settings import millimetres, parse_size
-from medprep.store.destination import Location, choose_destination
+from medprep.settings import parse_size
+from medprep.store.destination import choose_destination
 from medprep.store.disk import Disk
 from medprep.store.ledger import open_ledger
 from medprep.store.records import Failure, fingerprint
 from medprep.store.tasks import Outcome, Plan, Task
-from medprep.summary import Progress, Summary
+from medprep.summary import Summary
 
 _TABLE = "patches.csv"
 _LONGEST_SIDE = 4096
 
 
-def patches(
-    table: Location,
-    images: Location,
-    *,
-    size: str | int | tuple[int, int],
-    extent: float | None = None,
-    neighbours: str | Sequence[int] = (0,),
-    format: str = "png",
-    id_column: str | Sequence[str] = (),
-    key_file: Location | None = None,
-    out: Location | None = None,
-    force: bool = False,
-    prune: bool = False,
-    dry_run: bool = False,
-    jobs: int | None = None,
-    progress: Progress | None = None,
-) -> Summary:
-    """Cut a patch around each row's point or box, and list them in `patches.csv`.
+@command(PatchesOptions)
+def patches(options: PatchesOptions) -> Summary:
+    """Return the rows by outcome.
 
-    Args:
-        table: Points or boxes in source pixels, or a boxes.csv.
-        images: The manifest of the converted images, which the patches are cut from.
-        size: The patch's pixels: `N`, `"HxW"` or `(height, width)`.
-        extent: Millimetres along the patch's longer side. Without it, pixels are not resized.
-        neighbours: The slices to take as channels, counted from the row's own, as `(-1, 0, 1)`.
-        format: `png`, `jpg` or `npy`.
-        id_column: The column or columns that name the image. By default, found by their names.
-        key_file: The key of a pseudonymised manifest. Ids are then written as pseudonyms.
-        out: The folder to write into. By default the output lies beside the manifest.
-        force: Redo finished patches, and replace files that are in the way.
-        prune: Remove the patches of rows that the table no longer has.
-        dry_run: Count the rows, and write nothing.
-        jobs: The number of worker processes. By default, one for each core.
-        progress: Called with the stacks done and the stacks to do.
-
-    Returns:
-        The counts of rows by outcome, and the outputs' paths.
-
-    Example:
-        >>> import medprep, pathlib
-        >>> study = "sample_data/train_images/1.2.826.0.1.3680043.8.498.7.101"
-        >>> _ = medprep.convert(study, out="bone", window="bone")
-        >>> _ = pathlib.Path("points.csv").write_text("id,x,y\\n3.dcm,30,40\\n")
-        >>> medprep.patches("points.csv", "bone/manifest.csv", size=16, neighbours=(-1, 0, 1)).ok
-        1
-        >>> medprep.Dataset("bone/patches.csv")[0]["image"].shape
-        (16, 16, 3)
+    >>> import medprep, pathlib
+    >>> study = "sample_data/train_images/1.2.826.0.1.3680043.8.498.7.101"
+    >>> _ = medprep.convert(study, out="bone", window="bone")
+    >>> _ = pathlib.Path("points.csv").write_text("id,x,y\\n3.dcm,30,40\\n")
+    >>> medprep.patches("points.csv", "bone/manifest.csv", size=16, neighbours=(-1, 0, 1)).ok
+    1
+    >>> medprep.Dataset("bone/patches.csv")[0]["image"].shape
+    (16, 16, 3)
     """
     settings = Settings(
-        parse_size(size, "--size"),
-        None if extent is None else millimetres(extent, "--extent"),
-        SETTINGS["neighbours"].parse(neighbours, "--neighbours") or (0,),
-        format_choice(*FRAME_FORMATS)(format, "--format"),
+        parse_size(options.size, "--size"),
+        options.extent,
+        SETTINGS["neighbours"].parse(options.neighbours, "--neighbours") or (0,),
+        options.format,
     )
     if max(settings.size) > _LONGEST_SIDE:
         raise UsageError(f"--size: a patch has at most {_LONGEST_SIDE:,} pixels a side.")
-    destination = choose_destination(table, images, out, _TABLE)
-    pseudonyms = read_key(key_file, destination) if key_file else None
-    given, manifest = read_boxes(table), Converted(images)
-    mover = BoxMover(given, manifest, id_column, pseudonyms)
+    destination = choose_destination(options.table, options.images, options.out, _TABLE)
+    pseudonyms = read_key(options.key_file, destination) if options.key_file else None
+    given, manifest = read_boxes(options.table), Converted(options.images)
+    mover = BoxMover(given, manifest, options.id_column, pseudonyms)
     shown = shown_table(mover, destination, _TABLE, pseudonyms)
     reader = manifest.reader(exact=True)
     moved, planned = plan_patches(mover, settings, reader.format)
 
     with (
         open_ledger(
-            destination, "patches", _TABLE, [FOLDER], force=force, dry_run=dry_run
+            destination, "patches", _TABLE, [FOLDER], force=options.force, dry_run=options.dry_run
         ) as ledger,
-        Workers(jobs) as workers,
+        Workers(options.jobs) as workers,
     ):
         tasks, is_private = _tasks(planned, reader.disk), manifest.is_pseudonymised
-        plan = Plan(ledger, tasks, fingerprint(settings), prune=prune, pseudonymous=is_private)
-        outcomes = plan.run(workers, PatchCutter(reader, settings.format), progress)
+        plan = Plan(
+            ledger, tasks, fingerprint(settings), prune=options.prune, pseudonymous=is_private
+        )
+        outcomes = plan.run(workers, PatchCutter(reader, settings.format), options.progress)
         failures = _failures(planned, outcomes)
         moved = [box._replace(problem=failures.get(n, box.problem)) for n, box in enumerate(moved)]
         written = {row: patch for row, patch in planned.items() if row not in failures}
@@ -110,7 +78,9 @@ def patches(
     summary = summarise(given.ids, moved)
     summary.unchanged = sum(outcomes[_task_key(patch)].unchanged for patch in planned.values())
     summary.details["removed"] = ledger.removed
-    summary.outputs += [] if dry_run else [destination.locate(FOLDER), destination.locate(_TABLE)]
+    summary.outputs += (
+        [] if options.dry_run else [destination.locate(FOLDER), destination.locate(_TABLE)]
+    )
     return summary
 
 

@@ -8,16 +8,18 @@ from pathlib import Path
 from medprep.codes import LABEL_CODES
 from medprep.converted import Converted
 from medprep.errors import InputError, UsageError, suggest
-from medprep.labels import LAYOUTS, Dialect, MaskTable, Size, parse_mask_size
+from medprep.labels import Dialect, MaskTable, parse_mask_size
 from medprep.lists import natural_order
+from medprep.options import command
 from medprep.predictions import listing
+from medprep.predictions.options import RleOptions
 from medprep.predictions.reading import Prediction, PredictionReader
 from medprep.predictions.rle.encoding import Encoded, Encoder
 from medprep.predictions.rle.submission import Masks, write_submission
 from medprep.privacy.guard import guard_output
 from medprep.runner.workers import Workers
-from medprep.settings import choice, whole
-from medprep.store.destination import Destination, Location, lone_file
+from medprep.settings import Location
+from medprep.store.destination import Destination, lone_file
 from medprep.store.disk import Disk
 from medprep.summary import Progress, Summary, Tally
 from medprep.tables import competition_ids
@@ -27,98 +29,62 @@ log = logging.getLogger(__name__)
 _FIRST_FRAME = re.compile(r"\.0000\.\w+$")  # ends the name of a multi-frame file's first mask
 
 
-def rle(
-    masks: Location,
-    *,
-    out: Location | None = None,
-    dialect: str | None = None,
-    order: str | None = None,
-    base: int | None = None,
-    relative: bool | None = None,
-    layout: str | None = None,
-    classes: Sequence[str] = (),
-    threshold: float | None = None,
-    min_area: int = 0,
-    images: Location | None = None,
-    id_column: str | None = None,
-    source_size: str | int | Size | None = None,
-    fit: str = "pad",
-    dry_run: bool = False,
-    jobs: int | None = None,
-    progress: Progress | None = None,
-) -> Summary:
-    """Encode masks or predictions as a table of runs, in source pixels.
+@command(RleOptions)
+def rle(options: RleOptions) -> Summary:
+    """Return the files by outcome.
 
-    Args:
-        masks: A folder of masks, or a masks.csv.
-        out: The file to write. By default `rle.csv`, or `rle.json` for COCO, beside the masks.
-        dialect: How runs are written, by a competition's name. By default `kaggle`, or the
-            dialect that a masks.csv was read in.
-        order: `row` or `column`, in place of the dialect's.
-        base: The number of the first pixel, 0 or 1, in place of the dialect's.
-        relative: Whether a start counts from the end of the run before, in place of the dialect's.
-        layout: What a folder's files hold: `binary`, `labels`, `channels` or `instances`.
-        classes: The names of the labels or channels, in turn.
-        threshold: Pixels above this are in the mask. For probabilities in 8 or 16 bits, a value
-            between 0 and 1 is a share of 255 or 65,535.
-        min_area: Connected parts with fewer source pixels than this are removed.
-        images: The manifest of the converted images that a folder's files lie on.
-        id_column: The manifest's column to take the ids from.
-        source_size: Without a manifest, the size to go back to: `"HxW"` or `(height, width)`.
-        fit: How the images were resized from `source_size`: `pad`, `stretch` or `crop`.
-        dry_run: Count the files, and write nothing.
-        jobs: The number of worker processes. By default, one for each core.
-        progress: Called with the files done and the files to do.
-
-    Returns:
-        The counts of files by outcome, and the output's path.
-
-    Example:
-        >>> import medprep, numpy, pathlib
-        >>> pathlib.Path("predicted").mkdir()
-        >>> numpy.save("predicted/scan7.npy", [[0.1, 0.9], [0.2, 0.8]])
-        >>> _ = medprep.rle("predicted", threshold=0.5, out="submission.csv")
-        >>> pathlib.Path("submission.csv").read_text().splitlines()
-        ['ImageId,EncodedPixels', 'scan7,3 2']
+    >>> import medprep, numpy, pathlib
+    >>> pathlib.Path("predicted").mkdir()
+    >>> numpy.save("predicted/scan7.npy", [[0.1, 0.9], [0.2, 0.8]])
+    >>> _ = medprep.rle("predicted", threshold=0.5, out="submission.csv")
+    >>> pathlib.Path("submission.csv").read_text().splitlines()
+    ['ImageId,EncodedPixels', 'scan7,3 2']
     """
-    fit = choice("pad", "stretch", "crop")(fit, "--fit")
-    min_area = whole(0, 999_999_999)(min_area, "--min-area")
-    size = parse_mask_size(source_size, "--source-size")
+    size = parse_mask_size(options.source_size, "--source-size")
     tally = Tally(LABEL_CODES)
-    if (images and size) or (id_column and not images):
+    if (options.images and size) or (options.id_column and not options.images):
         raise UsageError("Give --images, with --id-column if you wish, or else --source-size.")
-    if Path(masks).is_dir():
-        layout, usual = choice(*LAYOUTS)(layout or "binary", "--layout"), "kaggle"
-        disk, default = Disk(str(masks)), Destination.for_input(masks, None)
-        predictions = _from_folder(masks, layout, classes, images, id_column, tally)
+    if Path(options.masks).is_dir():
+        layout, usual = options.layout or "binary", "kaggle"
+        disk, default = Disk(str(options.masks)), Destination.for_input(options.masks, None)
+        predictions = _from_folder(
+            options.masks, layout, options.classes, options.images, options.id_column, tally
+        )
         for prediction in predictions:
             prediction.source_size = prediction.source_size or size
     else:
-        if images or size or layout or classes:
+        if options.images or size or options.layout or options.classes:
             raise UsageError(
-                f"{masks} is not a folder. A masks.csv gives sizes, layout and classes itself: "
-                "leave out --images, --source-size, --layout and --class."
+                f"{options.masks} is not a folder. A masks.csv gives sizes, layout and classes "
+                "itself: leave out --images, --source-size, --layout and --class."
             )
-        table = MaskTable(masks)
+        table = MaskTable(options.masks)
         layout, usual = table.layout, table.dialect or "kaggle"
-        disk, default = table.disk, Destination.of_table(masks, "masks.csv")
+        disk, default = table.disk, Destination.of_table(options.masks, "masks.csv")
         predictions = _from_table(table)
-    chosen = Dialect.named(dialect or usual).overridden(order, base, relative)
-    remark = "" if dialect else " --dialect chooses another."
+    chosen = Dialect.named(options.dialect or usual).overridden(
+        options.order, options.base, options.relative
+    )
+    remark = "" if options.dialect else " --dialect chooses another."
     log.info("Dialect %s (%s).%s", chosen.name, chosen.counting, remark)
-    destination, name = lone_file(default, "rle.json" if chosen.is_coco else "rle.csv", out)
+    destination, name = lone_file(default, "rle.json" if chosen.is_coco else "rle.csv", options.out)
     guard_output(destination, None, (one.id for one in predictions if not one.problem), name)
 
     encoder = Encoder(
-        PredictionReader.of(disk, layout, threshold, predictions), chosen, fit, min_area
+        PredictionReader.of(disk, layout, options.threshold, predictions),
+        chosen,
+        options.fit,
+        options.min_area,
     )
-    gathered = _gather(predictions, _encode(predictions, encoder, jobs, progress), tally)
+    gathered = _gather(
+        predictions, _encode(predictions, encoder, options.jobs, options.progress), tally
+    )
     is_numbered = layout == "labels" and not any(prediction.classes for prediction in predictions)
     names = _fill_in_labels(gathered) if is_numbered else _class_names(gathered)
 
     summary = tally.summary()
     summary.details["dialect"] = chosen.code
-    if gathered and not dry_run:
+    if gathered and not options.dry_run:
         with destination.publishing(name) as scratch:
             write_submission(scratch, gathered, names, chosen)
         summary.outputs.append(destination.locate(name))

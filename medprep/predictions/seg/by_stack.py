@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 from medprep.converted import Converted
 from medprep.errors import InputError, UsageError
-from medprep.file_formats import format_of
-from medprep.labels import MASK_FORMATS, VOLUME_FORMAT, ImageMasks, MaskTable, label_values
+from medprep.file_formats import MASK_FORMATS, format_of
+from medprep.labels import VOLUME_FORMAT, ImageMasks, MaskTable, label_values
 from medprep.lists import natural_order
 from medprep.predictions import listing
 from medprep.predictions.cases import case_name
 from medprep.predictions.reading import PredictionReader
 from medprep.predictions.seg.job import StackPredictions
-from medprep.store.destination import Location
+from medprep.settings import Location
 from medprep.store.disk import Disk
 from medprep.tables import ManifestRow
 from medprep.tables.text import read_text

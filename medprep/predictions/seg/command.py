@@ -1,10 +1,11 @@
 """The steps of `medprep seg`, in order."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from medprep.converted import Converted
 from medprep.errors import UsageError, import_extra
-from medprep.labels import LAYOUTS
+from medprep.options import command
+from medprep.predictions.options import SegOptions
 from medprep.predictions.seg.by_stack import Gathered, gather
 from medprep.predictions.seg.job import SegMaker, StackWork
 from medprep.predictions.seg.rows import COLUMNS, SegRows
@@ -13,87 +14,56 @@ from medprep.privacy.keys import read_key
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.runner.overlap import overlapped
 from medprep.runner.workers import Workers
-from medprep.settings import choice
+from medprep.settings import Location
 from medprep.sources.kinds import open_tree
 from medprep.sources.tree import Source, Tree
-from medprep.store.destination import Destination, Location, choose_destination
+from medprep.store.destination import Destination, choose_destination
 from medprep.store.ledger import open_ledger
 from medprep.store.records import Failure, fingerprint
 from medprep.store.tasks import Plan, Task
-from medprep.summary import Progress, Summary
+from medprep.summary import Summary
 
 _TABLE, _FOLDER = "seg.csv", "seg"
 _EXTENSIONS = {"dicom": "dcm", "nifti": "nii.gz"}
-_parse_format = choice(*_EXTENSIONS, dcm="dicom", seg="dicom", nii="nifti")
 
 
-def seg(
-    predictions: Location,
-    images: Location,
-    *,
-    source: Location | None = None,
-    format: str = "dicom",
-    layout: str | None = None,
-    classes: Sequence[str] = (),
-    threshold: float | None = None,
-    key_file: Location | None = None,
-    out: Location | None = None,
-    force: bool = False,
-    prune: bool = False,
-    dry_run: bool = False,
-    jobs: int | None = None,
-    progress: Progress | None = None,
-) -> Summary:
-    """Write each stack's predictions on its source's own grid, and list the files in `seg.csv`.
+@command(SegOptions)
+def seg(options: SegOptions) -> Summary:
+    """Return the stacks by outcome.
 
-    Args:
-        predictions: A masks.csv, a folder of masks as for `rle`, or a folder of label volumes
-            that are named as `export nnunet` names its cases.
-        images: The manifest of the converted images that the predictions lie on.
-        source: What `convert` read. A DICOM SEG refers to its files; NIfTI does not need it.
-        format: `dicom` or `nifti`.
-        layout: What a folder's masks hold: `binary`, `labels`, `channels` or `instances`.
-        classes: The names of the labels or channels, in turn.
-        threshold: The files hold probabilities, and voxels above this are in the mask.
-        key_file: The key of a pseudonymised manifest, by which its sources are found.
-        out: The folder to write into. By default the output lies beside the manifest.
-        force: Redo finished stacks, and replace files that are in the way.
-        prune: Remove the files of stacks that have no prediction now.
-        dry_run: Count the stacks, and write nothing.
-        jobs: The number of worker processes. By default, one for each core.
-        progress: Called with the stacks done and the stacks to do.
-
-    Returns:
-        The counts of stacks by outcome, and the outputs' paths.
-
-    Example:
-        >>> import medprep, numpy, pathlib
-        >>> study = "sample_data/train_images/1.2.826.0.1.3680043.8.498.7.101"
-        >>> _ = medprep.convert(study, out="inputs", size=32)
-        >>> pathlib.Path("lesions").mkdir()
-        >>> numpy.save("lesions/3.dcm.npy", numpy.eye(32))
-        >>> medprep.seg("lesions", "inputs/manifest.csv", source=study).outputs
-        ['inputs/seg', 'inputs/seg.csv']
+    >>> import medprep, numpy, pathlib
+    >>> study = "sample_data/train_images/1.2.826.0.1.3680043.8.498.7.101"
+    >>> _ = medprep.convert(study, out="inputs", size=32)
+    >>> pathlib.Path("lesions").mkdir()
+    >>> numpy.save("lesions/3.dcm.npy", numpy.eye(32))
+    >>> medprep.seg("lesions", "inputs/manifest.csv", source=study).outputs
+    ['inputs/seg', 'inputs/seg.csv']
     """
-    format = _parse_format(format, "--format")
-    layout = layout and choice(*LAYOUTS)(layout, "--layout")
-    import_extra("highdicom" if format == "dicom" else "nibabel", "labels", "`medprep seg`")
-    destination = choose_destination(predictions, images, out, _TABLE)
-    manifest = Converted(images)
-    pseudonyms = read_key(key_file, destination) if key_file else None
-    tree = _open_source(source, manifest, destination, pseudonyms) if format == "dicom" else None
-    gathered = gather(predictions, manifest, layout, classes, threshold)
+    import_extra("highdicom" if options.format == "dicom" else "nibabel", "labels", "`medprep seg`")
+    destination = choose_destination(options.predictions, options.images, options.out, _TABLE)
+    manifest = Converted(options.images)
+    pseudonyms = read_key(options.key_file, destination) if options.key_file else None
+    tree = (
+        _open_source(options.source, manifest, destination, pseudonyms)
+        if options.format == "dicom"
+        else None
+    )
+    gathered = gather(
+        options.predictions, manifest, options.layout, options.classes, options.threshold
+    )
     guard_output(destination, None, manifest.column("source"), _TABLE)
-    tasks = list(_tasks(gathered, manifest, _EXTENSIONS[format], tree, pseudonyms))
+    tasks = list(_tasks(gathered, manifest, _EXTENSIONS[options.format], tree, pseudonyms))
     reader = gathered.reader
-    settings = fingerprint([format, reader.layout, reader.threshold, reader.is_fraction])
+    settings = fingerprint([options.format, reader.layout, reader.threshold, reader.is_fraction])
 
     with (
-        open_ledger(destination, "seg", _TABLE, [_FOLDER], force=force, dry_run=dry_run) as ledger,
-        Workers(jobs) as workers,
+        open_ledger(
+            destination, "seg", _TABLE, [_FOLDER], force=options.force, dry_run=options.dry_run
+        ) as ledger,
+        Workers(options.jobs) as workers,
     ):
-        plan = Plan(ledger, tasks, settings, prune=prune)
-        outcomes = plan.run(workers, SegMaker(reader, tree, pseudonyms), progress)
+        plan = Plan(ledger, tasks, settings, prune=options.prune)
+        outcomes = plan.run(workers, SegMaker(reader, tree, pseudonyms), options.progress)
         paths = {task.key: destination.path(task.names[0]) for task in tasks}
         rows = SegRows(gathered, hide_names=is_pseudonymised(destination, _TABLE))
         ledger.publish(COLUMNS, rows.of(manifest.stacks, outcomes, paths))
@@ -101,7 +71,9 @@ def seg(
     summary = rows.tally.summary()
     summary.unchanged = sum(outcome.unchanged for outcome in outcomes.values())
     summary.details["removed"] = ledger.removed
-    summary.outputs += [] if dry_run else [destination.locate(_FOLDER), destination.locate(_TABLE)]
+    summary.outputs += (
+        [] if options.dry_run else [destination.locate(_FOLDER), destination.locate(_TABLE)]
+    )
     return summary
 
 

@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from medprep.errors import UsageError
+from medprep.options import command
 from medprep.privacy.guard import guard_output
 from medprep.privacy.keys import read_key
+from medprep.review.options import ReportOptions
 from medprep.review.report import overview
 from medprep.review.report.concern import LEVELS, Concern, Level, Passed
 from medprep.review.report.folds import FoldReview
@@ -17,7 +18,7 @@ from medprep.review.report.outcomes import EXAMPLES, check_opened, check_outcome
 from medprep.review.report.page import Card, render_page
 from medprep.review.report.plots import Plot
 from medprep.review.report.thumbnails import gallery
-from medprep.store.destination import Destination, Location
+from medprep.store.destination import Destination
 from medprep.summary import counted
 
 _NAME = "report.html"
@@ -39,40 +40,24 @@ class Report:
     outputs: list[str]
 
 
-def report(
-    manifest: Location,
-    *,
-    folds: Location | None = None,
-    label: str | Sequence[str] = (),
-    id_column: str | Sequence[str] = (),
-    key_file: Location | None = None,
-    masks: Location | None = None,
-    out: Location | None = None,
-    dry_run: bool = False,
-    jobs: int | None = None,
-) -> Report:
-    """Write one self-contained page on a converted data set, and return what needs attention.
-
-    Args:
-        manifest: The `manifest.csv` that `convert` wrote.
-        folds: A table of folds, which is checked for leaks and balance.
-        label: The columns of `folds` to show, or globs. By default, all that look like labels.
-        id_column: The columns of `folds` that name the images. By default they are found.
-        key_file: The key of a pseudonymised manifest, if `folds` has original ids.
-        masks: A `masks.csv`, whose overlays and areas are shown.
-        out: The folder to write to. By default the page goes beside the manifest.
-        dry_run: Whether to write nothing.
-        jobs: Taken as by every command. This one works in one process.
+@command(ReportOptions)
+def report(options: ReportOptions) -> Report:
+    """Return what needs attention.
 
     >>> import medprep
     >>> _ = medprep.convert("sample_data/train_images", out="prepared", limit=6)
     >>> report("prepared/manifest.csv").counts["Images"]
     6
     """
-    if (label or id_column) and folds is None:
-        raise UsageError("--label and --id-column name columns of the folds. Give --folds too.")
-    inventory, key = Inventory(manifest), read_key(key_file) if key_file else None
-    destination = inventory.destination if out is None else Destination.for_input(manifest, out)
+    inventory, key = (
+        Inventory(options.manifest),
+        read_key(options.key_file) if options.key_file else None,
+    )
+    destination = (
+        inventory.destination
+        if options.out is None
+        else Destination.for_input(options.manifest, options.out)
+    )
     guard_output(destination, None, (row.source for row in inventory.rows), _NAME, "original names")
     verdicts = [*check_outcomes(inventory), *check_images(inventory)]
     sections: dict[str, Sequence[Card | list[Plot]]] = {}
@@ -80,8 +65,10 @@ def report(
         sections["Images"] = list(overview.describe_images(inventory))
         sections["Normalisation"] = list(overview.describe_normalisation(inventory))
     reviews = {
-        "Folds": None if folds is None else FoldReview(folds, label, id_column, inventory, key),
-        "Masks": None if masks is None else MaskReview(masks, inventory),
+        "Folds": None
+        if options.folds is None
+        else FoldReview(options.folds, options.label, options.id_column, inventory, key),
+        "Masks": None if options.masks is None else MaskReview(options.masks, inventory),
     }
     for name, review in reviews.items():
         if review:
@@ -104,11 +91,11 @@ def report(
         passed=passed,
         sections=sections,
     )
-    if not dry_run:
+    if not options.dry_run:
         with destination.publishing(_NAME) as scratch:
             scratch.write_bytes(page)
     headings = [Heading(c.level, c.code, c.title, c.table.length) for c in concerns]
-    return Report(counts, headings, [] if dry_run else [destination.locate(_NAME)])
+    return Report(counts, headings, [] if options.dry_run else [destination.locate(_NAME)])
 
 
 def _sum_up(concerns: Sequence[Concern]) -> str:

@@ -8,8 +8,8 @@ from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.review.report.concern import Concern, Passed, Verdict, file_table, patient_of
 from medprep.review.report.inventory import Inventory
 from medprep.review.report.page import Card, Table
+from medprep.settings import Location
 from medprep.splitting import HELD_OUT, Spread, measure_folds, require_folds
-from medprep.store.destination import Location
 from medprep.summary import counted
 from medprep.tables import ManifestRow, join
 
@@ -19,7 +19,7 @@ class FoldReview:
         self,
         path: Location,
         labels: str | Sequence[str],
-        on: str | Sequence[str],
+        on: str | Sequence[str] | None,
         inventory: Inventory,
         pseudonyms: Pseudonyms | None,
     ) -> None:

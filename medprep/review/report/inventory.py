@@ -15,7 +15,7 @@ from medprep.lists import group_by
 from medprep.recipe import Recipe
 from medprep.records import Greys
 from medprep.review.choosing import open_images, picture_of, spread
-from medprep.store.destination import Location
+from medprep.settings import Location
 from medprep.tables import ManifestRow
 
 log = logging.getLogger(__name__)

@@ -15,7 +15,7 @@ from medprep.review.report.inventory import Inventory
 from medprep.review.report.page import Card, Table
 from medprep.review.report.plots import Plot, histogram
 from medprep.review.report.thumbnails import gallery
-from medprep.store.destination import Location
+from medprep.settings import Location
 from medprep.summary import counted
 from medprep.tables import ManifestRow
 

@@ -8,123 +8,87 @@ from itertools import chain
 from medprep.converted import Converted
 from medprep.errors import UsageError, suggest
 from medprep.lists import as_list
+from medprep.options import command
 from medprep.privacy.guard import is_pseudonymised
 from medprep.privacy.identifiers import is_identifying
 from medprep.privacy.keys import read_key
 from medprep.runner.overlap import overlapped
 from medprep.runner.workers import Workers
-from medprep.store.destination import Destination, Location
+from medprep.store.destination import Destination
 from medprep.store.ledger import Ledger, open_ledger
 from medprep.store.records import fingerprint
 from medprep.store.tasks import Outcome, Plan, Task
 from medprep.summary import Progress, Summary
 from medprep.training.assembly import read_samples
 from medprep.training.export import KINDS
-from medprep.training.export.exporter import Entry, Exporter, Options, Report
+from medprep.training.export.exporter import Entry, Exporter, KindOptions, Report
 from medprep.training.export.table import ExportTable
+from medprep.training.options import ExportOptions
 from medprep.training.samples import Samples
 
 log = logging.getLogger(__name__)
 
 
-def export(
-    kind: str,
-    manifest: Location,
-    out: Location,
-    *,
-    folds: Location | None = None,
-    masks: Location | None = None,
-    boxes: Location | None = None,
-    label: str | Sequence[str] = (),
-    channel: str | Sequence[str] = (),
-    shard_size: int | None = None,
-    seed: int | None = None,
-    format: str | None = None,
-    unlabelled: str = "skip",
-    unmasked: str = "skip",
-    id_column: str | Sequence[str] = (),
-    key_file: Location | None = None,
-    force: bool = False,
-    dry_run: bool = False,
-    jobs: int | None = None,
-    timeout: float | None = None,
-    progress: Progress | None = None,
-) -> Summary:
-    """Write converted images, their labels and their folds in the layout that a trainer expects.
+@command(ExportOptions)
+def export(options: ExportOptions) -> Summary:
+    """Return the images, or for "nnunet" the cases, by outcome.
 
-    Args:
-        kind: "nnunet", "yolo", "coco" or "webdataset".
-        manifest: The manifest.csv that `convert` wrote. For "webdataset", also a patches.csv.
-        out: The folder or URL to write into.
-        folds: The table that `folds` wrote. Its held-out rows become the test part.
-        masks: The masks.csv that `masks` wrote for this manifest.
-        boxes: The boxes.csv that `boxes` wrote, or a table of boxes in source pixels.
-        label: For "webdataset": names or globs of the columns of `folds` that are labels.
-        channel: For "nnunet": each channel as "NAME:CONDITION". A case is then a study.
-        shard_size: For "webdataset": the samples in a shard; 1,000 by default.
-        seed: For "webdataset": decides the order of the samples; 0 by default.
-        format: The stored format to read, if several were written.
-        unlabelled: "skip" or "negative", for images that `folds` does not list; see `Dataset`.
-        unmasked: "skip", "empty-classes" or "empty", for lacking masks; see `Dataset`.
-        id_column: The columns of `folds`, or else of `boxes`, that name the images.
-        key_file: The key of a pseudonymised manifest, if the tables have original ids.
-        force: Redo finished work, and replace files that were changed since.
-        dry_run: Count what would be done, and write nothing.
-        jobs: The number of worker processes. By default, one for each core.
-        timeout: The seconds after which an image or a case fails.
-        progress: Called with the tasks done and the tasks to do.
+    If every input would be skipped, it raises and writes nothing.
 
-    Returns:
-        The counts of images, or for "nnunet" of cases, by outcome.
-
-    Raises:
-        UsageError: If every input would be skipped. Nothing is written then.
-
-    Example:
-        >>> import medprep
-        >>> _ = medprep.convert("sample_data/train_images", where="PatientID=PH001", out="one")
-        >>> export("webdataset", "one/manifest.csv", "shards").ok
-        6
+    >>> import medprep
+    >>> _ = medprep.convert("sample_data/train_images", where="PatientID=PH001", out="one")
+    >>> export("webdataset", "one/manifest.csv", "shards").ok
+    6
     """
-    label, channel = as_list(label), as_list(channel)
-    given = {"masks": masks, "boxes": boxes, "label": label, "channel": channel}
-    exporter_class = _find_exporter(kind, given | {"shard_size": shard_size, "seed": seed})
-    if shard_size is not None and shard_size < 1:
-        raise UsageError(f"--shard-size {shard_size}: give the number of samples in a shard.")
-    destination, images = Destination.for_input(manifest, out), Converted(manifest)
+    label, channel = as_list(options.label), as_list(options.channel)
+    given = {"masks": options.masks, "boxes": options.boxes, "label": label, "channel": channel}
+    exporter_class = _find_exporter(
+        options.kind, given | {"shard_size": options.shard_size, "seed": options.seed}
+    )
+    destination, images = (
+        Destination.for_input(options.manifest, options.out),
+        Converted(options.manifest),
+    )
     samples = read_samples(
         images,
-        folds,
+        options.folds,
         by_stack=exporter_class.by_stack,
-        format=format or _first_complete(images, exporter_class.best_formats),
-        on=id_column,
+        format=options.format or _first_complete(images, exporter_class.best_formats),
+        on=options.id_column,
         labels=label,
-        unlabelled=unlabelled,
-        masks=masks,
-        unmasked=unmasked,
-        boxes=boxes,
-        pseudonyms=read_key(key_file, destination) if key_file else None,
+        unlabelled=options.unlabelled,
+        masks=options.masks,
+        unmasked=options.unmasked,
+        boxes=options.boxes,
+        pseudonyms=read_key(options.key_file, destination) if options.key_file else None,
         flags=("--id-column", "--label"),
     )
     _guard_privacy(images, samples, destination)
-    exporter = exporter_class(samples, Options(channel, shard_size or 1000, seed or 0))
+    exporter = exporter_class(
+        samples, KindOptions(channel, options.shard_size or 1000, options.seed or 0)
+    )
     entries = exporter.entries(images)
     table = ExportTable(exporter, images, entries)
     del images  # the run needs its memory
     if all(entry.failure for entry in entries):
         _refuse_if_all_skipped(table.summary())
-    _warn_of_problems(exporter, entries, has_table=folds is not None)
+    _warn_of_problems(exporter, entries, has_table=options.folds is not None)
     with (
         open_ledger(
-            destination, "export", exporter.table, exporter.folders, force=force, dry_run=dry_run
+            destination,
+            "export",
+            exporter.table,
+            exporter.folders,
+            force=options.force,
+            dry_run=options.dry_run,
         ) as ledger,
-        Workers(jobs, timeout) as workers,
+        Workers(options.jobs, options.timeout) as workers,
     ):
-        unchanged = _write(exporter, entries, ledger, workers, progress)
+        unchanged = _write(exporter, entries, ledger, workers, options.progress)
         ledger.publish(table.columns, table.rows())
     summary = table.summary()
     summary.unchanged, summary.details["removed"] = unchanged, ledger.removed
-    summary.outputs = [] if dry_run else list(map(destination.locate, ("", exporter.table)))
+    summary.outputs = [] if options.dry_run else list(map(destination.locate, ("", exporter.table)))
     return summary
 
 

@@ -30,7 +30,7 @@ Notes = dict[str, str]
 """Codes, each with its cause in words."""
 
 
-class Options(NamedTuple):
+class KindOptions(NamedTuple):
     """The settings that only some kinds take."""
 
     channels: Sequence[str] = ()
@@ -85,7 +85,7 @@ class Exporter(Maker[list[Entry], list[Report]]):
     """The arguments of `export` that it takes, of those that not every kind does."""
     needs_one_of: ClassVar[tuple[str, ...]] = ()
 
-    def __init__(self, samples: Samples, options: Options) -> None:
+    def __init__(self, samples: Samples, options: KindOptions) -> None:
         self.samples, self.options = samples, options
         classes = samples.masks.classes if samples.masks else samples.box_classes
         self.classes = [name or "finding" for name in classes]
