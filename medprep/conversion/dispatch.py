@@ -8,10 +8,11 @@ from itertools import chain, islice
 
 from medprep.conversion.exclusions import Exclusions
 from medprep.conversion.filters import BY_LIST
-from medprep.conversion.jobs import Answer, FrameJob, HeaderJob, StackJob, Unit, fail, start_record
+from medprep.conversion.jobs import FrameJob, HeaderJob, StackJob
 from medprep.conversion.plan import Planner
-from medprep.conversion.request import Request, Work
+from medprep.conversion.request import Request
 from medprep.conversion.versions import note_versions
+from medprep.conversion.work import Answer, Unit, Work, fail, start_record
 from medprep.errors import InputError
 from medprep.imaging.placement import Box
 from medprep.privacy.keys import Originals

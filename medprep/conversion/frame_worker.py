@@ -3,7 +3,8 @@
 from __future__ import annotations  # or the inner functions' would be evaluated for each file
 
 from medprep.conversion.frames import Frames
-from medprep.conversion.request import Request, Work, corrected
+from medprep.conversion.request import Request, corrected
+from medprep.conversion.work import Work
 from medprep.conversion.writing import SourceWriter, frame_inputs
 from medprep.errors import InputError, OutputError
 from medprep.imaging.placement import Placement

@@ -6,30 +6,21 @@ The halves that make pixels, `frame_worker.py` and `stack_worker.py`, load only 
 from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from medprep import labels
-from medprep.codes import IMAGE_CODES, OTHER_FILES
-from medprep.conversion.filters import ExcludedError, find_exclusion
-from medprep.conversion.request import Request, Work
+from medprep.codes import OTHER_FILES
+from medprep.conversion.filters import find_exclusion
+from medprep.conversion.request import Request
+from medprep.conversion.work import Answer, Unit, UnitAnswer, Work, fail, start_record
 from medprep.errors import InputError, MedprepError
-from medprep.imaging.placement import Box
 from medprep.inputs.dicom.dictionary import parse_tag
 from medprep.inputs.image_file import ImageFile
 from medprep.inputs.registry import as_failure, open_image
 from medprep.records import REVISION, LabelKind
 from medprep.runner.job import Job, Loss, Retry, Steps, run_to_end
-from medprep.sources.tree import Source
 from medprep.store.records import Record, decode_record, encode
 
 _SMALL_BYTES = 2 << 20  # many such files may wait in memory for their next step
-
-
-class Answer(NamedTuple):
-    """What became of one source."""
-
-    record: bytes
-    originals: Sequence[tuple[str, str, str]] = ()  # for the table beside the key
 
 
 @dataclass
@@ -129,32 +120,6 @@ class FrameJob(HeaderJob):
         return super().recover(item, loss) if item.loss else Retry(item._replace(loss=loss))
 
 
-class StackWork(NamedTuple):
-    """One stack, for a worker."""
-
-    name: str
-    members: list[tuple[int, int]]  # the place of the source in its unit, and the frame
-    crop: Box | None
-    incomplete: bool  # its series has a file that was left out, or failed before it was placed
-    inputs_digest: str
-    previous: bytes | None
-    distinction: dict[str, str]  # what sets it apart within its series
-
-
-class Unit(NamedTuple):
-    """Stacks that share no file with any other: nearly always, one stack."""
-
-    files: list[Work]
-    stacks: list[StackWork]
-
-
-class UnitAnswer(NamedTuple):
-    """The records of a unit's files and of its stacks."""
-
-    records: list[bytes]
-    stacks: list[bytes]
-
-
 @dataclass
 class StackJob(Job[Unit, UnitAnswer]):
     """Converts stacks as wholes."""
@@ -183,23 +148,3 @@ class StackJob(Job[Unit, UnitAnswer]):
             )
         files = [w._replace(loss=loss) if n in culprits else w for n, w in enumerate(item.files)]
         return Retry(item._replace(files=files))
-
-
-def start_record(request: Request, source: Source, previous: Record | None) -> Record:
-    """Return a source's new record, which takes over what was written for it before."""
-    notes = ("renamed",) if source.stem != source.name else ()
-    record = Record(source.name, source.stamp, request.request_digest, notes=notes)
-    # What an older medprep wrote stays suspect until the source's header is read again.
-    has_work = previous is not None and bool(previous.outputs or previous.slices)
-    record.revision = previous.revision if previous and has_work else REVISION
-    if previous:
-        record.slices, record.outputs = previous.slices, previous.outputs
-        record.correction, record.versions = previous.correction, previous.versions
-    return record
-
-
-def fail(record: Record, error: InputError) -> None:
-    """Record why a source gives no image."""
-    record.status = IMAGE_CODES.status(error.reason)
-    record.reason, record.message = error.reason, error.message
-    record.excluded_by = error.by if isinstance(error, ExcludedError) else None

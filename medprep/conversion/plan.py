@@ -8,13 +8,14 @@ import xxhash
 from msgspec.structs import replace
 
 from medprep.codes import IMAGE_CODES
-from medprep.conversion.request import PART, Request, Work, output_name, volume_name
+from medprep.conversion.request import PART, Request, output_name, volume_name
+from medprep.conversion.work import Work
 from medprep.converted.journal import single_file_stacks
 from medprep.converted.layout import DATASET
 from medprep.file_formats import FRAME_FORMATS, STACK_FORMATS
 from medprep.imaging.placement import Box
 from medprep.sources.tree import Source
-from medprep.store.ledger import Ledger, Redo
+from medprep.store.ledger import DUE, Done, Ledger, Redo
 from medprep.store.records import (
     STACK,
     Output,
@@ -28,7 +29,6 @@ from medprep.store.writer import left_behind
 from medprep.summary import Summary, Tally
 from medprep.version import __version__
 
-_DUE = "due"  # in place of an output's key; equal to none
 _LONGEST_GAP = 16  # among the frames that a killed worker wrote: its threads finish out of order
 
 _Candidate = tuple[str, str, int]  # the name of an output, its format and its frame
@@ -69,8 +69,8 @@ class Planner:
         record = decode_stack(entry)
         self._mark_due(record.outputs, self._in_single_file.get(name))
         if record.distinction not in (None, distinction):  # its series has gained or lost a stack
-            record.inputs_digest = _DUE
-            record.outputs = [replace(o, key=o.key and _DUE) for o in record.outputs]
+            record.inputs_digest = DUE
+            record.outputs = [replace(o, key=o.key and DUE) for o in record.outputs]
         return record
 
     def knows_header(self, source: Source, record: Record | None) -> bool:
@@ -87,26 +87,27 @@ class Planner:
         """
         if record is None:
             return Redo.NEW
-        if self.ledger.force:
-            return Redo.FORCED
-        if record.status == "failed" and (record.stamp == source.stamp or not record.stamp):
+        settings, has_failed = self.request.request_digest, record.status == "failed"
+        if has_failed and not record.request_digest:  # the walk could not read it
             return Redo.FAILED
-        if record.stamp != source.stamp:
-            return Redo.SOURCE if record.stamp else Redo.INTERRUPTED
-        if record.request_digest != self.request.request_digest:
-            return Redo.SETTINGS
+        outputs = self._files_wanted(record.outputs) if record.status == "ok" else ()
+        done = Done(record.stamp, record.request_digest, has_failed, outputs)
+        reason = self.ledger.redo_reason(done, source.stamp, settings)
+        if reason not in (None, Redo.OUTPUT):
+            return reason
         if not record.is_current:
             return Redo.UPGRADE
-        if record.status == "skipped":
-            return None
-        if record.inputs_digest != inputs:
+        if record.status == "ok" and record.inputs_digest != inputs:
             return Redo.BOX if record.inputs_digest else Redo.NEW
-        return None if self.all_hold(record.outputs) else Redo.OUTPUT
+        return reason
 
-    def all_hold(self, outputs: list[Output]) -> bool:
-        """Whether none of a checked record's outputs has to be redone."""
-        formats = self.request.formats
-        return all(output.key not in ("", _DUE) for output in outputs if output.format in formats)
+    def stack_redo_reason(self, record: StackRecord | None, inputs: str) -> Redo | None:
+        """Return why a stack needs a worker, or None if its `checked_stack` is up to date."""
+        if record is None:
+            return Redo.STACK  # said only if none of its sources is new
+        done = Done(record.inputs_digest, None, False, self._files_wanted(record.outputs))
+        reason = self.ledger.redo_reason(done, inputs, None)
+        return Redo.STACK if reason is Redo.SOURCE else reason
 
     def work(
         self, source: Source, record: Record | None, boxes: tuple[Box | None, ...] = ()
@@ -182,12 +183,17 @@ class Planner:
         self._to_remove += outputs
         return []
 
+    def _files_wanted(self, outputs: list[Output]) -> Iterator[Output]:
+        """Yield the outputs in the run's formats, but for those that the single file holds."""
+        wanted = (output for output in outputs if output.format in self.request.formats)
+        return (one for one in wanted if one.format != PART or one.key in ("", DUE))
+
     def _mark_due(self, outputs: list[Output], key_in_single_file: str | None = None) -> None:
         for output in outputs:
             if output.key and output.format in self.request.formats:
                 is_in_single_file = output.format == PART and output.key == key_in_single_file
                 if self.ledger.force or not (is_in_single_file or self.ledger.has(output.name)):
-                    output.key = _DUE
+                    output.key = DUE
 
     def _vacate(self, source: Source) -> None:
         """Give up the names that a new sibling has taken, and is about to write to."""
@@ -215,7 +221,7 @@ class Planner:
     def _salvage(self, key: str, record: Record | StackRecord, files: Iterable[_Candidate]) -> None:
         """Record what a killed run left of these files. Any later run then redoes or prunes it."""
         ledger, since = self.ledger, self.ledger.begun(key).time
-        outputs = {o.name: replace(o, key=o.key and _DUE) for o in record.outputs}
+        outputs = {o.name: replace(o, key=o.key and DUE) for o in record.outputs}
         for name, format, frame in files:
             if ledger.has(name) and (
                 o := left_behind(ledger.destination, name, since, format, frame)

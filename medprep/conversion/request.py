@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 from medprep.converted.layout import DATASET, GEOMETRY, RECIPE
 from medprep.file_formats import FORMATS, INPUT_KINDS, PIXEL_FORMATS
@@ -11,7 +10,6 @@ from medprep.imaging.placement import Box
 from medprep.inputs.dicom.headers import HeaderPolicy
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.recipe import Recipe
-from medprep.runner.job import Loss
 from medprep.settings import Location
 from medprep.sources.tree import Source, Tree
 from medprep.store.destination import STATE, Destination, digest
@@ -22,16 +20,6 @@ from medprep.store.writer import Writer
 PARTS = f"{STATE}/parts"
 PART = "h5-part"
 """The format of a stack that is, or will be, a group in the single HDF5 file."""
-
-
-class Work(NamedTuple):
-    """One source, for a worker."""
-
-    source: Source
-    previous: bytes | None = None  # its record, in which no output that is due has a valid key
-    boxes: tuple[Box | None, ...] = ()  # for each frame, from a `--crop` table
-    loss: Loss | None = None  # it took a worker down: read no more than its header
-    vacant: bool = False  # no file has the names that it takes if it is one frame
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from medprep.conversion.catalogue import Catalogue, Series
 from medprep.conversion.dispatch import Boxes, Dispatcher
-from medprep.conversion.jobs import StackWork, Unit, fail
 from medprep.conversion.plan import Planner
-from medprep.conversion.request import Work, corrected
+from medprep.conversion.request import corrected
+from medprep.conversion.work import StackWork, Unit, Work, fail
 from medprep.converted.journal import out_of_reach, stacks_in
 from medprep.errors import InputError, UsageError
 from medprep.file_formats import PICTURE_FORMATS
@@ -14,8 +14,7 @@ from medprep.imaging.placement import union
 from medprep.imaging.stacks import Stack
 from medprep.sources.tree import Source
 from medprep.store.destination import digest
-from medprep.store.ledger import Redo
-from medprep.store.records import Record, StackRecord, encode
+from medprep.store.records import Record, encode
 
 _WAITING = InputError(
     "unreadable",
@@ -118,7 +117,7 @@ def _unit_if_due(
         )
         correction = _nifti_correction(stack) if "nifti" in request.formats else ""
         before, first = planner.checked_stack(stack.name, stack.distinction), inputs[0][0]
-        reasons.append(_redo_reason(planner, before, inputs_digest + correction))
+        reasons.append(planner.stack_redo_reason(before, inputs_digest + correction))
         if correction and before and before.inputs_digest == inputs_digest:
             dispatcher.count_redo(first, correction)
         elif not any(dispatcher.is_worked_on(member.source) for member in stack.members):
@@ -140,13 +139,3 @@ def _nifti_correction(stack: Stack) -> str:
     from medprep.conversion.upgrade import nifti_correction  # loads numpy
 
     return nifti_correction([member.plane for member in stack.members])
-
-
-def _redo_reason(planner: Planner, before: StackRecord | None, inputs_digest: str) -> Redo | None:
-    if before is None:
-        return Redo.STACK  # said only if none of its sources is new
-    if not before.inputs_digest:
-        return Redo.INTERRUPTED
-    if before.inputs_digest != inputs_digest:
-        return Redo.STACK
-    return None if planner.all_hold(before.outputs) else Redo.OUTPUT

@@ -11,10 +11,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from medprep.codes import IN_THE_WAY
-from medprep.conversion.jobs import StackWork, Unit, UnitAnswer
 from medprep.conversion.request import PART, Request, volume_name
 from medprep.conversion.unit_files import OpenFiles, UnitFile
 from medprep.conversion.upgrade import nifti_correction
+from medprep.conversion.work import StackWork, Unit, UnitAnswer
 from medprep.conversion.writing import frame_inputs
 from medprep.errors import InputError
 from medprep.formats import open_writer

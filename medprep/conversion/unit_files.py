@@ -7,8 +7,8 @@ from contextlib import closing, contextmanager
 from msgspec.structs import replace
 
 from medprep.conversion.frames import Frames
-from medprep.conversion.jobs import fail
-from medprep.conversion.request import Request, Work
+from medprep.conversion.request import Request
+from medprep.conversion.work import Work, fail
 from medprep.conversion.writing import SourceWriter
 from medprep.errors import InputError
 from medprep.imaging.frame import Array, Frame

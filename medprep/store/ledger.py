@@ -14,6 +14,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from enum import Enum
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec import Struct, json
 
@@ -28,6 +29,8 @@ from medprep.store.writer import Writer, digest_of
 
 log = logging.getLogger(__name__)
 
+DUE = "due"
+"""In place of what an output was made from; equal to nothing that it could be."""
 _OUTCOME_COLUMNS = {"status", "reason", "message"}  # every table of medprep's has them
 
 
@@ -44,6 +47,15 @@ class Redo(Enum):
     STACK = "its stack changed"
     OUTPUT = "an output is missing or failed `verify`"
     UPGRADE = "an older medprep made it"
+
+
+class Done(NamedTuple):
+    """What a record says of earlier work, in the terms by which every command judges it."""
+
+    inputs: str  # blank if the work was interrupted
+    settings: object
+    has_failed: bool
+    outputs: Iterable[Output]
 
 
 class Begun(Struct, array_like=True):
@@ -81,6 +93,26 @@ class Ledger:
         if is_nested and self.was_empty(top):
             return False
         return self._exists(self.destination.path(name))
+
+    def is_intact(self, output: Output) -> bool:
+        """Whether a recorded file is there, and not known to be damaged or out of date."""
+        return output.key not in ("", DUE) and self.has(output.name)
+
+    def redo_reason(self, done: Done | None, inputs: str, settings: object) -> Redo | None:
+        """Return why work is due, given what it would be made from now; None if it is not."""
+        if done is None:
+            return Redo.NEW
+        if self.force:
+            return Redo.FORCED
+        if not done.inputs:
+            return Redo.INTERRUPTED
+        if done.settings != settings:
+            return Redo.SETTINGS
+        if done.inputs != inputs:
+            return Redo.SOURCE
+        if done.has_failed:
+            return Redo.FAILED
+        return None if all(map(self.is_intact, done.outputs)) else Redo.OUTPUT
 
     def begin(self, keys: Iterable[str], names: Iterable[str] = ()) -> None:
         """Note that the outputs of these keys are about to be touched."""

@@ -12,16 +12,17 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from msgspec import DecodeError, Raw, json
 
-from medprep.codes import IN_THE_WAY
+from medprep.codes import IN_THE_WAY, OUT_OF_REACH
 from medprep.errors import InputError, UsageError
+from medprep.runner.job import Job, Loss
 from medprep.runner.workers import Workers
-from medprep.store.ledger import Ledger, Redo
+from medprep.store.destination import Destination
+from medprep.store.ledger import Done, Ledger, Redo
 from medprep.store.records import Failure, Output, TaskRecord, encode
-from medprep.store.task_job import Answer, Order, TaskJob, is_away
 from medprep.store.task_records import TaskRecords
 from medprep.store.writer import Writer, left_behind
 from medprep.summary import Progress
@@ -70,6 +71,62 @@ class Maker(ABC, Generic[Item, Result]):
     @abstractmethod
     def make(self, item: Item, writer: Writer) -> Result:
         """Write the files. An `InputError` fails the task, which the next run tries again."""
+
+
+def is_away(failure: Failure) -> bool:
+    """Whether the input may only be out of reach, so that its outputs stay."""
+    return failure.reason == OUT_OF_REACH
+
+
+class TaskOrder(NamedTuple):
+    """One task, for a worker."""
+
+    key: str
+    names: Sequence[str]
+    item: Any
+    recorded: list[Output]
+    guarded: bool
+
+
+class TaskAnswer(NamedTuple):
+    """What became of a task."""
+
+    result: Any
+    failure: Failure | None
+    outputs: list[Output] | None  # None if the worker died
+    retry: bool
+
+
+class TaskJob(Job[TaskOrder, TaskAnswer]):
+    """Runs a `Maker`, and removes the files that a task no longer makes."""
+
+    def __init__(self, maker: Maker[Any, Any], destination: Destination, dry_run: bool) -> None:
+        self._maker, self._destination, self._dry_run = maker, destination, dry_run
+        self.imports = maker.imports
+
+    def run(self, item: TaskOrder) -> TaskAnswer:
+        writer = Writer(
+            self._destination,
+            item.recorded,
+            guarded=item.guarded,
+            dry_run=self._dry_run,
+            looks_behind=True,
+        )
+        result = failure = None
+        try:
+            result = self._maker.make(item.item, writer)
+        except InputError as error:
+            failure = Failure(error.reason, error.message)
+        except MemoryError:
+            failure = Failure("crashed", "it needs more memory; give fewer --jobs")
+        if not (failure and is_away(failure)):
+            for name in writer.outputs.keys() - (set() if failure else writer.written):
+                writer.remove(name)
+        outputs = list(writer.outputs.values())
+        return TaskAnswer(result, failure, outputs, retry=bool(failure) or writer.was_refused)
+
+    def recover(self, item: TaskOrder, loss: Loss) -> TaskAnswer:
+        return TaskAnswer(None, Failure(loss.reason, loss.message), None, retry=True)
 
 
 class Plan(Generic[Item]):
@@ -122,7 +179,7 @@ class Plan(Generic[Item]):
         if any(reason is not Redo.FAILED for reason in self.due.values()):
             self._withdraw()
 
-        def starting(batch: Sequence[Order]) -> None:
+        def starting(batch: Sequence[TaskOrder]) -> None:
             ledger.begin((one.key for one in batch), (n for one in batch for n in one.names))
 
         job = TaskJob(maker, ledger.destination, ledger.dry_run)
@@ -178,7 +235,7 @@ class Plan(Generic[Item]):
             raise
         for name in writer.outputs.keys() - writer.written:
             writer.remove(name)
-        self._record(_INDEXES, Answer(None, None, list(writer.outputs.values()), retry=False))
+        self._record(_INDEXES, TaskAnswer(None, None, list(writer.outputs.values()), retry=False))
 
     def _withdraw(self) -> None:
         """Remove the table and the indexes, which must not outlive what they list."""
@@ -209,22 +266,11 @@ class Plan(Generic[Item]):
             destination.disk.sweep(folder and destination.path(folder))
 
     def _redo_reason(self, task: Task[Item]) -> Redo | None:
-        record = self._records.by_key.get(task.key)
-        if record is None:
-            return Redo.NEW
-        if self._ledger.force:
-            return Redo.FORCED
-        if not record.inputs:
-            return Redo.INTERRUPTED
-        if (record.settings, record.pseudonymous) != (self._settings, self._pseudonymous):
-            return Redo.SETTINGS
-        if record.inputs != task.inputs:
-            return Redo.SOURCE
-        if record.retry:
-            return Redo.FAILED
-        if not all(output.key and self._ledger.has(output.name) for output in record.outputs):
-            return Redo.OUTPUT
-        return None
+        done = None
+        if record := self._records.by_key.get(task.key):
+            settings = record.settings, record.pseudonymous
+            done = Done(record.inputs, settings, record.retry, record.outputs)
+        return self._ledger.redo_reason(done, task.inputs, (self._settings, self._pseudonymous))
 
     def _refuse_original_names(self) -> None:
         if not all(self._records.left_over[name].pseudonymous for name in self.stale):
@@ -248,7 +294,7 @@ class Plan(Generic[Item]):
                     self.due[key] = Redo.UPGRADE
         return outcomes
 
-    def _orders(self) -> Iterator[Order]:
+    def _orders(self) -> Iterator[TaskOrder]:
         # Listed before any worker writes, so that a fresh run never looks at a file.
         guarded = {
             key
@@ -257,9 +303,11 @@ class Plan(Generic[Item]):
         }
         for key in self.due:
             task = self._tasks[key]
-            yield Order(key, task.names, task.item, self._records.outputs_of(key), key in guarded)
+            yield TaskOrder(
+                key, task.names, task.item, self._records.outputs_of(key), key in guarded
+            )
 
-    def _after_loss(self, order: Order) -> list[Output]:
+    def _after_loss(self, order: TaskOrder) -> list[Output]:
         """Remove the files of a task whose worker died, and return those that stay."""
         ledger, outputs = self._ledger, {output.name: output for output in order.recorded}
         found = (left_behind(ledger.destination, name, ledger.started) for name in order.names)
@@ -267,7 +315,7 @@ class Plan(Generic[Item]):
         self._records.littered.update(name.rpartition("/")[0] for name in order.names)
         return ledger.remove(outputs.values())
 
-    def _record(self, key: str, answer: Answer) -> None:
+    def _record(self, key: str, answer: TaskAnswer) -> None:
         record = TaskRecord(
             settings=self._settings,
             inputs=self._tasks[key].inputs if key in self._tasks else "",
