@@ -23,10 +23,9 @@ from sklearn.model_selection import GroupKFold, StratifiedGroupKFold
 
 from medprep.splitting.balance import measure
 from medprep.splitting.counts import count_by_group
-from medprep.splitting.groups import bind
+from medprep.splitting.groups import bind, link_rows
 from medprep.splitting.label_reader import read_indicators
 from medprep.splitting.label_table import LabelTable
-from medprep.splitting.links import link_rows
 from medprep.splitting.search import split
 from medprep.store.cells import write_csv
 from medprep.tables import read_table

@@ -75,501 +75,414 @@ _UNKNOWN = "This version of medprep does not know the code."  # a newer one wrot
 _LOOK = "Look at a few with `medprep preview`."
 _STRAIGHTEN = "Convert with --straighten."
 
-COMMON_CODES = Codes(
-    "every command",
-    {
-        "damaged": _failed(
-            "The file is cut short or contradicts itself.", "Fetch or export it again."
-        ),
-        "unreadable": _failed(
-            "The system could not read it.", "Check permissions, links and mounts, then run again."
-        ),
-        "too-large": _failed(
-            "Above one of the stated limits, which `message` gives.",
-            "If it is real, split or crop it first.",
-        ),
-        "crashed": _failed(
-            "Its worker died twice, or took too much memory.",
-            "Give fewer --jobs, or export the file in another encoding.",
-        ),
-        "timeout": _failed(
-            "It took longer than the limit.",
-            "If the file is sound, raise --timeout where the command takes it.",
-        ),
-        "bad-name": _failed(
-            "The file system refuses its output's name.", "Rename it, or shorten --out."
-        ),
-        "in-the-way": _failed(
-            "A file that medprep did not write, or that was changed since, has the output's name.",
-            "Move that file, or give --force to replace it.",
-        ),
-        "unexpected": _failed(
-            "A fault in medprep.", "Run that file with --verbose, and report it."
-        ),
-    },
-)
+_COMMON_REASONS = {
+    "damaged": _failed("The file is cut short or contradicts itself.", "Fetch or export it again."),
+    "unreadable": _failed(
+        "The system could not read it.", "Check permissions, links and mounts, then run again."
+    ),
+    "too-large": _failed(
+        "Above one of the stated limits, which `message` gives.",
+        "If it is real, split or crop it first.",
+    ),
+    "crashed": _failed(
+        "Its worker died twice, or took too much memory.",
+        "Give fewer --jobs, or export the file in another encoding.",
+    ),
+    "timeout": _failed(
+        "It took longer than the limit.",
+        "If the file is sound, raise --timeout where the command takes it.",
+    ),
+    "bad-name": _failed(
+        "The file system refuses its output's name.", "Rename it, or shorten --out."
+    ),
+    "in-the-way": _failed(
+        "A file that medprep did not write, or that was changed since, has the output's name.",
+        "Move that file, or give --force to replace it.",
+    ),
+    "unexpected": _failed("A fault in medprep.", "Run that file with --verbose, and report it."),
+}
 
-IMAGE_CODES = Codes(
-    "convert and scan",
-    reasons={
-        "not-dicom": _skipped("The file is not DICOM."),
-        "not-image": _skipped("The file is not of the kind that --input names."),
-        "no-pixels": _skipped(
-            "A DICOM file without an image, such as an index, a report or a plan."
-        ),
-        "not-a-file": _skipped("A pipe, socket or device."),
-        "link-loop": _skipped("A link to a folder that contains it."),
-        "excluded": _skipped("Left out by --where, --skip, --exclude or --limit."),
-        "not-sampled": _skipped("Between the slices that --depth or a slice spacing picked."),
-        "unsupported": _failed("A kind of pixel data that medprep cannot convert as asked."),
-        "no-spacing": _failed(
-            "--spacing needs a pixel spacing or positions that the header lacks.",
-            "Use --size instead.",
-        ),
-        "uneven-spacing": _failed(
-            "NIfTI and --orient need evenly spaced slices.",
-            "Add --straighten, or --spacing SLICE,ROW,COLUMN.",
-        ),
-        "no-affine": _failed(
-            "--orient, --straighten or NIfTI needs parallel slices with positions.",
-            "Leave the flag out, or use --stack-by geometry or -f h5.",
-        ),
-        "no-suv": _failed(
-            "--suv needs a weight, dose, time or unit that the PET file lacks.",
-            "Export it with that attribute, or leave out --suv.",
-        ),
-        "copy": _skipped("Another file holds the same image, and stands for it in the stack."),
-        "bad-box": _failed(
-            "Its box in the --crop table lies outside the image.", "Correct the table."
-        ),
-    },
-    notes={
-        # The file and its header
-        "no-file-meta": _note("The file names no transfer syntax; it was read from the data."),
-        "syntax-mismatch": _note(
-            "The data is not in the transfer syntax named; it was read as it is."
-        ),
-        "malformed-value": _note("An attribute breaks its format; the header JSON has it as text."),
-        "decimal-comma": _note("A number with a decimal comma was read as meant."),
-        "guessed-charset": _note(
-            "The character set is unknown or does not fit; text was read as UTF-8 or Latin-1."
-        ),
-        "assumed-attribute": _note(
-            "An attribute that describes the pixels is missing or impossible."
-        ),
-        "assumed-modality": _note(
-            "The file has no Modality; its SOP class or other attributes gave it."
-        ),
-        "assumed-frames": _note("The file has no Number of Frames; its pixel data gave it.", _LOOK),
-        "bad-sequence-length": _note("A sequence states a wrong length; its items were followed."),
-        "named-like-dicom": _note(
-            "Named .dcm, but empty or not DICOM.", "Check that it came whole."
-        ),
-        "renamed": _note("Its name is too long or clashes with another, so its output's differs."),
-        "burned-in": _note(
-            "Marked as having text in the pixels, which medprep does not clean.",
-            "Leave these out with --skip burned-in before you share the output.",
-        ),
-        "localizer": _doubtful("A scout view.", "Leave these out with --skip localizer."),
-        "secondary": _note(
-            "Stored as a secondary capture: a screenshot, or in some sets every image."
-        ),
-        "segmentation": _doubtful(
-            "A DICOM SEG: its frames are labels, and no scan.",
-            "Add --skip segmentation, and give the file to `medprep masks`.",
-        ),
-        "mosaic": _note(
-            "Many slices side by side in one picture, which was left whole.",
-            "For the slices as a volume, use -f nifti or -f h5.",
-        ),
-        # Decoding
-        "extra-pixel-data": _note("There is more pixel data than the header describes.", _LOOK),
-        "no-end-marker": _note("The pixel data is whole, but lacks its closing marker."),
-        "fallback-codec": _note("The first decoder refused the frame, and the second read it."),
-        "high-bits-cleared": _note("Bits outside Bits Stored were set, and were cleared."),
-        "high-bit-ignored": _note(
-            "The pixels contradict High Bit, and were taken as they are.", _LOOK
-        ),
-        "clamped": _note("Lossy compression overshot Bits Stored; values were clamped."),
-        "sign-mismatch": _note(
-            "The codestream and the header disagree on the sign of pixels.", _LOOK
-        ),
-        "colour-mismatch": _note(
-            "The pixel data contradicts the header's colour space, and was followed.", _LOOK
-        ),
-        "non-finite": _note("Some pixels are NaN or infinite; they count in no percentile."),
-        # Intensity
-        "partial-rescale": _note("Slope or intercept is missing or void; 1 or 0 stands in."),
-        "bad-lut": _note(
-            "A lookup table contradicts its descriptor; its data was followed.", _LOOK
-        ),
-        "bad-window": _note("A window or VOI LUT in the file is unusable, and was passed over."),
-        "no-window": _note("The file has no window of its own; the automatic one was used."),
-        "inversion-conflict": _note(
-            "Two attributes disagree on inversion; it was inverted.", _LOOK
-        ),
-        "not-hu": _note(
-            "A fixed window, or air, was applied to values that are not Hounsfield units.",
-            "If that is not meant, use -w file or -w p1..p99, or --where Modality=CT.",
-        ),
-        "blank": _doubtful(
-            "The image has detail, but its window leaves it one flat grey.",
-            "Unless it is a slice of air, try -w p1..p99: a file's own window can be wrong.",
-        ),
-        "colour-not-windowed": _note("A colour image is written as it is, without the windows."),
-        "implausible-suv": _doubtful(
-            "The SUV, or the weight or dose behind it, is outside what patients have.",
-            "Check PatientWeight and RadionuclideTotalDose with `medprep header --privacy keep`.",
-        ),
-        "suv-date-ignored": _note(
-            "The dates of injection and scan cannot both be true; their times of day gave the SUV."
-        ),
-        "wrapped-12bit": _doubtful(
-            "Negative CT values wrapped around, so air looks like bone.",
-            "Add --repair wrapped-12bit.",
-        ),
-        "repaired-12bit": _note("Wrapped CT values were put back below zero."),
-        # Geometry
-        "detector-spacing": _note(
-            "The spacing is the detector's or the film's, not the patient's."
-        ),
-        "spacing-from-name": _note("The pixel spacing was read from the file's name."),
-        "no-body": _note("--crop body found no body, so the image is whole.", _LOOK),
-        "no-box": _note("The --crop table has no box for it, so the image is whole."),
-        "mirrored": _note(
-            "The mammogram was mirrored, to put its chest wall on the side asked for."
-        ),
-        "no-chest-wall": _note(
-            "The pixels do not show on which side the chest wall is, so the image was not "
-            "mirrored.",
-            _LOOK,
-        ),
-        # Stacks
-        "straightened": _note("The stack was resampled onto square, evenly spaced axes."),
-        "no-positions": _note(
-            "Slices are ordered by Instance Number or file name, not by position."
-        ),
-        "resliced": _note(
-            "--orient exchanged axes, so the volume's slices are not the files' frames."
-        ),
-        "tilted": _note(
-            "Slices are offset sideways, as with a tilted gantry; NIfTI has it as shear.",
-            "For a file that ITK opens, add --straighten.",
-        ),
-        "uneven-spacing": _note(
-            "The gaps between slices differ.",
-            "For a regular grid, add --straighten or --spacing SLICE,ROW,COLUMN.",
-        ),
-        "missing-slices": _note("Some gaps are multiples of the usual one.", "Check the export."),
-        "repeated-position": _note(
-            "The series covers a region more than once: each pass is a stack."
-        ),
-        "mixed-passes": _note(
-            "--stack-by kept frames at one position, such as echoes or phases, in one stack.",
-            "For a stack of each, use --stack-by geometry.",
-        ),
-        "mixed-orientation": _note(
-            "The series has several orientations. Each is a stack, unless --stack-by joins them."
-        ),
-        "copy": _note("Another file holds the same image.", "Remove or --exclude the copy."),
-        "duplicate-uid": _note(
-            "Two files have one SOP Instance UID.", "Remove or --exclude the copy."
-        ),
-        "incomplete": _note(
-            "A file of this stack failed, so a slice is missing.", "Mend that file."
-        ),
-        "no-affine": _note(
-            "The stack has no single affine: its slices have no positions, or are not parallel."
-        ),
-    },
-)
+_IMAGE_REASONS = {
+    "not-dicom": _skipped("The file is not DICOM."),
+    "not-image": _skipped("The file is not of the kind that --input names."),
+    "no-pixels": _skipped("A DICOM file without an image, such as an index, a report or a plan."),
+    "not-a-file": _skipped("A pipe, socket or device."),
+    "link-loop": _skipped("A link to a folder that contains it."),
+    "excluded": _skipped("Left out by --where, --skip, --exclude or --limit."),
+    "not-sampled": _skipped("Between the slices that --depth or a slice spacing picked."),
+    "unsupported": _failed("A kind of pixel data that medprep cannot convert as asked."),
+    "no-spacing": _failed(
+        "--spacing needs a pixel spacing or positions that the header lacks.", "Use --size instead."
+    ),
+    "uneven-spacing": _failed(
+        "NIfTI and --orient need evenly spaced slices.",
+        "Add --straighten, or --spacing SLICE,ROW,COLUMN.",
+    ),
+    "no-affine": _failed(
+        "--orient, --straighten or NIfTI needs parallel slices with positions.",
+        "Leave the flag out, or use --stack-by geometry or -f h5.",
+    ),
+    "no-suv": _failed(
+        "--suv needs a weight, dose, time or unit that the PET file lacks.",
+        "Export it with that attribute, or leave out --suv.",
+    ),
+    "copy": _skipped("Another file holds the same image, and stands for it in the stack."),
+    "bad-box": _failed("Its box in the --crop table lies outside the image.", "Correct the table."),
+}
 
-LABEL_CODES = Codes(
-    "masks, boxes, patches, rle and seg",
-    reasons={
-        "bad-rle": _failed(
-            "An odd count, something that is not a number, or a run outside the image."
-        ),
-        "bad-box": _failed("A coordinate is missing or unusable."),
-        "no-id": _failed("The row has no id."),
-        "no-class": _failed("The row has runs and no class."),
-        "no-size": _failed("Nothing gives its size.", "Give --images or --source-size."),
-        "bad-size": _failed("Its size is not in whole pixels, or it has two."),
-        "bad-frame": _failed("Its frame is not a number."),
-        "ambiguous": _failed(
-            "The id fits several images, or the label file several stacks.",
-            "Give paths or a `frame` column, or name the label file after its series.",
-        ),
-        "duplicate": _failed("Two ids or files are for one image.", "Spell the ids alike."),
-        "unsupported": _failed(
-            "A COCO annotation without a mask, or a label file of a kind not read."
-        ),
-        "bad-polygon": _failed("A COCO polygon is not a list of x and y in turn."),
-        "not-a-label": _skipped("The file's values are an image's, and not classes."),
-        "no-geometry": _failed(
-            "The images do not say where they lie, so no contour can be placed."
-        ),
-        "no-structure": _skipped(
-            "The stack's label files do not have the class. It gets one row and no masks, so it "
-            "never passes for background."
-        ),
-        "no-image": _skipped("Its image was not converted."),
-        "outside": _skipped("The box lies outside the part of the image that is kept."),
-        "no-box": _skipped("The row has no coordinates, so it has no patch."),
-        "no-spacing": _failed("The size of the image's pixels is unknown.", "Leave out --extent."),
-        "incomplete": _failed(
-            "A slice that a patch needs, or a mask that a segmentation needs, failed."
-        ),
-        "no-prediction": _skipped("No prediction is for this stack."),
-        "no-source": _failed("A source image is not under --source, or is not the one converted."),
-        "unmatched": _failed("The file's name fits no image of the manifest, or several."),
-        "not-a-mask": _failed("The file is of another kind, shape or type than the layout needs."),
-        "not-binary": _failed("The file has several values.", "Give --threshold or --layout."),
-        "wrong-size": _failed(
-            "The file has another size than its image, or its id's other classes."
-        ),
-        "missing": _failed(
-            "A mask file that masks.csv lists is gone.", "Run `medprep masks` again."
-        ),
-        "misfit": _failed("The mask was made for another size or crop of its image."),
-        "resliced": _failed(
-            "--orient exchanged its stack's axes, so its image is no slice of the volume."
-        ),
-        "empty": Code(
-            "Left out by --skip-empty. It still counts as an empty mask.",
-            "",
-            Consequence.NOTHING,
-            "skipped",
-        ),
-    },
-    notes={
-        "assumed-order": _doubtful(
-            "The runs do not reveal their order, so column order was taken.",
-            "If the masks are transposed, give --order row; if not, --order column confirms it.",
-        ),
-        "assumed-base": _note("The runs do not reveal the first pixel's number; --base sets it."),
-        "doubtful-order": _doubtful(
-            "The outlines are far smoother in the other order.", "Check --order."
-        ),
-        "doubtful-base": _doubtful(
-            "The runs seem to count from another first pixel.", "Check --base."
-        ),
-        "doubtful-starts": _doubtful(
-            "The starts seem to count otherwise.", "Check --relative, --absolute."
-        ),
-        "doubtful-size": _doubtful(
-            "The runs have scan lines of another length.", "Check --source-size and --images."
-        ),
-        "unordered-runs": _note("A cell's runs overlap or are out of order, and were joined."),
-        "overlap": _note("Pixels were lost to a later class or instance; `message` counts them."),
-        "vanished": _doubtful(
-            "Resizing, cropping, sampling or overlap left no pixel, so it passes for an empty "
-            "mask.",
-            "Convert at a larger size or with a wider crop, or exclude the image.",
-        ),
-        "maybe-cut": _doubtful(
-            "A cell has the length at which Excel cuts text.",
-            "Use a copy that Excel has not saved.",
-        ),
-        "nearest-slice": _note("Its own slice was not sampled, so it went to the nearest one."),
-        "resliced": _note(
-            "--orient exchanged the axes, so `slice` has the box as seen from its side."
-        ),
-        "resized": _note(
-            "The probabilities had another size, and were stretched over their image."
-        ),
-        "background-channel": _doubtful(
-            "The first channel fills what the others leave, as a softmax's background does, and "
-            "became a class.",
-            "Save the channels without it. In `masks`, --class NAME=2 and so on takes only the "
-            "others.",
-        ),
-        "small-parts": _note("Parts with fewer pixels than --min-area were removed."),
-        "partial": _note("Some slices of the stack have no prediction, and were left empty."),
-        "made-up": _note("The sources lack attributes that a SEG must have; `message` names them."),
-        "cropped": _note("Source pixels were lost to cropping; `message` counts them."),
-        "off-images": _note(
-            "Contours or voxels lie beyond the stack's images; `message` counts them.",
-            "Check that the whole series was exported and converted.",
-        ),
-        "not-drawn": _note(
-            "The label file lists the structure with nothing in it, so its masks are empty."
-        ),
-        "absent": _note(
-            "No voxel of the label map has the class's value or name, so its masks are empty."
-        ),
-        "joined": _note(
-            "Several label files have the class for this stack or image, and were joined.",
-            "To use only one, give it as SRC.",
-        ),
-        "named-by-file": _note(
-            "Several binary masks share their images, so their files name them."
-        ),
-        "matched-by-place": _note(
-            "No id links the label file to the stack, but its geometry fits."
-        ),
-        "other-series": _note(
-            "The label was drawn on another series in the same frame of reference, as on a PET's "
-            "CT."
-        ),
-        "other-grid": _note("The label volume has other voxels, so each pixel took the nearest."),
-        "assumed-grid": _doubtful(
-            "The volume has the stack's shape and no usable affine, so it was laid on voxel by "
-            "voxel.",
-            "Look for flips with `medprep preview --masks`.",
-        ),
-        "unlisted-slices": _note("Slices that have no label are blank in the volume."),
-        "clipped": _note("The box was cut to the part of the image that is kept."),
-        "no-affine": _note("The source slices have no single affine, so the NIfTI file has none."),
-    },
-)
+_IMAGE_NOTES = {
+    # The file and its header
+    "no-file-meta": _note("The file names no transfer syntax; it was read from the data."),
+    "syntax-mismatch": _note("The data is not in the transfer syntax named; it was read as it is."),
+    "malformed-value": _note("An attribute breaks its format; the header JSON has it as text."),
+    "decimal-comma": _note("A number with a decimal comma was read as meant."),
+    "guessed-charset": _note(
+        "The character set is unknown or does not fit; text was read as UTF-8 or Latin-1."
+    ),
+    "assumed-attribute": _note("An attribute that describes the pixels is missing or impossible."),
+    "assumed-modality": _note(
+        "The file has no Modality; its SOP class or other attributes gave it."
+    ),
+    "assumed-frames": _note("The file has no Number of Frames; its pixel data gave it.", _LOOK),
+    "bad-sequence-length": _note("A sequence states a wrong length; its items were followed."),
+    "named-like-dicom": _note("Named .dcm, but empty or not DICOM.", "Check that it came whole."),
+    "renamed": _note("Its name is too long or clashes with another, so its output's differs."),
+    "burned-in": _note(
+        "Marked as having text in the pixels, which medprep does not clean.",
+        "Leave these out with --skip burned-in before you share the output.",
+    ),
+    "localizer": _doubtful("A scout view.", "Leave these out with --skip localizer."),
+    "secondary": _note("Stored as a secondary capture: a screenshot, or in some sets every image."),
+    "segmentation": _doubtful(
+        "A DICOM SEG: its frames are labels, and no scan.",
+        "Add --skip segmentation, and give the file to `medprep masks`.",
+    ),
+    "mosaic": _note(
+        "Many slices side by side in one picture, which was left whole.",
+        "For the slices as a volume, use -f nifti or -f h5.",
+    ),
+    # Decoding
+    "extra-pixel-data": _note("There is more pixel data than the header describes.", _LOOK),
+    "no-end-marker": _note("The pixel data is whole, but lacks its closing marker."),
+    "fallback-codec": _note("The first decoder refused the frame, and the second read it."),
+    "high-bits-cleared": _note("Bits outside Bits Stored were set, and were cleared."),
+    "high-bit-ignored": _note("The pixels contradict High Bit, and were taken as they are.", _LOOK),
+    "clamped": _note("Lossy compression overshot Bits Stored; values were clamped."),
+    "sign-mismatch": _note("The codestream and the header disagree on the sign of pixels.", _LOOK),
+    "colour-mismatch": _note(
+        "The pixel data contradicts the header's colour space, and was followed.", _LOOK
+    ),
+    "non-finite": _note("Some pixels are NaN or infinite; they count in no percentile."),
+    # Intensity
+    "partial-rescale": _note("Slope or intercept is missing or void; 1 or 0 stands in."),
+    "bad-lut": _note("A lookup table contradicts its descriptor; its data was followed.", _LOOK),
+    "bad-window": _note("A window or VOI LUT in the file is unusable, and was passed over."),
+    "no-window": _note("The file has no window of its own; the automatic one was used."),
+    "inversion-conflict": _note("Two attributes disagree on inversion; it was inverted.", _LOOK),
+    "not-hu": _note(
+        "A fixed window, or air, was applied to values that are not Hounsfield units.",
+        "If that is not meant, use -w file or -w p1..p99, or --where Modality=CT.",
+    ),
+    "blank": _doubtful(
+        "The image has detail, but its window leaves it one flat grey.",
+        "Unless it is a slice of air, try -w p1..p99: a file's own window can be wrong.",
+    ),
+    "colour-not-windowed": _note("A colour image is written as it is, without the windows."),
+    "implausible-suv": _doubtful(
+        "The SUV, or the weight or dose behind it, is outside what patients have.",
+        "Check PatientWeight and RadionuclideTotalDose with `medprep header --privacy keep`.",
+    ),
+    "suv-date-ignored": _note(
+        "The dates of injection and scan cannot both be true; their times of day gave the SUV."
+    ),
+    "wrapped-12bit": _doubtful(
+        "Negative CT values wrapped around, so air looks like bone.", "Add --repair wrapped-12bit."
+    ),
+    "repaired-12bit": _note("Wrapped CT values were put back below zero."),
+    # Geometry
+    "detector-spacing": _note("The spacing is the detector's or the film's, not the patient's."),
+    "spacing-from-name": _note("The pixel spacing was read from the file's name."),
+    "no-body": _note("--crop body found no body, so the image is whole.", _LOOK),
+    "no-box": _note("The --crop table has no box for it, so the image is whole."),
+    "mirrored": _note("The mammogram was mirrored, to put its chest wall on the side asked for."),
+    "no-chest-wall": _note(
+        "The pixels do not show on which side the chest wall is, so the image was not mirrored.",
+        _LOOK,
+    ),
+    # Stacks
+    "straightened": _note("The stack was resampled onto square, evenly spaced axes."),
+    "no-positions": _note("Slices are ordered by Instance Number or file name, not by position."),
+    "resliced": _note("--orient exchanged axes, so the volume's slices are not the files' frames."),
+    "tilted": _note(
+        "Slices are offset sideways, as with a tilted gantry; NIfTI has it as shear.",
+        "For a file that ITK opens, add --straighten.",
+    ),
+    "uneven-spacing": _note(
+        "The gaps between slices differ.",
+        "For a regular grid, add --straighten or --spacing SLICE,ROW,COLUMN.",
+    ),
+    "missing-slices": _note("Some gaps are multiples of the usual one.", "Check the export."),
+    "repeated-position": _note("The series covers a region more than once: each pass is a stack."),
+    "mixed-passes": _note(
+        "--stack-by kept frames at one position, such as echoes or phases, in one stack.",
+        "For a stack of each, use --stack-by geometry.",
+    ),
+    "mixed-orientation": _note(
+        "The series has several orientations. Each is a stack, unless --stack-by joins them."
+    ),
+    "copy": _note("Another file holds the same image.", "Remove or --exclude the copy."),
+    "duplicate-uid": _note("Two files have one SOP Instance UID.", "Remove or --exclude the copy."),
+    "incomplete": _note("A file of this stack failed, so a slice is missing.", "Mend that file."),
+    "no-affine": _note(
+        "The stack has no single affine: its slices have no positions, or are not parallel."
+    ),
+}
 
-SAMPLE_CODES = Codes(
-    "export",
-    reasons={
-        "not-converted": _skipped("`convert` failed on it, or did not write it in this format."),
-        "no-row": _skipped(
-            "--folds does not list it.", "If that means no finding, give --unlabelled negative."
-        ),
-        "no-mask": _skipped(
-            "--masks does not list it.", "If that means no finding, give --unmasked empty."
-        ),
-        "missing-class": _skipped(
-            "Its label files lack a class.",
-            "If that means no finding, give --unmasked empty-classes.",
-        ),
-        "failed-mask": _skipped("Its mask failed; masks.csv says why."),
-        "failed-box": _skipped("One of its boxes failed; boxes.csv says why."),
-        "beside-box": _skipped(
-            "A box of its resliced stack may reach into it.", "Convert without --orient."
-        ),
-        "no-channel": _skipped("Its study has no stack for one of the channels."),
-        "ambiguous": _failed(
-            "Two stacks fit one channel, one stack fits two, or a study is in two folds.",
-            "Add a condition with --channel, or make the folds by patient.",
-        ),
-        "sheared": _failed("The stack is tilted.", _STRAIGHTEN),
-        "no-affine": _failed(
-            "Its slices are uneven, not parallel, or without positions.", _STRAIGHTEN
-        ),
-        "incomplete": _failed("Some of the stack's slices were not written."),
-        "no-overlap": _failed("A channel lies wholly outside the first."),
-        "other-channels": _failed(
-            "Most cases have another number of windows.", "Convert with -w none."
-        ),
-        "bad-box": _failed("YOLO and COCO cannot hold a point, or a box without area."),
-        "unsupported": _failed(
-            "Its values or channels do not fit a picture.", "Convert with -f png."
-        ),
-        "damaged": _failed(
-            "Its image or mask cannot be read.", "Run `medprep verify` on its table."
-        ),
-    },
-    notes={
-        "overlap": _note("Classes overlap, and those pixels went to the later one."),
-        "other-frame-of-reference": _doubtful(
-            "The channels' coordinates may not be comparable.", "Look at them together."
-        ),
-        "partial-overlap": _note("A channel covers less than half of the first."),
-        "unused-labels": _doubtful(
-            "Several channels have labels. The first with the most classes gave them."
-        ),
-        "vanished": _doubtful("A class has no voxel left on the first channel's grid."),
-        "no-affine": _note("The slices have no positions, and are taken as 1 mm apart."),
-        "incomplete": _note("A file of the stack failed, so a slice is missing."),
-    },
-)
+_LABEL_REASONS = {
+    "bad-rle": _failed("An odd count, something that is not a number, or a run outside the image."),
+    "bad-box": _failed("A coordinate is missing or unusable."),
+    "no-id": _failed("The row has no id."),
+    "no-class": _failed("The row has runs and no class."),
+    "no-size": _failed("Nothing gives its size.", "Give --images or --source-size."),
+    "bad-size": _failed("Its size is not in whole pixels, or it has two."),
+    "bad-frame": _failed("Its frame is not a number."),
+    "ambiguous": _failed(
+        "The id fits several images, or the label file several stacks.",
+        "Give paths or a `frame` column, or name the label file after its series.",
+    ),
+    "duplicate": _failed("Two ids or files are for one image.", "Spell the ids alike."),
+    "unsupported": _failed("A COCO annotation without a mask, or a label file of a kind not read."),
+    "bad-polygon": _failed("A COCO polygon is not a list of x and y in turn."),
+    "not-a-label": _skipped("The file's values are an image's, and not classes."),
+    "no-geometry": _failed("The images do not say where they lie, so no contour can be placed."),
+    "no-structure": _skipped(
+        "The stack's label files do not have the class. It gets one row and no masks, so it "
+        "never passes for background."
+    ),
+    "no-image": _skipped("Its image was not converted."),
+    "outside": _skipped("The box lies outside the part of the image that is kept."),
+    "no-box": _skipped("The row has no coordinates, so it has no patch."),
+    "no-spacing": _failed("The size of the image's pixels is unknown.", "Leave out --extent."),
+    "incomplete": _failed(
+        "A slice that a patch needs, or a mask that a segmentation needs, failed."
+    ),
+    "no-prediction": _skipped("No prediction is for this stack."),
+    "no-source": _failed("A source image is not under --source, or is not the one converted."),
+    "unmatched": _failed("The file's name fits no image of the manifest, or several."),
+    "not-a-mask": _failed("The file is of another kind, shape or type than the layout needs."),
+    "not-binary": _failed("The file has several values.", "Give --threshold or --layout."),
+    "wrong-size": _failed("The file has another size than its image, or its id's other classes."),
+    "missing": _failed("A mask file that masks.csv lists is gone.", "Run `medprep masks` again."),
+    "misfit": _failed("The mask was made for another size or crop of its image."),
+    "resliced": _failed(
+        "--orient exchanged its stack's axes, so its image is no slice of the volume."
+    ),
+    "empty": Code(
+        "Left out by --skip-empty. It still counts as an empty mask.",
+        "",
+        Consequence.NOTHING,
+        "skipped",
+    ),
+}
 
-VERIFY_CODES = Codes(
-    "verify",
-    {
-        "interrupted": _failed("The last run did not finish."),
-        "missing": _failed("The file is not there."),
-        "changed": _failed("Its bytes are not those that were written."),
-        "unrecorded": _failed("The table lists it, and nothing is recorded of it."),
-    },
-)
+_LABEL_NOTES = {
+    "assumed-order": _doubtful(
+        "The runs do not reveal their order, so column order was taken.",
+        "If the masks are transposed, give --order row; if not, --order column confirms it.",
+    ),
+    "assumed-base": _note("The runs do not reveal the first pixel's number; --base sets it."),
+    "doubtful-order": _doubtful(
+        "The outlines are far smoother in the other order.", "Check --order."
+    ),
+    "doubtful-base": _doubtful("The runs seem to count from another first pixel.", "Check --base."),
+    "doubtful-starts": _doubtful(
+        "The starts seem to count otherwise.", "Check --relative, --absolute."
+    ),
+    "doubtful-size": _doubtful(
+        "The runs have scan lines of another length.", "Check --source-size and --images."
+    ),
+    "unordered-runs": _note("A cell's runs overlap or are out of order, and were joined."),
+    "overlap": _note("Pixels were lost to a later class or instance; `message` counts them."),
+    "vanished": _doubtful(
+        "Resizing, cropping, sampling or overlap left no pixel, so it passes for an empty mask.",
+        "Convert at a larger size or with a wider crop, or exclude the image.",
+    ),
+    "maybe-cut": _doubtful(
+        "A cell has the length at which Excel cuts text.", "Use a copy that Excel has not saved."
+    ),
+    "nearest-slice": _note("Its own slice was not sampled, so it went to the nearest one."),
+    "resliced": _note("--orient exchanged the axes, so `slice` has the box as seen from its side."),
+    "resized": _note("The probabilities had another size, and were stretched over their image."),
+    "background-channel": _doubtful(
+        "The first channel fills what the others leave, as a softmax's background does, and "
+        "became a class.",
+        "Save the channels without it. In `masks`, --class NAME=2 and so on takes only the others.",
+    ),
+    "small-parts": _note("Parts with fewer pixels than --min-area were removed."),
+    "partial": _note("Some slices of the stack have no prediction, and were left empty."),
+    "made-up": _note("The sources lack attributes that a SEG must have; `message` names them."),
+    "cropped": _note("Source pixels were lost to cropping; `message` counts them."),
+    "off-images": _note(
+        "Contours or voxels lie beyond the stack's images; `message` counts them.",
+        "Check that the whole series was exported and converted.",
+    ),
+    "not-drawn": _note(
+        "The label file lists the structure with nothing in it, so its masks are empty."
+    ),
+    "absent": _note(
+        "No voxel of the label map has the class's value or name, so its masks are empty."
+    ),
+    "joined": _note(
+        "Several label files have the class for this stack or image, and were joined.",
+        "To use only one, give it as SRC.",
+    ),
+    "named-by-file": _note("Several binary masks share their images, so their files name them."),
+    "matched-by-place": _note("No id links the label file to the stack, but its geometry fits."),
+    "other-series": _note(
+        "The label was drawn on another series in the same frame of reference, as on a PET's CT."
+    ),
+    "other-grid": _note("The label volume has other voxels, so each pixel took the nearest."),
+    "assumed-grid": _doubtful(
+        "The volume has the stack's shape and no usable affine, so it was laid on voxel by voxel.",
+        "Look for flips with `medprep preview --masks`.",
+    ),
+    "unlisted-slices": _note("Slices that have no label are blank in the volume."),
+    "clipped": _note("The box was cut to the part of the image that is kept."),
+    "no-affine": _note("The source slices have no single affine, so the NIfTI file has none."),
+}
 
-REPORT_CODES = Codes(
-    "report",
-    {},
-    notes={
-        "patient-in-two-folds": _doubtful(
-            "A model is then validated on a patient that it was trained on, and its score is too "
-            "good.",
-            "Make the folds with `medprep folds TABLE --join MANIFEST --group PatientID`, or "
-            "group by the table's own column of patients.",
-        ),
-        "image-in-two-folds": _doubtful(
-            "A model is then validated on what it was trained on, and its score is too good.",
-            "Keep one image of each set, and exclude the rest.",
-        ),
-        "identical-images": _doubtful(
-            "Their stored pixels are equal. They may be one person with two ids, and a split by "
-            "patient can put one copy in training and another in validation.",
-            "Filter for `surplus` and exclude those, or give the patients of a set one id.",
-        ),
-        "unusable-mask": _failed(
-            "The `message` column of the mask table says why one failed. A mask with its height "
-            "and width swapped was decoded at the wrong size.",
-            "Make the masks with `medprep masks SRC --images MANIFEST`.",
-        ),
-        "unreadable-output": _failed(
-            "Their converted files are gone or damaged. Only a few files were opened.",
-            "`medprep verify MANIFEST` checks them all, and `medprep convert` writes them again.",
-        ),
-        "no-records": _note(
-            "What `convert` recorded of each image, in the `.medprep` folder, is not all there. "
-            "Intensities are from a sample of the converted files instead.",
-            "Copy that folder along with the manifest, or run `medprep convert` again.",
-        ),
-        "blank": _note(
-            "They hold one value, or are at least 99% black.",
-            "Slices beyond the body can be excluded. If a whole series is here, the window misses "
-            "its values: compare with `medprep preview SRC -w p1..p99`.",
-        ),
-        "saturated": _note(
-            "At least half of each is at the highest value in every channel.",
-            "The window may be too low for them, or their rescale wrong: see `medprep header "
-            "FILE`.",
-        ),
-        "unusual-intensity": _note(
-            "Their mean is over three interquartile ranges outside the middle half of their "
-            "modality.",
-            "Look for a wrong rescale, an inverted image or another part of the body.",
-        ),
-        "unusual-size": _note(
-            "Few images of their modality have these rows and columns.",
-            "Exclude scouts, reformats and screen captures. `--size` gives the rest one size.",
-        ),
-        "unusual-spacing": _note(
-            "Their pixels are 1.5 times larger or smaller than the middle half of their "
-            "modality's.",
-            "`--spacing MM` brings all images to one scale, if the headers are right.",
-        ),
-        "label-not-in-fold": _note(
-            "A score such as AUC is undefined in a fold that has no example.",
-            "Give each to `medprep folds --label`, or use fewer folds.",
-        ),
-        "no-fold": _note(
-            "No row of the table names them, so `medprep.Dataset` leaves them out.",
-            'If they have no finding, give `Dataset` `unlabelled="negative"`. Otherwise label '
-            "them, and use `medprep folds --extend`.",
-        ),
-        "no-mask": _skipped(
-            "The mask table does not list them, so `medprep.Dataset` leaves them out.",
-            "If they have nothing to mark, give it `unmasked='empty'`.",
-        ),
-        "no-structure": _note(
-            "Their label files have no such structure, so it is unknown, and not background.",
-            "If it has another name there (see `medprep masks --list`), add that to `--class`.",
-        ),
-        "no-image": _note(
-            "They name no image of the manifest, or several, or their label file is unusable. The "
-            "`message` column of the mask table says which.",
-            "Convert the missing images, if they are to be trained on.",
-        ),
-    },
-)
+_SAMPLE_REASONS = {
+    "not-converted": _skipped("`convert` failed on it, or did not write it in this format."),
+    "no-row": _skipped(
+        "--folds does not list it.", "If that means no finding, give --unlabelled negative."
+    ),
+    "no-mask": _skipped(
+        "--masks does not list it.", "If that means no finding, give --unmasked empty."
+    ),
+    "missing-class": _skipped(
+        "Its label files lack a class.", "If that means no finding, give --unmasked empty-classes."
+    ),
+    "failed-mask": _skipped("Its mask failed; masks.csv says why."),
+    "failed-box": _skipped("One of its boxes failed; boxes.csv says why."),
+    "beside-box": _skipped(
+        "A box of its resliced stack may reach into it.", "Convert without --orient."
+    ),
+    "no-channel": _skipped("Its study has no stack for one of the channels."),
+    "ambiguous": _failed(
+        "Two stacks fit one channel, one stack fits two, or a study is in two folds.",
+        "Add a condition with --channel, or make the folds by patient.",
+    ),
+    "sheared": _failed("The stack is tilted.", _STRAIGHTEN),
+    "no-affine": _failed("Its slices are uneven, not parallel, or without positions.", _STRAIGHTEN),
+    "incomplete": _failed("Some of the stack's slices were not written."),
+    "no-overlap": _failed("A channel lies wholly outside the first."),
+    "other-channels": _failed(
+        "Most cases have another number of windows.", "Convert with -w none."
+    ),
+    "bad-box": _failed("YOLO and COCO cannot hold a point, or a box without area."),
+    "unsupported": _failed("Its values or channels do not fit a picture.", "Convert with -f png."),
+    "damaged": _failed("Its image or mask cannot be read.", "Run `medprep verify` on its table."),
+}
 
+_SAMPLE_NOTES = {
+    "overlap": _note("Classes overlap, and those pixels went to the later one."),
+    "other-frame-of-reference": _doubtful(
+        "The channels' coordinates may not be comparable.", "Look at them together."
+    ),
+    "partial-overlap": _note("A channel covers less than half of the first."),
+    "unused-labels": _doubtful(
+        "Several channels have labels. The first with the most classes gave them."
+    ),
+    "vanished": _doubtful("A class has no voxel left on the first channel's grid."),
+    "no-affine": _note("The slices have no positions, and are taken as 1 mm apart."),
+    "incomplete": _note("A file of the stack failed, so a slice is missing."),
+}
+
+_VERIFY_REASONS = {
+    "interrupted": _failed("The last run did not finish."),
+    "missing": _failed("The file is not there."),
+    "changed": _failed("Its bytes are not those that were written."),
+    "unrecorded": _failed("The table lists it, and nothing is recorded of it."),
+}
+
+_REPORT_NOTES = {
+    "patient-in-two-folds": _doubtful(
+        "A model is then validated on a patient that it was trained on, and its score is too good.",
+        "Make the folds with `medprep folds TABLE --join MANIFEST --group PatientID`, or "
+        "group by the table's own column of patients.",
+    ),
+    "image-in-two-folds": _doubtful(
+        "A model is then validated on what it was trained on, and its score is too good.",
+        "Keep one image of each set, and exclude the rest.",
+    ),
+    "identical-images": _doubtful(
+        "Their stored pixels are equal. They may be one person with two ids, and a split by "
+        "patient can put one copy in training and another in validation.",
+        "Filter for `surplus` and exclude those, or give the patients of a set one id.",
+    ),
+    "unusable-mask": _failed(
+        "The `message` column of the mask table says why one failed. A mask with its height "
+        "and width swapped was decoded at the wrong size.",
+        "Make the masks with `medprep masks SRC --images MANIFEST`.",
+    ),
+    "unreadable-output": _failed(
+        "Their converted files are gone or damaged. Only a few files were opened.",
+        "`medprep verify MANIFEST` checks them all, and `medprep convert` writes them again.",
+    ),
+    "no-records": _note(
+        "What `convert` recorded of each image, in the `.medprep` folder, is not all there. "
+        "Intensities are from a sample of the converted files instead.",
+        "Copy that folder along with the manifest, or run `medprep convert` again.",
+    ),
+    "blank": _note(
+        "They hold one value, or are at least 99% black.",
+        "Slices beyond the body can be excluded. If a whole series is here, the window misses "
+        "its values: compare with `medprep preview SRC -w p1..p99`.",
+    ),
+    "saturated": _note(
+        "At least half of each is at the highest value in every channel.",
+        "The window may be too low for them, or their rescale wrong: see `medprep header FILE`.",
+    ),
+    "unusual-intensity": _note(
+        "Their mean is over three interquartile ranges outside the middle half of their modality.",
+        "Look for a wrong rescale, an inverted image or another part of the body.",
+    ),
+    "unusual-size": _note(
+        "Few images of their modality have these rows and columns.",
+        "Exclude scouts, reformats and screen captures. `--size` gives the rest one size.",
+    ),
+    "unusual-spacing": _note(
+        "Their pixels are 1.5 times larger or smaller than the middle half of their modality's.",
+        "`--spacing MM` brings all images to one scale, if the headers are right.",
+    ),
+    "label-not-in-fold": _note(
+        "A score such as AUC is undefined in a fold that has no example.",
+        "Give each to `medprep folds --label`, or use fewer folds.",
+    ),
+    "no-fold": _note(
+        "No row of the table names them, so `medprep.Dataset` leaves them out.",
+        'If they have no finding, give `Dataset` `unlabelled="negative"`. Otherwise label '
+        "them, and use `medprep folds --extend`.",
+    ),
+    "no-mask": _skipped(
+        "The mask table does not list them, so `medprep.Dataset` leaves them out.",
+        "If they have nothing to mark, give it `unmasked='empty'`.",
+    ),
+    "no-structure": _note(
+        "Their label files have no such structure, so it is unknown, and not background.",
+        "If it has another name there (see `medprep masks --list`), add that to `--class`.",
+    ),
+    "no-image": _note(
+        "They name no image of the manifest, or several, or their label file is unusable. The "
+        "`message` column of the mask table says which.",
+        "Convert the missing images, if they are to be trained on.",
+    ),
+}
+
+COMMON_CODES = Codes("every command", _COMMON_REASONS)
+IMAGE_CODES = Codes("convert and scan", _IMAGE_REASONS, _IMAGE_NOTES)
+LABEL_CODES = Codes("masks, boxes, patches, rle and seg", _LABEL_REASONS, _LABEL_NOTES)
+SAMPLE_CODES = Codes("export", _SAMPLE_REASONS, _SAMPLE_NOTES)
+VERIFY_CODES = Codes("verify", _VERIFY_REASONS)
+REPORT_CODES = Codes("report", {}, _REPORT_NOTES)
 ALL_CODES = (COMMON_CODES, IMAGE_CODES, LABEL_CODES, SAMPLE_CODES, VERIFY_CODES, REPORT_CODES)

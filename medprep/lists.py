@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -24,3 +24,9 @@ def group_by(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
 def natural_order(name: str) -> list[str]:
     """Return a key by which `2` sorts before `10`."""
     return [re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name), name]
+
+
+def evenly(items: Sequence[T], count: int) -> list[T]:
+    """Return at most `count` items, spread evenly over all."""
+    count = min(count, len(items))
+    return [items[(2 * n + 1) * len(items) // (2 * count)] for n in range(count)]

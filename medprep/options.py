@@ -55,9 +55,6 @@ Source = Annotated[Location, Argument("SRC", "A folder, one file, a .zip, or a U
 Out = Annotated[
     Location | None, Flag("DIR", "Write into this folder, and not beside the input.", RUNNING, "-o")
 ]
-Force = Annotated[
-    bool, Flag("", "Redo finished work, and replace files that are in the way.", RUNNING)
-]
 Prune = Annotated[
     bool, Flag("", "Remove earlier outputs that this run no longer asks for.", RUNNING)
 ]
@@ -101,10 +98,20 @@ class Options:
 
     @classmethod
     def declared(cls) -> Iterator[Option]:
-        """Yield its options: its own, and then those of every command."""
-        for one in sorted(fields(cls), key=lambda one: one.name in Options.__annotations__):
+        """Yield its options: its own, and then those that it inherits."""
+        for one in sorted(fields(cls), key=lambda one: one.name not in cls.__annotations__):
             kind, declared = get_args(one.type)
             yield Option(one.name, kind, one.default, declared)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LedgerOptions(Options):
+    """Of a command that records its work, so that a second run does only what is left."""
+
+    force: Annotated[bool, Flag("", "Redo all work, and replace files in the way.", RUNNING)] = (
+        False
+    )
+    progress: OnProgress = None
 
 
 def command(

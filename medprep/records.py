@@ -60,7 +60,7 @@ def _named_traits(phase: str) -> Mapping[str, str]:
     return {name: value for name, value in zip(names, phase.split("|"), strict=False) if value}
 
 
-class Image(Struct, array_like=True, gc=False):
+class ImageHeader(Struct, array_like=True, gc=False):
     """What a header says. Identifiers are already under the privacy level."""
 
     rows: int
@@ -112,5 +112,5 @@ class Slice(Struct, array_like=True, gc=False):
     notes: tuple[str, ...]
     pixels: str  # digest of the stored values: equal for identical images
     greys: Greys
-    key: str  # digest of all that it was made from
+    made_from: str  # digest of all that it was made from
     place: int | None = None  # in its stack, where slices were picked or resampled

@@ -5,7 +5,7 @@ import numpy as np
 from support import read_rows
 
 from medprep.converted.layout import OUTCOME_COLUMNS
-from medprep.imaging.placement import CROP_COLUMNS, MAPPING_COLUMNS, place
+from medprep.imaging.placement import CROP_COLUMNS, MAPPING_COLUMNS, plan_placement
 from medprep.store.cells import write_csv
 from medprep.tables.manifest import IDENTITY_COLUMNS
 
@@ -47,7 +47,7 @@ def listed(folder, name="masks.csv"):
 
 def frame(source, shape=(40, 60), number=None, uid="", patient="", **geometry):
     """A manifest's row for an image that was converted with this geometry."""
-    placement = place(*shape, **geometry)
+    placement = plan_placement(*shape, **geometry)
     output = f"jpg/{source}{'' if number is None else f'.{number:04}'}.jpg"
     outcome = [source, number or 0, "ok", "", "", ""]
     mapping = [*placement[:6], *(placement.crop or [None] * 4)]

@@ -14,8 +14,7 @@ import typer
 import medprep
 from medprep.cli import results
 from medprep.cli.console import Console, open_console
-from medprep.cli.flags import Version, parameters_of
-from medprep.cli.help import GroupedCommands, GroupedFlags
+from medprep.cli.flags import GroupedCommands, GroupedFlags, Version, parameters_of
 from medprep.conversion import (
     ConvertOptions,
     HeaderOptions,

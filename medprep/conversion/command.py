@@ -3,14 +3,14 @@
 import logging
 from functools import partial
 
-from medprep.conversion.exclusions import Exclusions
-from medprep.conversion.filters import check_keywords
-from medprep.conversion.inputs import open_key
+from medprep.conversion.finishing.saved_settings import refuse_forgotten_settings
+from medprep.conversion.jobs.filters import check_keywords
 from medprep.conversion.options import ConvertOptions
+from medprep.conversion.planning.exclusions import Exclusions
 from medprep.conversion.request import Request
 from medprep.conversion.run import convert_tree
-from medprep.conversion.saved_settings import refuse_forgotten_settings
-from medprep.conversion.select import RunOptions
+from medprep.conversion.selecting.selection import RunOptions
+from medprep.conversion.selecting.walk import open_key
 from medprep.conversion.shards import convert_shard, parse_shard
 from medprep.converted.layout import MANIFEST
 from medprep.errors import UsageError, import_extra
@@ -44,23 +44,20 @@ def convert(options: ConvertOptions) -> Summary:
         log.warning("--index only divides stacks among shards; without --shard it is not read.")
     share, crop_table = parse_shard(options.shard) if options.shard else None, None
     if resolved.box_table:
-        from medprep.conversion.crop_table import CropTable  # loads pandas
+        from medprep.conversion.selecting.crop_table import CropTable  # loads pandas
 
         crop_table = CropTable(resolved.box_table, id_columns)
-    opened = RunOptions(
-        **vars(options), exclusions=Exclusions(options.exclude, options.src), crop_table=crop_table
-    )
+    exclusions = Exclusions(options.exclude, options.src)
+    opened = RunOptions(**vars(options), exclusions=exclusions, crop_table=crop_table)
     pseudonyms = open_key(options.key_file, destination, options.dry_run)
-    request = Request(tree, destination, resolved, pseudonyms, opened.exclusions.lines)
-    with _workers(
-        request, options.jobs, options.timeout, None if options.dry_run else options.scheduler
-    ) as workers:
+    request = Request(tree, destination, resolved, pseudonyms, exclusions.lines)
+    with _workers(request, options) as workers:
         if options.dry_run:
             from medprep.conversion.estimate import estimate
 
             return estimate(request, opened, workers)
         if share:
-            return convert_shard(request, opened, workers, share, options.index)
+            return convert_shard(request, opened, workers, share)
         return convert_tree(request, opened, workers)
 
 
@@ -76,14 +73,12 @@ def _check_recipe(recipe: Recipe, key_file: Location | None, id_columns: list[st
         log.warning("--keep-tag keeps %s, which may identify.", ", ".join(recipe.keep_tag))
 
 
-def _workers(
-    request: Request, jobs: int | None, timeout: float | None, scheduler: str | None
-) -> Workers:
-    if scheduler is None:
-        return Workers(jobs, timeout)
+def _workers(request: Request, options: ConvertOptions) -> Workers:
+    if options.scheduler is None or options.dry_run:
+        return Workers(options.jobs, options.timeout)
     from medprep.runner.cluster import Cluster
 
-    return Cluster(scheduler, timeout, partial(_what_is_unseen, request))
+    return Cluster(options.scheduler, options.timeout, partial(_what_is_unseen, request))
 
 
 def _what_is_unseen(request: Request) -> str:

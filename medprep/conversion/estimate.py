@@ -4,21 +4,21 @@ import dataclasses
 import tempfile
 from collections.abc import Iterable
 
-from medprep.conversion.catalogue import Series
-from medprep.conversion.dispatch import Boxes, Dispatcher
-from medprep.conversion.inputs import walk
-from medprep.conversion.plan import Planner
-from medprep.conversion.prune import clear_leftovers
+from medprep.conversion.finishing.prune import clear_leftovers
+from medprep.conversion.planning.dispatcher import Boxes, Dispatcher
+from medprep.conversion.planning.planner import Planner
+from medprep.conversion.planning.stack_index import Series
+from medprep.conversion.planning.units import due_units, index_stacks
 from medprep.conversion.request import PART, Request
 from medprep.conversion.run import open_run
-from medprep.conversion.select import RunOptions
-from medprep.conversion.stack_plan import catalogue_of, due_units
-from medprep.conversion.subsets import spread_sample
+from medprep.conversion.selecting.selection import RunOptions, spread_sample
+from medprep.conversion.selecting.walk import walk
 from medprep.converted.journal import records_in, stacks_in
 from medprep.converted.layout import MANIFEST
 from medprep.imaging.sampling import plan_stack
+from medprep.options import LedgerOptions
 from medprep.recipe import Recipe
-from medprep.records import Image
+from medprep.records import ImageHeader
 from medprep.runner.workers import Workers
 from medprep.sources.tree import Source
 from medprep.store.destination import Destination
@@ -42,13 +42,18 @@ def estimate(request: Request, options: RunOptions, workers: Workers) -> Summary
             summary.unchanged += not planner.redo_reason(
                 source, record, request.inputs_digest(own_boxes)
             )
-        catalogue = catalogue_of(planner, dispatcher.sources, partial)
-        stacks = {stack.name for series in catalogue for stack in series.stacks}
-        files, weight = _count(request, catalogue)
+        stack_index = index_stacks(planner, dispatcher.sources, partial)
+        stacks = {stack.name for series in stack_index for stack in series.stacks}
+        files, weight = _count(request, stack_index)
         sample = spread_sample(dispatcher, sources, _SAMPLE)
         planner.salvage_the_rest()
         clear_leftovers(
-            request, planner.ledger, set(dispatcher.names), stacks, catalogue.copies, options.prune
+            request,
+            planner.ledger,
+            set(dispatcher.names),
+            stacks,
+            stack_index.copies,
+            options.prune,
         )
     per_weight, per_header = _try_sample(request, workers, sample, boxes)
     summary.details = {
@@ -60,21 +65,21 @@ def estimate(request: Request, options: RunOptions, workers: Workers) -> Summary
     return summary
 
 
-def _weight(recipe: Recipe, image: Image) -> int:
+def _weight(recipe: Recipe, image: ImageHeader) -> int:
     """Return what an image's share of the bytes goes by."""
     return len(image.planes) * (1 if recipe.size else image.rows * image.columns)
 
 
-def _count(request: Request, catalogue: Iterable[Series]) -> tuple[dict[str, int], int]:
+def _count(request: Request, stack_index: Iterable[Series]) -> tuple[dict[str, int], int]:
     """Return the number of files in each format, and the weight of all images."""
     recipe, stacks, frames, sources, weight = request.recipe, 0, 0, 0, 0
     picking = Recipe(depth=recipe.depth)
-    for series in catalogue:
+    for series in stack_index:
         for stack in series.stacks:
             members = stack.members
             if recipe.depth:
-                samples = plan_stack([member.plane for member in members], picking).samples
-                members = [members[place] for place in {one.centre.nearest for one in samples}]
+                planned = plan_stack([member.plane for member in members], picking).planned
+                members = [members[place] for place in {one.centre.nearest for one in planned}]
             stacks, frames = stacks + 1, frames + len(members)
             sources += len({member.source for member in members})
         weight += sum(_weight(recipe, r.image) for r in series.records.values() if r.image)
@@ -90,12 +95,14 @@ def _try_sample(
     """Convert in a scratch folder, and return the bytes of a unit of weight and of a header."""
     with tempfile.TemporaryDirectory(prefix="medprep-") as scratch:
         trial = dataclasses.replace(request, destination=Destination(Disk(scratch)))
-        with open_ledger(trial.destination, "convert", MANIFEST) as ledger:
+        with open_ledger(trial.destination, "convert", MANIFEST, (), LedgerOptions()) as ledger:
             dispatcher = Dispatcher(Planner(ledger, trial), workers)
             if request.recipe.needs_stacks:
                 dispatcher.read_headers(sample)
-                catalogue = catalogue_of(dispatcher.planner, [(s.name, s.path) for s in sample], ())
-                dispatcher.convert_stacks(due_units(dispatcher, catalogue, sample, boxes))
+                stack_index = index_stacks(
+                    dispatcher.planner, [(s.name, s.path) for s in sample], ()
+                )
+                dispatcher.convert_stacks(due_units(dispatcher, stack_index, sample, boxes))
             else:
                 dispatcher.convert_frames(sample, boxes)
     records = [record for record in records_in(ledger.journal) if record.inputs_digest]

@@ -10,7 +10,7 @@ from medprep.errors import InputError, UsageError
 from medprep.inputs.dicom.headers import Header, HeaderPolicy
 from medprep.inputs.registry import as_failure, open_image
 from medprep.options import command
-from medprep.privacy.keys import read_key
+from medprep.privacy.keys import given_key
 from medprep.recipe import Recipe
 from medprep.sources.kinds import open_tree
 
@@ -24,9 +24,7 @@ def header(options: HeaderOptions) -> Header:
     """
     recipe = Recipe().replace(privacy=options.privacy, keep_tag=options.keep_tag)
     recipe.check_key(options.key_file is not None)
-    policy = HeaderPolicy(
-        recipe.privacy, recipe.keep_tag, read_key(options.key_file) if options.key_file else None
-    )
+    policy = HeaderPolicy(recipe.privacy, recipe.keep_tag, given_key(options.key_file))
     tree = open_tree(options.file)
     if os.path.isdir(options.file) or len(sources := list(tree.walk())) != 1:
         raise UsageError(f"{options.file} is not one file. `medprep scan` reads many.")

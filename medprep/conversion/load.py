@@ -8,8 +8,8 @@ from typing import Any, Literal, overload
 import numpy as np
 
 from medprep.codes import OTHER_FILES
-from medprep.conversion.filters import check_keywords, why_unselected
-from medprep.conversion.frames import Frames, encode_frame
+from medprep.conversion.jobs.filters import check_keywords, why_unselected
+from medprep.conversion.jobs.frames import FileFrames, encode_frame
 from medprep.conversion.load_geometry import Geometry, Input
 from medprep.errors import InputError, UsageError
 from medprep.file_formats import FORMATS
@@ -25,7 +25,7 @@ from medprep.inputs.image_file import ImageFile
 from medprep.inputs.registry import open_image
 from medprep.recipe import Recipe
 from medprep.recipe_files import RecipeSource, resolve_recipe
-from medprep.records import Image
+from medprep.records import ImageHeader
 from medprep.sources.kinds import open_tree
 from medprep.sources.readers import BytesReader, FileReader
 
@@ -76,7 +76,7 @@ def load(
     recipe = _recipe(recipe, settings)
     with _opened(path_or_bytes, recipe) as file:
         image = file.describe()
-        frames = Frames(file, image, recipe)
+        frames = FileFrames(file, image, recipe)
         members = [Member("", n, image, "") for n in range(len(image.planes))]
         rendered = _render_file(frames, members, recipe)
         arrays = [
@@ -139,13 +139,13 @@ def load_stack(
     members, inputs = _only_stack(inputs, recipe)
     with closing(_Decoder(members, inputs, recipe)) as decoder:
         renderer = StackRenderer(members, decoder.decode, recipe)
-        samples = renderer.plan.samples
+        planned = renderer.plan.planned
         stack = renderer.geometry() if with_geometry or renderer.plan.turn else None
         arrays = (
-            _as_stored(one.array, stored_as, members[sample.centre.nearest].image)
+            _as_stored(one.array, stored_as, members[planned_slice.centre.nearest].image)
             if as_stored
             else one.array
-            for sample, one in zip(samples, renderer.slices(samples), strict=True)
+            for planned_slice, one in zip(planned, renderer.slices(planned), strict=True)
         )
         # A turn holds the volume twice. Without one, the caller gets whatever size it asked for.
         volume = np.ascontiguousarray(renderer.gather(arrays, is_limited=bool(renderer.plan.turn)))
@@ -164,7 +164,7 @@ def _recipe(source: RecipeSource, settings: dict[str, Any]) -> Recipe:
     return recipe
 
 
-def _render_file(frames: Frames, members: list[Member], recipe: Recipe) -> list[Rendered]:
+def _render_file(frames: FileFrames, members: list[Member], recipe: Recipe) -> list[Rendered]:
     """Return a file's frames in its own order, or refuse if `convert` would use other files."""
     if not recipe.links_slices:
         return [frames.render(frames.decode(m.frame), frames.placement(m.frame)) for m in members]
@@ -175,7 +175,7 @@ def _render_file(frames: Frames, members: list[Member], recipe: Recipe) -> list[
     for stack in find_stacks(members, recipe.stack_by):
         numbers = [member.frame for member in stack.members]
         renderer = StackRenderer(stack.members, lambda n: frames.decode(numbers[n]), recipe)  # noqa: B023
-        for number, one in zip(numbers, renderer.slices(renderer.plan.samples), strict=True):
+        for number, one in zip(numbers, renderer.slices(renderer.plan.planned), strict=True):
             rendered[number] = one._replace(array=frames.in_file_type(one.array))
     return [rendered[member.frame] for member in members]
 
@@ -221,7 +221,7 @@ class _Decoder:
 
     def __init__(self, members: list[Member], inputs: list[Input], recipe: Recipe) -> None:
         self._members, self._inputs, self._recipe = members, inputs, recipe
-        self._latest: tuple[str, Frames] | None = None
+        self._latest: tuple[str, FileFrames] | None = None
 
     def decode(self, index: int) -> Frame:
         member, given = self._members[index], self._inputs[index]
@@ -229,7 +229,7 @@ class _Decoder:
             if not self._latest or self._latest[0] != member.source:
                 self.close()
                 file = _open(given, self._recipe)
-                self._latest = member.source, Frames(file, member.image, self._recipe)
+                self._latest = member.source, FileFrames(file, member.image, self._recipe)
             return self._latest[1].decode(member.frame)
 
     def close(self) -> None:
@@ -238,7 +238,7 @@ class _Decoder:
         self._latest = None
 
 
-def _as_stored(array: Array, recipe: Recipe, image: Image) -> Array:
+def _as_stored(array: Array, recipe: Recipe, image: ImageHeader) -> Array:
     """Return `array` as it comes back from the recipe's lossy format, if it has one."""
     format = next((name for name in recipe.format if FORMATS[name].is_lossy), None)
     if format is None:

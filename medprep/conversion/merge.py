@@ -3,19 +3,19 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from medprep.conversion.finish import finish
-from medprep.conversion.inputs import refuse_no_images, walk
+from medprep.conversion.finishing.finish import finish
+from medprep.conversion.finishing.prune import sweep
+from medprep.conversion.finishing.saved_settings import save_recipe
 from medprep.conversion.options import MergeOptions
-from medprep.conversion.plan import Planner
-from medprep.conversion.prune import sweep
+from medprep.conversion.planning.planner import Planner
 from medprep.conversion.request import Request
-from medprep.conversion.saved_settings import save_recipe
+from medprep.conversion.selecting.walk import refuse_no_images, walk
 from medprep.conversion.shards import Shard, parse_shard, tree_digest
 from medprep.converted.journal import recipe_of, runs_in
 from medprep.converted.layout import GEOMETRY, MANIFEST
 from medprep.errors import UsageError
-from medprep.options import command
-from medprep.privacy.keys import read_key
+from medprep.options import LedgerOptions, command
+from medprep.privacy.keys import given_key
 from medprep.sources.kinds import open_tree
 from medprep.sources.tree import Source
 from medprep.store.destination import Destination
@@ -38,13 +38,12 @@ def merge(options: MergeOptions) -> Summary:
     tree, destination = open_tree(options.src), Destination.for_input(options.src, options.out)
     if not destination.owns(MANIFEST):
         raise UsageError(f"No shard has written to {destination.locate('')}. Give their --out.")
-    with open_ledger(
-        destination, "convert", MANIFEST, [GEOMETRY], dry_run=options.dry_run
-    ) as ledger:
+    keeping = LedgerOptions(dry_run=options.dry_run)
+    with open_ledger(destination, "convert", MANIFEST, [GEOMETRY], keeping) as ledger:
         runs = runs_in(ledger.journal)
         shards = _agreed_runs(runs)
         run = max(shards.values(), key=lambda one: one.started)
-        pseudonyms = read_key(options.key_file) if options.key_file else None
+        pseudonyms = given_key(options.key_file)
         request = Request(tree, destination, recipe_of(run), pseudonyms)
         if request.key_id != run.key_id:
             raise UsageError("Give `merge` the --key-file that the shards had, or none if none.")

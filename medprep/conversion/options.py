@@ -8,11 +8,10 @@ from medprep.errors import UsageError
 from medprep.options import (
     RUNNING,
     Argument,
-    Force,
     IdColumns,
     KeyFile,
     Keyword,
-    OnProgress,
+    LedgerOptions,
     Options,
     Out,
     Prune,
@@ -23,27 +22,19 @@ from medprep.recipe import DEFAULTS, SETTINGS
 from medprep.recipe_files import RecipeSource
 from medprep.settings import Flag, Location
 
-RecipeName = Annotated[
-    RecipeSource,
-    Flag(
-        "NAME|FILE.toml",
-        "Settings from a recipe; flags override it. `medprep recipes` lists them.",
-        "Output",
-        "-r",
-    ),
-]
-Settings = Annotated[
-    Mapping[str, Any], Keyword("Any settings of `Recipe`; they override `recipe`.")
-]
-Exclude = Annotated[
-    Location | None,
-    Flag("FILE", "Leave out what FILE lists: a path, glob, patient id or UID a line.", "Selection"),
-]
+# fmt: off
+RecipeName = Annotated[RecipeSource, Flag(
+    "NAME|FILE.toml", "Settings from a recipe; flags override it. `medprep recipes` lists them.",
+    "Output", "-r")]
+Settings = Annotated[Mapping[str, Any], Keyword(
+    "Any settings of `Recipe`; they override `recipe`.")]
+Exclude = Annotated[Location | None, Flag(
+    "FILE", "Leave out what FILE lists: a path, glob, patient id or UID a line.", "Selection")]
 _SCALE = "Scale"
 
 
 @dataclass(frozen=True)
-class ConvertOptions(Options):
+class ConvertOptions(LedgerOptions):
     """Convert DICOM to images or volumes, headers and a manifest.
 
     A second run does only what is left.
@@ -63,42 +54,23 @@ class ConvertOptions(Options):
     key_file: KeyFile = None
     exclude: Exclude = None
     id_column: IdColumns = ()
-    limit: Annotated[int | None, Flag("N", "Take only the first N image files.", "Selection")] = (
-        None
-    )
-    sample: Annotated[
-        int | None,
-        Keyword("Convert about so many images from all over the tree, and list no others."),
-    ] = None
-    shard: Annotated[
-        str | None,
-        Flag(
-            "I/N|auto",
-            "Do share I (from 0) of N; then `merge`. auto reads SLURM's variables, or RANK.",
-            _SCALE,
-        ),
-    ] = None
-    index: Annotated[
-        Location | None,
-        Flag(
-            "INDEX.csv",
-            "From `scan`: saves each shard reading every header to find the stacks.",
-            _SCALE,
-        ),
-    ] = None
+    limit: Annotated[int | None, Flag(
+        "N", "Take only the first N image files.", "Selection")] = None
+    sample: Annotated[int | None, Keyword(
+        "Convert about so many images from all over the tree, and list no others.")] = None
+    shard: Annotated[str | None, Flag(
+        "I/N|auto",
+        "Do share I (from 0) of N; then `merge`. auto reads SLURM's variables, or RANK.",
+        _SCALE)] = None
+    index: Annotated[Location | None, Flag(
+        "INDEX.csv", "From `scan`: saves each shard reading every header to find the stacks.",
+        _SCALE)] = None
     scheduler: Annotated[str | None, Flag("ADDRESS", "Run on this Dask cluster.", _SCALE)] = None
     out: Out = None
-    force: Force = False
-    prune: Annotated[
-        bool,
-        Flag(
-            "",
-            "Remove the outputs of files that are gone or excluded, or in other formats.",
-            RUNNING,
-        ),
-    ] = False
+    prune: Annotated[bool, Flag(
+        "", "Remove the outputs of files that are gone or excluded, or in other formats.",
+        RUNNING)] = False
     timeout: Timeout = None
-    progress: OnProgress = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -111,7 +83,7 @@ class ConvertOptions(Options):
 
 
 @dataclass(frozen=True)
-class ScanOptions(Options):
+class ScanOptions(LedgerOptions):
     """Index a tree from its headers, and say what is in it.
 
     It writes index.csv with a row for each file, and stacks.csv with one for each stack. No image
@@ -125,18 +97,14 @@ class ScanOptions(Options):
 
     src: Source
     _: KW_ONLY
-    tag: Annotated[
-        Iterable[str],
-        Flag("KEYWORD", "Add this attribute as a column, whatever it holds. Repeatable."),
-    ] = ()
+    tag: Annotated[Iterable[str], Flag(
+        "KEYWORD", "Add this attribute as a column, whatever it holds. Repeatable.")] = ()
     input: Annotated[str, SETTINGS["input"]] = DEFAULTS["input"]
     stack_by: Annotated[str, SETTINGS["stack_by"]] = DEFAULTS["stack_by"]
     privacy: Annotated[str, SETTINGS["privacy"]] = DEFAULTS["privacy"]
     key_file: KeyFile = None
     out: Out = None
-    force: Force = False
     timeout: Timeout = None
-    progress: OnProgress = None
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,7 @@ from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.recipe import Recipe
 from medprep.settings import Location
 from medprep.sources.tree import Source, Tree
-from medprep.store.destination import STATE, Destination, digest
-from medprep.store.origin import origin_of
+from medprep.store.destination import STATE, Destination, digest, origin_of
 from medprep.store.records import Output, Record
 from medprep.store.writer import Writer
 
@@ -86,7 +85,7 @@ class Request:
         """Return a digest that is equal where a source with these boxes is converted alike."""
         return digest(f"{self.request_digest}{boxes}".encode()) if boxes else self.request_digest
 
-    def key(self, format: str, inputs: str) -> str:
+    def made_from(self, format: str, inputs: str) -> str:
         """Equal for outputs that are made from the same inputs in the same way."""
         return digest(f"{self._fingerprints[format]}{inputs}".encode())
 
@@ -119,8 +118,8 @@ def output_name(source: Source, format: str, frame: int = 0, frames: int = 1) ->
     return f"{format}/{source.stem}{number}.{FORMATS[format].extension}"
 
 
-def volume_name(stack: str, format: str, key: str) -> str:
+def volume_name(stack: str, format: str, made_from: str) -> str:
     """Return the name of a stack's file."""
     if format == PART:
-        return f"{PARTS}/{key}.h5"
+        return f"{PARTS}/{made_from}.h5"
     return f"{format}/{stack}.{FORMATS[format].extension}"

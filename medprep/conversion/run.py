@@ -5,31 +5,36 @@ stays in memory.
 """
 
 import dataclasses
+import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 from msgspec.structs import replace
 
-from medprep.conversion import saved_settings
-from medprep.conversion.dispatch import Dispatcher
-from medprep.conversion.finish import finish
-from medprep.conversion.inputs import walk
-from medprep.conversion.plan import Planner
-from medprep.conversion.prune import sweep
-from medprep.conversion.refusals import outputs_under_another_key, refuse_another_key
+from medprep.conversion.finishing import saved_settings
+from medprep.conversion.finishing.finish import finish
+from medprep.conversion.finishing.prune import sweep
+from medprep.conversion.finishing.saved_settings import settings_on_record
+from medprep.conversion.finishing.single_file import refuse_changed_dataset, remove_parts
+from medprep.conversion.planning.dispatcher import Dispatcher
+from medprep.conversion.planning.planner import Planner
+from medprep.conversion.planning.units import due_units, index_stacks
 from medprep.conversion.request import PART, Request, output_names, top_names
-from medprep.conversion.run_log import RunLog
-from medprep.conversion.select import RunOptions, Selection, select
-from medprep.conversion.single_file import refuse_changed_dataset, remove_parts
-from medprep.conversion.stack_plan import catalogue_of, due_units
-from medprep.converted.journal import recipe_of
+from medprep.conversion.selecting.output_guard import outputs_under_another_key, refuse_another_key
+from medprep.conversion.selecting.selection import RunOptions, Selection, select
+from medprep.conversion.selecting.walk import walk
+from medprep.converted.journal import recipe_of, runs_in
 from medprep.converted.layout import GEOMETRY, MANIFEST
+from medprep.lists import as_list
 from medprep.privacy.keys import Originals
 from medprep.runner.workers import Workers
-from medprep.sources.tree import Source
+from medprep.sources.tree import Source, printable
+from medprep.store.destination import write_origin
+from medprep.store.journal import Journal
 from medprep.store.ledger import Ledger, open_ledger
-from medprep.store.origin import write_origin
+from medprep.store.records import RUN, RunRecord, encode
 from medprep.summary import Summary
+from medprep.version import __version__
 
 _MOST_UNSAVED_HEADERS = 2000
 
@@ -64,15 +69,9 @@ def open_run(
     """Open the output's ledger for a run. `shard` and `wanted` are as for `open_ledger`."""
     if not options.dry_run:
         saved_settings.reclaim(request.destination)
+    names = top_names(request.recipe)
     with open_ledger(
-        request.destination,
-        "convert",
-        MANIFEST,
-        top_names(request.recipe),
-        force=options.force,
-        dry_run=options.dry_run,
-        shard=shard,
-        wanted=wanted,
+        request.destination, "convert", MANIFEST, names, options, shard, wanted
     ) as ledger:
         ledger.journal.held = True
         yield Run(request, options, ledger, workers)
@@ -110,7 +109,7 @@ class Run:
         return self._log.was_interrupted or self.dispatcher.wrote
 
     def select(self, found: Iterable[Source], whole_tree: list[str] | None = None) -> Selection:
-        """Return what there is to convert, or refuse the run. See `select.select`."""
+        """Return what there is to convert, or refuse the run. See `selection.select`."""
         if self._under_other_key is None:
             found = refuse_another_key(self.planner, found)
         return select(self.dispatcher, self._options, found, whole_tree)
@@ -146,8 +145,8 @@ class Run:
         """Convert the sources that are due."""
         dispatcher, (sources, boxes, partial) = self.dispatcher, selection
         if self.request.recipe.needs_stacks:
-            catalogue = catalogue_of(self.planner, dispatcher.sources, partial)
-            dispatcher.convert_stacks(due_units(dispatcher, catalogue, sources, boxes))
+            stack_index = index_stacks(self.planner, dispatcher.sources, partial)
+            dispatcher.convert_stacks(due_units(dispatcher, stack_index, sources, boxes))
         else:
             dispatcher.convert_frames(sources, boxes)
         if self._originals:
@@ -167,3 +166,60 @@ class Run:
         if journal.held and len(journal.entries) > _MOST_UNSAVED_HEADERS:
             journal.held = False
             self._log.mark(finished=False)
+
+
+class RunLog:
+    """Each shard has a record of its own. A run over the whole tree replaces all of them."""
+
+    def __init__(self, journal: Journal, request: Request, options: RunOptions) -> None:
+        self._journal, self._earlier = journal, runs_in(journal)
+        self.record = _describe(request, options)
+        self.latest = max(self._earlier.values(), key=lambda run: run.started, default=None)
+        """The record of the run before this one."""
+        # Other shards may be running just now, so a shard goes only by its own record.
+        own = [run for name, run in self._earlier.items() if journal.shard in ("", name)]
+        has_open_work = bool(journal.unfinished) and not journal.shard
+        self.was_interrupted = has_open_work or not all(run.finished for run in own)
+
+    def begin(self) -> None:
+        """Record the run, unless it repeats a finished one and so may have nothing to do."""
+        runs = [
+            (name, run.request_digest, run.options, run.partial)
+            for name, run in self._earlier.items()
+        ]
+        is_repeat = runs == [
+            ("", self.record.request_digest, self.record.options, self.record.partial)
+        ]
+        if self._journal.shard or self.was_interrupted or not is_repeat:
+            self.mark(finished=False)
+
+    def mark(self, finished: bool) -> None:
+        """Save the record as finished or not, if that is news."""
+        if self.record.finished == finished:
+            return
+        journal, self.record = self._journal, replace(self.record, finished=finished)
+        for other in [] if journal.shard else self._earlier.keys() - {""}:
+            journal.drop(RUN + other)
+        journal.put(RUN + journal.shard, encode(self.record))
+        journal.save()
+
+
+def _describe(request: Request, options: RunOptions) -> RunRecord:
+    own = {
+        "limit": options.limit,
+        "exclude": options.exclude,
+        "key_file": options.key_file,
+        "crop": request.recipe.box_table,
+        "id_column": as_list(options.id_column),
+    }
+    settings, shown = settings_on_record(request, own)
+    return RunRecord(
+        settings=settings,
+        request_digest=request.request_digest,
+        key_id=request.key_id,
+        started=request.started,
+        options=shown,
+        version=__version__,
+        finished=True,  # until it has something to do
+        folder=printable(os.getcwd()) if shown and not request.pseudonyms else "",
+    )

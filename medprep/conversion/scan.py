@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 
-from medprep.conversion.catalogue import Catalogue
-from medprep.conversion.dispatch import Dispatcher
-from medprep.conversion.exclusions import Exclusions
-from medprep.conversion.inputs import open_key, refuse_no_images, walk
-from medprep.conversion.jobs import ScanJob
-from medprep.conversion.label_files import link_label_files
+from medprep.conversion.jobs.jobs import ScanJob
 from medprep.conversion.options import ScanOptions
-from medprep.conversion.plan import Planner
-from medprep.conversion.refusals import refuse_originals
+from medprep.conversion.planning.dispatcher import Dispatcher
+from medprep.conversion.planning.exclusions import Exclusions
+from medprep.conversion.planning.planner import Planner
+from medprep.conversion.planning.stack_index import StackIndex
 from medprep.conversion.request import Request
+from medprep.conversion.scan_links import link_label_files
 from medprep.conversion.scan_tables import INDEX_COLUMNS, STACK_COLUMNS, ScanTables
+from medprep.conversion.selecting.output_guard import refuse_originals
+from medprep.conversion.selecting.walk import open_key, refuse_no_images, walk
 from medprep.inputs.dicom.dictionary import parse_tag
 from medprep.lists import as_list
 from medprep.options import command
@@ -35,12 +35,8 @@ def scan(options: ScanOptions) -> Summary:
     >>> scan("sample_data/train_images", out="index", tag=["SliceThickness"]).ok > 0
     True
     """
-    recipe = Recipe(
-        input=options.input,
-        stack_by=options.stack_by,
-        privacy=options.privacy,
-        allow_burned_in=True,
-    )
+    settings = {name: getattr(options, name) for name in ("input", "stack_by", "privacy")}
+    recipe = Recipe(**settings, allow_burned_in=True)
     recipe.check_key(options.key_file is not None)
     typed = dict.fromkeys(as_list(options.tag))
     tags = tuple(one for one in typed if one not in INDEX_COLUMNS)
@@ -52,17 +48,15 @@ def scan(options: ScanOptions) -> Summary:
     pseudonyms = open_key(options.key_file, destination, options.dry_run)
     request = Request(tree, destination, recipe, pseudonyms, tags=tags)
     originals = Originals(options.key_file) if options.key_file and not options.dry_run else None
-    sources, found = walk(request, options.src), dict[str, Source]()
+    sources, sizes = walk(request, options.src), dict[str, int]()
 
     def measured() -> Iterator[Source]:
         for source in sources:
-            found[source.name] = source
+            sizes[source.name] = source.size
             yield source
 
     with (
-        open_ledger(
-            destination, "scan", _INDEX, [_STACKS], force=options.force, dry_run=options.dry_run
-        ) as ledger,
+        open_ledger(destination, "scan", _INDEX, [_STACKS], options) as ledger,
         Workers(options.jobs, options.timeout) as workers,
     ):
         planner, journal = Planner(ledger, request), ledger.journal
@@ -74,19 +68,19 @@ def scan(options: ScanOptions) -> Summary:
         dispatcher.read_headers(admitted)
         if originals:
             originals.save()
-        gone = [key for key in journal.entries if key not in found and not key.startswith("/")]
+        gone = [name for name in journal.entries if name not in sizes and name[0] != "/"]
         for name in gone:
             journal.drop(name)
-        catalogue = Catalogue(dispatcher.sources, planner.record, recipe.stack_by, skip_copies=True)
-        links = link_label_files(dispatcher, catalogue, options.src, found, options.progress)
+        stack_index = StackIndex(
+            dispatcher.sources, planner.record, recipe.stack_by, skip_copies=True
+        )
+        links = link_label_files(dispatcher, stack_index, options.src, options.progress)
         if (gone or dispatcher.redone) and not options.dry_run:
             journal.compact()  # so that no name, and no --tag, outlives the tables that showed it
-        tables = ScanTables(catalogue, planner.record, found, links, request)
+        tables = ScanTables(stack_index, planner.record, sizes, links, request)
         ledger.publish(STACK_COLUMNS, tables.stack_rows(), name=_STACKS)
         ledger.publish((*INDEX_COLUMNS, *tags), tables.index_rows())
     summary = tables.summary()
     summary.unchanged = dispatcher.unchanged
-    summary.outputs = (
-        [] if options.dry_run else [destination.locate(name) for name in (_INDEX, _STACKS)]
-    )
+    summary.outputs = [] if options.dry_run else [*map(destination.locate, (_INDEX, _STACKS))]
     return summary

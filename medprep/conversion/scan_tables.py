@@ -5,14 +5,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from medprep.codes import IMAGE_CODES
-from medprep.conversion.catalogue import Catalogue, Lookup, Series
-from medprep.conversion.label_files import LabelLink
-from medprep.conversion.manifest import identity_cells
+from medprep.conversion.finishing.manifest import identity_cells
+from medprep.conversion.planning.stack_index import Lookup, Series, StackIndex
 from medprep.conversion.request import Request
+from medprep.conversion.scan_links import LabelLink
 from medprep.converted.layout import HEADER_COLUMNS
 from medprep.imaging.planes import measure_spacing
 from medprep.imaging.stacks import Stack, series_name
-from medprep.sources.tree import Source
 from medprep.store.cells import path_cell, text_cell
 from medprep.store.records import Record
 from medprep.summary import Summary, Tally
@@ -37,14 +36,14 @@ class ScanTables:
 
     def __init__(
         self,
-        catalogue: Catalogue,
+        stack_index: StackIndex,
         lookup: Lookup,
-        sources: dict[str, Source],
+        sizes: dict[str, int],
         links: dict[str, LabelLink],
         request: Request,
     ) -> None:
-        self._catalogue, self._lookup, self._links = catalogue, lookup, links
-        self._sources = sources
+        self._stack_index, self._lookup, self._links = stack_index, lookup, links
+        self._sizes = sizes
         self._tags, self._stack_by = request.tags, request.recipe.stack_by
         self._places: dict[str, tuple[str, int]] = {}  # stack and slice of each file's first frame
         self._files, self._stacks = Tally(IMAGE_CODES), Tally(IMAGE_CODES)
@@ -53,7 +52,7 @@ class ScanTables:
 
     def stack_rows(self) -> Iterator[Row]:
         """Yield the rows of `stacks.csv`."""
-        for series in self._catalogue:
+        for series in self._stack_index:
             for stack in series.stacks:
                 self._ids["stacks"].add(stack.name)
                 starts = ((m.source, n) for n, m in enumerate(stack.members) if m.frame == 0)
@@ -62,18 +61,18 @@ class ScanTables:
 
     def index_rows(self) -> Iterator[Row]:
         """Yield the rows of `index.csv`."""
-        for name in sorted(self._sources):
+        for name in sorted(self._sizes):
             record = self._lookup(name)
             assert record is not None
             notes = set(record.notes)
-            notes |= {"duplicate-uid"} if name in self._catalogue.duplicates else set()
-            notes |= {"copy"} if name in self._catalogue.copies else set()
+            notes |= {"duplicate-uid"} if name in self._stack_index.duplicates else set()
+            notes |= {"copy"} if name in self._stack_index.copies else set()
             self._files.count(name, record.status, record.reason, record.message)
             for code in sorted(notes):
                 self._files.note(name, code)
             yield (
                 *(path_cell(name), record.status, record.reason, text_cell(record.message)),
-                *(";".join(sorted(notes)), self._sources[name].size),
+                *(";".join(sorted(notes)), self._sizes[name]),
                 *self._image_cells(record),
                 *self._label_cells(record),
                 *(_tag_cell(record.tags.get(typed, "")) for typed in self._tags),
@@ -97,7 +96,7 @@ class ScanTables:
         for code in sorted(notes):
             self._stacks.note(stack.name, code)
         notes |= _OF_FILES_AND_STACKS & {n for name in sources for n in series.records[name].notes}
-        notes |= {"duplicate-uid"} if sources & self._catalogue.duplicates else set()
+        notes |= {"duplicate-uid"} if sources & self._stack_index.duplicates else set()
         patient, study, series_uid, _, modality, _, rows, columns = identity_cells(first.image)
         return (
             *(path_cell(stack.name), len(stack.members), ";".join(sorted(notes))),

@@ -9,11 +9,11 @@ from collections.abc import Iterable, Mapping
 from itertools import islice
 from typing import NamedTuple
 
-from medprep.conversion.dispatch import Dispatcher
-from medprep.conversion.inputs import walk
+from medprep.conversion.planning.dispatcher import Dispatcher
 from medprep.conversion.request import Request
 from medprep.conversion.run import open_run
-from medprep.conversion.select import RunOptions
+from medprep.conversion.selecting.selection import RunOptions
+from medprep.conversion.selecting.walk import walk
 from medprep.errors import UsageError
 from medprep.imaging.stacks import series_name
 from medprep.runner.workers import Workers
@@ -36,21 +36,21 @@ class Shard(NamedTuple):
         return f"{self.number}of{self.total}"
 
 
-def convert_shard(
-    request: Request, options: RunOptions, workers: Workers, shard: Shard, index: Location | None
-) -> Summary:
+def convert_shard(request: Request, options: RunOptions, workers: Workers, shard: Shard) -> Summary:
     """Convert one share of a tree: every so manyth file, or whole series if stacks are needed."""
     needs_stacks, table = request.recipe.needs_stacks, options.crop_table
     found = options.exclusions.survey(walk(request, options.src))
     everything = list(found) if needs_stacks or table else []
     own = [] if needs_stacks else list(islice(everything or found, shard.number, None, shard.total))
     names = {source.name for source in own}
-    wanted = None if needs_stacks else lambda key: key in names or key.startswith("/")
+    wanted = (
+        None if needs_stacks else lambda record_id: record_id in names or record_id.startswith("/")
+    )
     with open_run(request, options, workers, str(shard), wanted) as run:
         if needs_stacks:
             series = (
-                _read_index(index, everything, request.recipe.stack_by)
-                if index
+                _read_index(options.index, everything, request.recipe.stack_by)
+                if options.index
                 else _read_series(run.dispatcher, everything)
             )
             names = _own_series(shard, series)

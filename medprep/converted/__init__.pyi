@@ -1,4 +1,8 @@
 from .geometry import Geometries as Geometries
+from .layout import HEADER_COLUMNS as HEADER_COLUMNS
+from .layout import OUTCOME_COLUMNS as OUTCOME_COLUMNS
+from .layout import OUTPUT_COLUMNS as OUTPUT_COLUMNS
+from .layout import PLACE_COLUMNS as PLACE_COLUMNS
 from .packed import PackedLists as PackedLists
 from .packed import PackedTexts as PackedTexts
 from .pixels import PixelReader as PixelReader

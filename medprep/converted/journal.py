@@ -1,7 +1,7 @@
 """Reads a conversion's journal.
 
-Its keys are the names of sources. Those that start with `/`, as no source does, are stacks, runs
-and the files at the top of the output.
+Its record ids are the names of sources. Those that start with `/`, as no source does, are stacks,
+runs and the files at the top of the output.
 """
 
 from collections.abc import Callable, Container, Iterator
@@ -31,19 +31,24 @@ _UNRECORDED = b'{"medprep": "0.1.0"}'
 
 def records_in(journal: Journal) -> Iterator[Record]:
     """Return the records of all sources. The journal may be changed meanwhile."""
-    return (decode_record(v) for key, v in list(journal.entries.items()) if key[0] != "/")
+    return (
+        decode_record(v) for record_id, v in list(journal.entries.items()) if record_id[0] != "/"
+    )
 
 
 def stacks_in(journal: Journal) -> Iterator[tuple[str, StackRecord]]:
     """Yield each stack's name and record. The journal may be changed meanwhile."""
-    for key in [key for key in journal.entries if key.startswith(STACK)]:
-        yield key.removeprefix(STACK), decode_stack(journal.entries[key])
+    for record_id in [record_id for record_id in journal.entries if record_id.startswith(STACK)]:
+        yield record_id.removeprefix(STACK), decode_stack(journal.entries[record_id])
 
 
 def runs_in(journal: Journal) -> dict[str, RunRecord]:
     """Return the latest run of each shard. That of the whole tree has a blank name."""
-    keys = (key for key in journal.entries if key.startswith(RUN))
-    return {key.removeprefix(RUN): decode_run(journal.entries[key]) for key in keys}
+    record_ids = (record_id for record_id in journal.entries if record_id.startswith(RUN))
+    return {
+        record_id.removeprefix(RUN): decode_run(journal.entries[record_id])
+        for record_id in record_ids
+    }
 
 
 def versions_in(journal: Journal) -> list[dict[str, str]]:
@@ -59,8 +64,8 @@ def recipe_of(run: RunRecord) -> Recipe:
 
 
 def single_file_stacks(journal: Journal) -> dict[str, str]:
-    """Return the key of each stack in the single HDF5 file; none if `verify` found it damaged."""
-    if SINGLE_FILE in journal.entries and not decode_output(journal.entries[SINGLE_FILE]).key:
+    """Return what each stack in the single HDF5 file was made from; none if it is damaged."""
+    if SINGLE_FILE in journal.entries and not decode_output(journal.entries[SINGLE_FILE]).made_from:
         return {}
     return dict(json.decode(journal.entries.get(SINGLE_FILE_STACKS, b"{}")))
 
@@ -71,7 +76,11 @@ def out_of_reach(journal: Journal, listed: Container[str]) -> Callable[[str], bo
     Such a source is not known to be gone, as when a link leads to a disk that is not mounted.
     Returns None if all that is `listed` could be read.
     """
-    failed = (v for key, v in journal.entries.items() if b'"unreadable"' in v and key in listed)
+    failed = (
+        v
+        for record_id, v in journal.entries.items()
+        if b'"unreadable"' in v and record_id in listed
+    )
     records = map(decode_record, failed)
     unread = {r.source for r in records if r.reason == "unreadable" and r.image is None}
 

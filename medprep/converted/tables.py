@@ -9,8 +9,7 @@ from medprep.errors import UsageError
 from medprep.imaging.placement import MAPPING_COLUMNS
 from medprep.settings import Location
 from medprep.store.cells import cell_path, cell_text
-from medprep.store.destination import Destination
-from medprep.store.origin import read_origin
+from medprep.store.destination import Destination, read_origin
 from medprep.tables.manifest import IDENTITY_COLUMNS, Manifest
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import cache, cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from medprep.converted.geometry import Geometries
+from medprep.converted import Geometries
 from medprep.converted.journal import records_in, versions_in
 from medprep.converted.pixels import PixelReader, StoredFrame
 from medprep.converted.saved_recipe import read_recipe

@@ -1,6 +1,6 @@
 """Reads and writes the formats of `medprep.file_formats`, with a module for each.
 
-A frame format's module has `encode` and `decode`; a stack format's has `Writer` and `read`.
+A frame format's module has `encode` and `decode`; a stack format's has `open_writer` and `read`.
 Each is imported when it is first used.
 """
 
@@ -37,7 +37,7 @@ def decode(data: bytes, format: str) -> Array:
 
 def open_writer(format: str, path: Path, volume: Volume) -> VolumeWriter:
     """Begin a stack's file, which then takes one slice at a time."""
-    writer: VolumeWriter = _module(format).Writer(path, volume)
+    writer: VolumeWriter = _module(format).open_writer(path, volume)
     return writer
 
 

@@ -20,7 +20,7 @@ from medprep.imaging.planes import have_one_orientation
 FORMAT_VERSION = 1
 
 
-class Writer:
+class Hdf5Writer:
     def __init__(self, path: Path, volume: Volume) -> None:
         self._dtype = np.dtype(volume.dtype)
         # Shuffled, wide values beat zlib's default at libdeflate's fastest level. Bytes need more.
@@ -145,3 +145,6 @@ def _creating(path: Path) -> Iterator[Any]:
         finally:
             if file.error:
                 raise file.error
+
+
+open_writer = Hdf5Writer

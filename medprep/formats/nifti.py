@@ -20,7 +20,7 @@ _LONGEST_DESCRIPTION = 79
 _LONGEST_SIDE = 32_767  # the header counts in 16 bits
 
 
-class Writer:
+class NiftiWriter:
     def __init__(self, path: Path, volume: Volume) -> None:
         self._dtype = np.dtype(volume.dtype)
         header = _header(volume).binaryblock.ljust(_DATA_OFFSET, b"\0")
@@ -94,3 +94,6 @@ def _gzip_member(data: bytes | memoryview) -> bytes:
 
 def _nibabel() -> Any:
     return import_extra("nibabel", "nifti", "NIfTI")
+
+
+open_writer = NiftiWriter

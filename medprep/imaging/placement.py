@@ -79,7 +79,7 @@ MAPPING_COLUMNS = ("scale_y", "scale_x", "offset_y", "offset_x")
 CROP_COLUMNS = ("crop_top", "crop_left", "crop_bottom", "crop_right")
 
 
-def place(
+def plan_placement(
     rows: int,
     columns: int,
     *,

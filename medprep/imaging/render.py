@@ -9,7 +9,7 @@ import xxhash
 from medprep.errors import InputError
 from medprep.imaging.frame import Array, Frame
 from medprep.imaging.intensity import apply_windows
-from medprep.imaging.placement import Box, Placement, place
+from medprep.imaging.placement import Box, Placement, plan_placement
 from medprep.imaging.resample import move_image
 from medprep.imaging.values import AIR, Histogram, extremes
 from medprep.recipe import Recipe
@@ -74,7 +74,7 @@ def placement_of(
         if crop.bottom <= crop.top or crop.right <= crop.left:
             raise InputError("bad-box", "its box is empty or outside the image; correct the table")
     top, left, bottom, right = crop or (0, 0, rows, columns)
-    placement = place(
+    placement = plan_placement(
         rows,
         columns,
         crop=Box(top, left, bottom + overhang[0], right + overhang[1]),
@@ -88,12 +88,19 @@ def placement_of(
     return placement._replace(crop=crop)
 
 
-def describe_slice(rendered: Rendered, frame: int, key: str) -> Slice:
+def describe_slice(rendered: Rendered, frame: int, made_from: str) -> Slice:
     """Return what the manifest and the report say of a written frame."""
     placement, notes = rendered.placement, tuple(sorted(rendered.notes))
     greys = measure_greys(rendered.array)
     return Slice(
-        frame, placement[:2], placement[2:6], placement.crop, notes, rendered.pixels, greys, key
+        frame,
+        placement[:2],
+        placement[2:6],
+        placement.crop,
+        notes,
+        rendered.pixels,
+        greys,
+        made_from,
     )
 
 

@@ -30,7 +30,7 @@ class Blend(NamedTuple):
         return self.upper if self.weight > 0.5 else self.lower
 
 
-class Sample(NamedTuple):
+class PlannedSlice(NamedTuple):
     """One output slice."""
 
     centre: Blend
@@ -42,7 +42,7 @@ class Sample(NamedTuple):
 
 
 class StackPlan(NamedTuple):
-    samples: list[Sample]
+    planned: list[PlannedSlice]
     shifts: list[tuple[float, float]] | None = None
     """If the stack is straightened, how many pixels each member moves down and across."""
     reverse: tuple[bool, ...] = (False, False, False)
@@ -54,9 +54,9 @@ class StackPlan(NamedTuple):
 def plan_stack(planes: Sequence[Plane], recipe: Recipe) -> StackPlan:
     """Return the plan for members with these planes, or raise why the recipe cannot be met."""
     shifts = _shifts(planes) if recipe.straighten and _is_crooked(planes, recipe) else None
-    samples = _samples(planes, recipe, straighten=shifts is not None)
+    planned = _planned(planes, recipe, straighten=shifts is not None)
     if not recipe.orient:
-        return StackPlan(samples, shifts)
+        return StackPlan(planned, shifts)
     if not are_parallel(planes):
         raise InputError(
             "no-affine",
@@ -68,8 +68,8 @@ def plan_stack(planes: Sequence[Plane], recipe: Recipe) -> StackPlan:
         steps[0] = span
     turn = Turn.towards(steps, recipe.orient)
     if turn.exchanges_axes:
-        return StackPlan(samples, shifts, turn=turn)
-    return StackPlan(samples[::-1] if turn.reverse[0] else samples, shifts, turn.reverse)
+        return StackPlan(planned, shifts, turn=turn)
+    return StackPlan(planned[::-1] if turn.reverse[0] else planned, shifts, turn.reverse)
 
 
 def _is_crooked(planes: Sequence[Plane], recipe: Recipe) -> bool:
@@ -93,10 +93,10 @@ def _shifts(planes: Sequence[Plane]) -> list[tuple[float, float]]:
     return [(down, across) for down, across in shifts.tolist()]
 
 
-def _samples(planes: Sequence[Plane], recipe: Recipe, straighten: bool) -> list[Sample]:
+def _planned(planes: Sequence[Plane], recipe: Recipe, straighten: bool) -> list[PlannedSlice]:
     """Neighbours are true neighbours: `--depth` picks among slices after they have got them."""
     if not (straighten or recipe.depth or recipe.slice_spacing) and recipe.neighbours == (0,):
-        return [Sample(own := Blend(n, n), (own,)) for n in range(len(planes))]  # quickly
+        return [PlannedSlice(own := Blend(n, n), (own,)) for n in range(len(planes))]  # quickly
     count, blend_at = _slice_axis(planes, recipe, straighten)
     last = count - 1
     picks: Sequence[float] = range(count)
@@ -110,7 +110,9 @@ def _samples(planes: Sequence[Plane], recipe: Recipe, straighten: bool) -> list[
         is_air = recipe.edge == "air" and not 0 <= place <= last
         return None if is_air else blend_at(min(max(place, 0), last))
 
-    return [Sample(blend_at(n), tuple(neighbour(n + o) for o in recipe.neighbours)) for n in picks]
+    return [
+        PlannedSlice(blend_at(n), tuple(neighbour(n + o) for o in recipe.neighbours)) for n in picks
+    ]
 
 
 def _slice_axis(

@@ -68,17 +68,17 @@ class StackGeometry(Struct, gc=False):
         plan: StackPlan,
         placements: Sequence[Placement],
     ) -> Self:
-        """Return the geometry that a plan gives. `placements` has one for each sample."""
+        """Return the geometry that a plan gives. `placements` has one for each planned slice."""
         planes = [member.plane for member in members]
         sampled = [
-            _converted_plane(planes, sample.centre, placement, plan.shifts is not None)
-            for sample, placement in zip(plan.samples, placements, strict=True)
+            _converted_plane(planes, planned_slice.centre, placement, plan.shifts is not None)
+            for planned_slice, placement in zip(plan.planned, placements, strict=True)
         ]
         sizes = {placement[:2] for placement in placements}
         grid = Grid.of_planes(sampled, sizes.pop()) if len(sizes) == 1 else None
         slices = [
             ConvertedSlice(*by[:2], p.position, p.orientation, p.spacing, s.centre.nearest, by)
-            for p, s, by in zip(sampled, plan.samples, placements, strict=True)
+            for p, s, by in zip(sampled, plan.planned, placements, strict=True)
         ]
         nearest = [None] * len(planes) if plan.turn else _nearest_slices(planes, plan)
         frames = [
@@ -214,7 +214,7 @@ def _converted_plane(
 
 def _nearest_slices(planes: Sequence[Plane], plan: StackPlan) -> list[int]:
     """Return, for each member, the index of the output slice that is nearest to it."""
-    centres = [sample.centre for sample in plan.samples]
+    centres = [planned_slice.centre for planned_slice in plan.planned]
     own = {blend.lower: index for index, blend in enumerate(centres) if not blend.weight}
     if len(own) == len(planes):
         return [own[member] for member in range(len(planes))]

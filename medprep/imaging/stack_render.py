@@ -12,15 +12,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from medprep.errors import InputError
-from medprep.imaging.body import Body, find_body, stack_box
+from medprep.imaging.body import MAMMOGRAM_MODALITIES, Body, find_body, find_chest_wall, stack_box
 from medprep.imaging.channels import join_channels
-from medprep.imaging.chest_wall import MAMMOGRAM_MODALITIES, find_chest_wall
 from medprep.imaging.frame import Array, Frame
 from medprep.imaging.intensity import greys_of_value
 from medprep.imaging.placement import Box, Placement
 from medprep.imaging.planes import have_one_spacing
 from medprep.imaging.render import Rendered, placement_of, render
-from medprep.imaging.sampling import Blend, Sample, plan_stack
+from medprep.imaging.sampling import Blend, PlannedSlice, plan_stack
 from medprep.imaging.stack_geometry import StackGeometry
 from medprep.imaging.stacks import Member
 from medprep.imaging.values import AIR, CommonType, Histogram
@@ -73,31 +72,35 @@ class StackRenderer:
 
     def geometry(self, name: str = "") -> StackGeometry:
         """Return where the source frames and the output slices lie."""
-        placements = [self._placements[sample.centre.nearest] for sample in self.plan.samples]
+        placements = [
+            self._placements[planned_slice.centre.nearest] for planned_slice in self.plan.planned
+        ]
         return StackGeometry.of(name, self._members, self.plan, placements)
 
-    def slices(self, samples: Sequence[Sample]) -> Iterator[Rendered]:
-        """Yield each sample. A member is decoded once, and held while a coming slice needs it."""
-        if not samples:
+    def slices(self, planned: Sequence[PlannedSlice]) -> Iterator[Rendered]:
+        """Yield the slices. A member is decoded once, and held while a coming slice needs it."""
+        if not planned:
             return
         _ = self._placements  # before any threads
-        last_use = {member: n for n, sample in enumerate(samples) for member in sample.members}
+        last_use = {
+            member: n for n, planned_slice in enumerate(planned) for member in planned_slice.members
+        }
         coming = self._map(self._render, list(last_use))  # in order of first use
         held: dict[int, Rendered] = {}
         kind = None
-        for n, sample in enumerate(samples):
-            while not sample.members <= held.keys():
+        for n, planned_slice in enumerate(planned):
+            while not planned_slice.members <= held.keys():
                 member, rendered = next(coming)
                 held[member] = rendered
                 kind = self._check_kind(member, rendered.array, kind)
-            centre = held[sample.centre.nearest]
-            air = self._air.get(sample.centre.nearest, [0])
+            centre = held[planned_slice.centre.nearest]
+            air = self._air.get(planned_slice.centre.nearest, [0])
             channels = [
                 _blended(blend, held) if blend else _filled(centre.array, air)
-                for blend in sample.channels
+                for blend in planned_slice.channels
             ]
             yield centre._replace(array=join_channels(channels))
-            for member in sample.members:
+            for member in planned_slice.members:
                 if last_use[member] == n:
                     del held[member]
 
@@ -114,7 +117,7 @@ class StackRenderer:
 
     def gather(self, arrays: Iterable[Array], is_limited: bool = True) -> Array:
         """Return the plan's slices as one array, turned if the plan exchanges axes."""
-        count, volume = len(self.plan.samples), np.empty(0)
+        count, volume = len(self.plan.planned), np.empty(0)
         for index, array in enumerate(arrays):
             dtype = self.volume_type(array)
             if not index or dtype != volume.dtype:

@@ -19,7 +19,7 @@ from medprep.imaging.planes import (
     normal_of,
 )
 from medprep.lists import group_by
-from medprep.records import DAY, Image, Plane
+from medprep.records import DAY, ImageHeader, Plane
 
 _PLAIN_NAME = re.compile(r"[\w%+=~ ,-][\w%+=~ ,.-]{0,199}")
 
@@ -32,7 +32,7 @@ class Member(NamedTuple):
 
     source: str
     frame: int
-    image: Image
+    image: ImageHeader
     path: str  # its original one, by which slices without any other order are sorted
 
     @property
@@ -51,7 +51,7 @@ class Stack:
     """What sets it apart from the other stacks of its series, such as {"EchoTime": "4.6"}."""
 
 
-def series_name(source: str, image: Image, stack_by: str = "geometry") -> str:
+def series_name(source: str, image: ImageHeader, stack_by: str = "geometry") -> str:
     """Return the name of the series that a source belongs to, which its first stack has too.
 
     Without a Series Instance UID, a series is a folder or a multi-frame file.
@@ -82,13 +82,13 @@ def find_stacks(members: list[Member], stack_by: str = "geometry") -> list[Stack
     return stacks
 
 
-def find_copies(files: Iterable[tuple[str, Image]]) -> set[str]:
+def find_copies(files: Iterable[tuple[str, ImageHeader]]) -> set[str]:
     """Return the sources that hold the same image as an earlier one.
 
     A shared SOP Instance UID is not enough: some anonymisers give one to every file.
     """
 
-    def identity(file: tuple[str, Image]) -> Hashable:
+    def identity(file: tuple[str, ImageHeader]) -> Hashable:
         image = file[1]
         return image.instance, image.number, image.rows, image.columns, *image.planes
 

@@ -8,7 +8,7 @@ from medprep.inputs.dicom.dictionary import parse_tag
 from medprep.inputs.dicom.headers import Header, HeaderPolicy
 from medprep.inputs.dicom.values import Values
 from medprep.recipe import Recipe
-from medprep.records import Image
+from medprep.records import ImageHeader
 from medprep.sources.readers import Reader
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ class ImageFile(ABC):
         self.when = recipe.first_when(self.meets) if recipe.when else 0
 
     @abstractmethod
-    def describe(self) -> Image:
+    def describe(self) -> ImageHeader:
         """Return what the header says of the image."""
 
     @abstractmethod
@@ -63,7 +63,7 @@ class ImageFile(ABC):
         values = self.values(parse_tag(condition.keyword, "--where"))
         return condition.holds([value for value in values if value is not None])
 
-    def misread(self, image: Image) -> str:
+    def misread(self, image: ImageHeader) -> str:
         """Return what an older medprep misread in it, other than what `describe` gives; or ""."""
         return ""
 

@@ -11,7 +11,7 @@ from medprep.inputs.dicom.dictionary import keyword_of
 from medprep.inputs.dicom.headers import Header, HeaderPolicy
 from medprep.inputs.dicom.values import Values
 from medprep.inputs.image_file import ImageFile
-from medprep.records import Image, Plane
+from medprep.records import ImageHeader, Plane
 from medprep.settings import MAX_PIXELS
 from medprep.sources.readers import Reader
 
@@ -53,7 +53,7 @@ class PictureFile(ImageFile):
     @abstractmethod
     def decode(self, data: bytes, page: int) -> "Array": ...
 
-    def describe(self) -> Image:
+    def describe(self) -> ImageHeader:
         rows, columns, bits, grey, pages = self._header
         if not grey or bits not in (8, 16):
             raise InputError("unsupported", f"--input {self.kind} takes greyscale of 8 or 16 bits")
@@ -61,7 +61,7 @@ class PictureFile(ImageFile):
             limits = f"the limits are {MAX_PIXELS:,} pixels and 2 GiB"
             raise InputError("too-large", f"it is {rows:,} x {columns:,}; {limits}")
         planes = [Plane(spacing=self._spacing())] * pages
-        return Image(rows, columns, planes, syntax=self.kind, when=self.when)
+        return ImageHeader(rows, columns, planes, syntax=self.kind, when=self.when)
 
     def measure(self) -> tuple[tuple[int, int], str]:
         return (self._header.rows, self._header.columns), ""  # even where `describe` refuses

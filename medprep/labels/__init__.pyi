@@ -1,5 +1,4 @@
 from .annotation import row_of as row_of
-from .background import starts_with_background as starts_with_background
 from .boxes.by_image import ImageBoxes as ImageBoxes
 from .boxes.by_image import image_boxes as image_boxes
 from .linking.linker import Linker as Linker
@@ -29,6 +28,7 @@ from .options import Sides as Sides
 from .readers.box_table import Form as Form
 from .readers.box_table import read_boxes as read_boxes
 from .readers.label_map import is_default_grid as is_default_grid
+from .readers.label_map import starts_with_background as starts_with_background
 from .readers.nifti import read_affine as read_affine
 from .runs.coco_counts import pack_coco_counts as pack_coco_counts
 from .runs.codec import Size as Size

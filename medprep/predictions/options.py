@@ -9,8 +9,8 @@ from medprep.labels import FITS, Base, BesideManifest, DialectName, Images, Orde
 from medprep.options import (
     RUNNING,
     Argument,
-    Force,
     KeyFile,
+    LedgerOptions,
     OnProgress,
     Options,
     Prune,
@@ -18,21 +18,16 @@ from medprep.options import (
 )
 from medprep.settings import Flag, Location, whole
 
+# fmt: off
 _FILES, _BACK = "A folder's files", "Back to source pixels"
 
 Layout = Annotated[str | None, one_of([*LAYOUTS], "What they hold. Default: binary.", _FILES)]
-ClassNames = Annotated[
-    Sequence[str], Flag("NAME", "Name the next label or channel.", _FILES, name="--class")
-]
-Threshold = Annotated[
-    float | None,
-    Flag(
-        "VALUE",
-        "They hold probabilities, and pixels above this are in the mask. In 8 or 16 bits, a value "
-        "below 1 is a share of 255 or 65,535.",
-        _FILES,
-    ),
-]
+ClassNames = Annotated[Sequence[str], Flag(
+    "NAME", "Name the next label or channel.", _FILES, name="--class")]
+Threshold = Annotated[float | None, Flag(
+    "VALUE",
+    "They hold probabilities, and pixels above this are in the mask. In 8 or 16 bits, a value "
+    "below 1 is a share of 255 or 65,535.", _FILES)]
 
 
 @dataclass(frozen=True)
@@ -58,36 +53,24 @@ class RleOptions(Options):
     layout: Layout = None
     classes: ClassNames = ()
     threshold: Threshold = None
-    min_area: Annotated[
-        int,
-        Flag(
-            "PIXELS",
-            "Remove connected parts with fewer source pixels than this.",
-            _FILES,
-            parse=whole(0, 999_999_999),
-        ),
-    ] = 0
-    images: Annotated[
-        Location | None, Flag("MANIFEST", "The converted images that the masks lie on.", _BACK)
-    ] = None
-    id_column: Annotated[
-        str | None, Flag("NAME", "The manifest's column to take ids from.", _BACK)
-    ] = None
-    source_size: Annotated[
-        Sides | None, Flag("HxW", "Without a manifest: the size to go back to.", _BACK)
-    ] = None
+    min_area: Annotated[int, Flag(
+        "PIXELS", "Remove connected parts with fewer source pixels than this.", _FILES,
+        parse=whole(0, 999_999_999))] = 0
+    images: Annotated[Location | None, Flag(
+        "MANIFEST", "The converted images that the masks lie on.", _BACK)] = None
+    id_column: Annotated[str | None, Flag(
+        "NAME", "The manifest's column to take ids from.", _BACK)] = None
+    source_size: Annotated[Sides | None, Flag(
+        "HxW", "Without a manifest: the size to go back to.", _BACK)] = None
     fit: Annotated[str, one_of(FITS, "How the images were resized from it.", _BACK)] = "pad"
-    out: Annotated[
-        Location | None,
-        Flag(
-            "FILE", "The table to write. Default: rle.csv or rle.json, beside MASKS.", RUNNING, "-o"
-        ),
-    ] = None
+    out: Annotated[Location | None, Flag(
+        "FILE", "The table to write. Default: rle.csv or rle.json, beside MASKS.", RUNNING,
+        "-o")] = None
     progress: OnProgress = None
 
 
 @dataclass(frozen=True)
-class SegOptions(Options):
+class SegOptions(LedgerOptions):
     """Write predictions as DICOM SEG or NIfTI, on the source images' own grid.
 
     They are listed in seg.csv.
@@ -99,34 +82,18 @@ class SegOptions(Options):
     medprep seg probabilities --images test_manifest.csv --threshold 0.5 -f nifti
     """
 
-    predictions: Annotated[
-        Location,
-        Argument(
-            "PREDICTIONS", "A masks.csv, a folder of masks, or a folder of nnU-Net's label volumes."
-        ),
-    ]
+    predictions: Annotated[Location, Argument(
+        "PREDICTIONS", "A masks.csv, a folder of masks, or a folder of nnU-Net's label volumes.")]
     images: Images
     _: KW_ONLY
-    source: Annotated[
-        Location | None, Flag("SRC", "What `convert` read. A SEG refers to its files.")
-    ] = None
-    format: Annotated[
-        str,
-        one_of(
-            ("dicom", "nifti"),
-            "The file for each stack.",
-            "Options",
-            "-f",
-            dcm="dicom",
-            seg="dicom",
-            nii="nifti",
-        ),
-    ] = "dicom"
+    source: Annotated[Location | None, Flag(
+        "SRC", "What `convert` read. A SEG refers to its files.")] = None
+    format: Annotated[str, one_of(
+        ("dicom", "nifti"), "The file for each stack.", "Options", "-f", dcm="dicom", seg="dicom",
+        nii="nifti")] = "dicom"
     layout: Layout = None
     classes: ClassNames = ()
     threshold: Threshold = None
     key_file: KeyFile = None
     out: BesideManifest = None
-    force: Force = False
     prune: Prune = False
-    progress: OnProgress = None

@@ -10,7 +10,7 @@ import numpy as np
 from medprep.errors import InputError, UsageError
 from medprep.file_formats import format_of
 from medprep.imaging.frame import Array
-from medprep.imaging.placement import Placement, place
+from medprep.imaging.placement import Placement, plan_placement
 from medprep.imaging.resample import move_image
 from medprep.labels import VOLUME_FORMAT, Size, is_binary, read_mask_file, starts_with_background
 from medprep.store.disk import Disk
@@ -130,7 +130,7 @@ class PredictionReader:
         size, placement, source = array.shape[:2], prediction.placement, prediction.source_size
         assert placement
         height, width = placement[:2]
-        stretched = source and place(*source, size=(height, width), fit="stretch")
+        stretched = source and plan_placement(*source, size=(height, width), fit="stretch")
         if self.threshold is None:
             remedy = "save it at the image's size, or give probabilities and --threshold"
         elif size == (width, height) or (array.ndim == 3 and array.shape[2] > len(array)):
@@ -139,7 +139,7 @@ class PredictionReader:
             remedy = "that is its source's size, so leave out --images if it is in source pixels"
         else:
             return move_image(
-                array.astype(np.float32), place(*size, size=(height, width), fit="stretch")
+                array.astype(np.float32), plan_placement(*size, size=(height, width), fit="stretch")
             )
         sizes = f"{size[0]}x{size[1]}, and its image {height}x{width}"
         raise InputError("wrong-size", f"it is {sizes}; {remedy}")

@@ -9,8 +9,7 @@ from pathlib import Path
 
 from medprep.errors import UsageError
 from medprep.privacy.pseudonyms import Pseudonyms, is_original, is_pseudonym
-from medprep.store.destination import Destination
-from medprep.store.origin import read_origin
+from medprep.store.destination import Destination, read_origin
 
 _MANIFEST = "manifest.csv"
 _HEAD_BYTES = 8192

@@ -10,37 +10,41 @@ SHORT_NUMBER = re.compile(r"[0-9]{1,3}")  # an age or a grade, even if a file ha
 PATIENT_COLUMNS = ("PatientID", "patient", "subject_id", "subject", "participant_id", "pid", "mrn")
 
 _ID_WORD = re.compile(r"(?i:(^|[\s_.-])u?id)$|[a-z0-9](Id|ID|Uid|UID)$")
-_ID_KEY = re.compile(
+_ID_NAME = re.compile(
     r"(patient|subject|study|series|exam|case|image|img|file)(id|name|index)?|.*(path|instanceuid)"
     r"|f?name"
 )
-_CLASS_KEY = re.compile(r"(class|label|category)(id|name)")
+_CLASS_NAME = re.compile(r"(class|label|category)(id|name)")
 # `free_fluid` is a finding, though it ends like a UID.
-_IDENTIFYING_KEY = re.compile(
+_IDENTIFYING_NAME = re.compile(
     r".*(patient|subject|study|series|image|case)(id|name)|.*(?<!fl)uid|accession.*"
     r"|(first|last|sur|given|family)name"
 )
 _WORD_GAP = re.compile(r"[\s/\\,;|]+")
 
 
-def column_key(name: str) -> str:
+def canonical_name(name: str) -> str:
     """Return what is left of a column's name to compare."""
     return re.sub(r"[\s_\-\ufeff\u200b]", "", name).casefold()
 
 
-_PATIENT_KEYS = frozenset(map(column_key, PATIENT_COLUMNS))
+_PATIENT_NAMES = frozenset(map(canonical_name, PATIENT_COLUMNS))
 
 
 def is_id_name(name: str) -> bool:
     """Whether a column is named like the id of an image, or of whatever images belong to."""
-    key = column_key(name)
-    is_id = _ID_WORD.search(name.strip()) or _ID_KEY.fullmatch(key) or key in _PATIENT_KEYS
-    return bool(is_id) and not _CLASS_KEY.match(key)
+    canonical = canonical_name(name)
+    is_id = (
+        _ID_WORD.search(name.strip())
+        or _ID_NAME.fullmatch(canonical)
+        or canonical in _PATIENT_NAMES
+    )
+    return bool(is_id) and not _CLASS_NAME.match(canonical)
 
 
 def is_identifying(name: str) -> bool:
     """Whether a column's name alone says that its cells must not be copied."""
-    return is_id_name(name) or bool(_IDENTIFYING_KEY.fullmatch(column_key(name)))
+    return is_id_name(name) or bool(_IDENTIFYING_NAME.fullmatch(canonical_name(name)))
 
 
 def holds_ids(cells: Iterable[str], pseudonyms: Pseudonyms | None, known: Collection[str]) -> bool:
@@ -56,14 +60,14 @@ def holds_ids(cells: Iterable[str], pseudonyms: Pseudonyms | None, known: Collec
 
 def disguiser(name: str, pseudonyms: Pseudonyms) -> Callable[[str], str]:
     """Return what gives a cell of this column the pseudonym that `convert` gives such a value."""
-    key = column_key(name)
+    canonical = canonical_name(name)
 
     def disguise(text: str) -> str:
         if is_pseudonym(text):
             return text
-        if key in _PATIENT_KEYS:
+        if canonical in _PATIENT_NAMES:
             return pseudonyms.id(text)
-        if key.endswith("uid") or UID.fullmatch(text):
+        if canonical.endswith("uid") or UID.fullmatch(text):
             return pseudonyms.uid(text)
         return pseudonyms.path(text.replace("\\", "/"))
 

@@ -23,6 +23,11 @@ _SHORTEST_KEY = 16
 _PATIENCE = 20  # tenths of a second
 
 
+def given_key(key_file: Location | None, outside: Destination | None = None) -> Pseudonyms | None:
+    """Return the key in a file, if the user gave one."""
+    return read_key(key_file, outside) if key_file else None
+
+
 def read_key(key_file: Location, outside: Destination | None = None) -> Pseudonyms:
     """Return the key in a file that medprep made, or any file of 16 bytes or more."""
     if outside:

@@ -6,16 +6,10 @@ from typing import Annotated
 
 from medprep.conversion import Exclude, RecipeName, Settings
 from medprep.errors import UsageError
-from medprep.options import (
-    Argument,
-    IdColumns,
-    KeyFile,
-    OnProgress,
-    Options,
-    Out,
-)
+from medprep.options import Argument, IdColumns, KeyFile, OnProgress, Options, Out
 from medprep.settings import Flag, Location
 
+# fmt: off
 _SHEET = "Sheet"
 _MOST_IMAGES, _SMALLEST_TILE, _LARGEST_TILE = 200, 64, 1024
 
@@ -32,23 +26,17 @@ class PreviewOptions(Options):
     medprep preview train_images_manifest.csv --masks rle_masks.csv --boxes boxes.csv
     """
 
-    src: Annotated[
-        Location, Argument("SRC|MANIFEST", "What `convert` takes, or the manifest it wrote.")
-    ]
+    src: Annotated[Location, Argument(
+        "SRC|MANIFEST", "What `convert` takes, or the manifest it wrote.")]
     recipe: RecipeName = None
     _: KW_ONLY
-    masks: Annotated[
-        Location | None, Flag("MASKS.csv", "Outline what `medprep masks` wrote.", _SHEET)
-    ] = None
-    boxes: Annotated[
-        Location | None, Flag("BOXES.csv", "Draw a table's boxes or points.", _SHEET)
-    ] = None
-    count: Annotated[
-        int,
-        Flag(
-            "N", "Images to show. For every three, a volume is added in three planes.", _SHEET, "-n"
-        ),
-    ] = 12
+    masks: Annotated[Location | None, Flag(
+        "MASKS.csv", "Outline what `medprep masks` wrote.", _SHEET)] = None
+    boxes: Annotated[Location | None, Flag(
+        "BOXES.csv", "Draw a table's boxes or points.", _SHEET)] = None
+    count: Annotated[int, Flag(
+        "N", "Images to show. For every three, a volume is added in three planes.", _SHEET,
+        "-n")] = 12
     tile: Annotated[int, Flag("PIXELS", "The longer side of each.", _SHEET)] = 224
     settings: Settings = field(default_factory=dict)
     id_column: IdColumns = ()
@@ -80,20 +68,13 @@ class ReportOptions(Options):
 
     manifest: Annotated[Location, Argument("MANIFEST", "As `medprep convert` wrote it.")]
     _: KW_ONLY
-    folds: Annotated[
-        Location | None, Flag("FOLDS.csv", "Check these folds for leaks, and show their balance.")
-    ] = None
-    label: Annotated[
-        str | Sequence[str],
-        Flag(
-            "COL",
-            "A column of the folds to show. Repeatable. Default: all that look like labels.",
-            short="-l",
-        ),
-    ] = ()
-    masks: Annotated[
-        Location | None, Flag("MASKS.csv", "Show overlays and areas of what `medprep masks` wrote.")
-    ] = None
+    folds: Annotated[Location | None, Flag(
+        "FOLDS.csv", "Check these folds for leaks, and show their balance.")] = None
+    label: Annotated[str | Sequence[str], Flag(
+        "COL", "A column of the folds to show. Repeatable. Default: all that look like labels.",
+        short="-l")] = ()
+    masks: Annotated[Location | None, Flag(
+        "MASKS.csv", "Show overlays and areas of what `medprep masks` wrote.")] = None
     id_column: IdColumns = ()
     key_file: KeyFile = None
     out: Out = None

@@ -15,7 +15,7 @@ from medprep.imaging.frame import Array
 from medprep.labels import read_boxes
 from medprep.options import command_with_settings
 from medprep.privacy.guard import guard_output
-from medprep.privacy.keys import read_key
+from medprep.privacy.keys import given_key
 from medprep.review.cards import Cards
 from medprep.review.choosing import open_images
 from medprep.review.drawing.contact_sheet import draw_sheet
@@ -54,34 +54,25 @@ def preview(options: PreviewOptions) -> Summary:
             f"The boxes of {boxes} were moved onto converted images. "
             "Preview their manifest, or give the table in source pixels."
         )
-    beside_manifest = is_manifest and options.out is None
-    destination = (
-        Destination.of_table(src) if beside_manifest else Destination.for_input(src, options.out)
-    )
+    is_beside, out = is_manifest and options.out is None, options.out
+    destination = Destination.of_table(src) if is_beside else Destination.for_input(src, out)
     with ExitStack() as cleanup:
         if is_manifest:
             converted = open_images(src)
         else:
             folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="medprep-preview-"))
-            if (
-                options.dry_run and key_file and not os.path.exists(key_file)
-            ):  # `convert` would make it
-                key_file = os.path.join(folder, "key")
-            converting["sample"] = options.count * (
-                _CANDIDATES_TO_MARK if masks or boxes else _CANDIDATES
-            )
+            if options.dry_run and key_file and not os.path.exists(key_file):
+                key_file = os.path.join(folder, "key")  # or `convert` would make the user's
+            candidates = _CANDIDATES_TO_MARK if masks or boxes else _CANDIDATES
+            converting["sample"] = options.count * candidates
             converting |= {"key_file": key_file, "jobs": options.jobs, "progress": options.progress}
             converted = _convert_sample(src, os.path.join(folder, "out"), converting, tally)
         if not converted.images:
             raise UsageError(f"{src} has no converted image. Its `message` column says why.")
         guard_output(destination, None, converted.column("source"), _NAME, "original names")
-        pseudonyms = read_key(key_file) if key_file else None
+        on, pseudonyms = options.id_column, given_key(key_file)
         mask_layer = MaskLayer(masks, converted) if masks else None
-        box_layer = (
-            BoxLayer(boxes, converted, options.id_column, pseudonyms, is_manifest)
-            if boxes
-            else None
-        )
+        box_layer = BoxLayer(boxes, converted, on, pseudonyms, is_manifest) if boxes else None
         for table, layer in ((masks, mask_layer), (boxes, box_layer)):
             if layer and not layer.marked:
                 log.warning("%s marks nothing on the %d images here.", table, len(converted.images))

@@ -25,7 +25,7 @@ _IN_STEP = THREADS  # as many as are read ahead, so that opening them in a row d
 _WAITING_COUNTS = 0.1  # or slow storage would get batches too small for its waits to overlap
 
 
-class Order(NamedTuple):
+class BatchOrder(NamedTuple):
     """What all the batches of one `Workers.map` have in common."""
 
     id: str
@@ -34,7 +34,7 @@ class Order(NamedTuple):
     timeout: float | None
 
 
-class Answer(NamedTuple):
+class BatchAnswer(NamedTuple):
     slot: int  # of the batch
     results: list[Any] | None  # None if the worker lacked the job
     seconds: float = 0.0  # of work, by which later batches are sized
@@ -53,10 +53,10 @@ class _Current(threading.local):
 _current = _Current()
 
 
-def run_batch(order: Order, slot: int, items: list[Any]) -> Answer:
+def run_batch(order: BatchOrder, slot: int, items: list[Any]) -> BatchAnswer:
     if order.id != _current.order_id:
         if not order.job:
-            return Answer(slot, None)
+            return BatchAnswer(slot, None)
         _take_up(order)
     job, writes = _current.job, _current.writes
     start, busy = time.monotonic(), time.process_time()
@@ -70,7 +70,7 @@ def run_batch(order: Order, slot: int, items: list[Any]) -> Answer:
             job.prepare([items[place - 1]])
             results[place - 1] = job.run(items[place - 1])
     seconds = max(time.process_time() - busy, _WAITING_COUNTS * (time.monotonic() - start))
-    return Answer(slot, results, seconds, os.getpid())
+    return BatchAnswer(slot, results, seconds, os.getpid())
 
 
 def _run_in_step(job: Job[Any, Any], items: list[Any], writes: WriteQueue) -> list[Any]:
@@ -89,7 +89,7 @@ def _run_in_step(job: Job[Any, Any], items: list[Any], writes: WriteQueue) -> li
     return results
 
 
-def _take_up(order: Order) -> None:
+def _take_up(order: BatchOrder) -> None:
     if _current.board:
         with suppress(OSError):  # another machine need not have the folder
             os.chdir(order.folder)

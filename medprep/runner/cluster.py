@@ -14,9 +14,9 @@ from weakref import WeakSet
 from joblib import delayed
 
 from medprep.errors import UsageError, import_extra
-from medprep.runner.batch import Answer, Order
-from medprep.runner.dispatch import Blame, Engine, ExecutorBackend, WorkersDiedError
+from medprep.runner.batch import BatchAnswer, BatchOrder
 from medprep.runner.engines import relay_batch
+from medprep.runner.feeder import Blame, Engine, ExecutorBackend, WorkersDiedError
 from medprep.runner.job import Loss
 from medprep.runner.workers import Workers
 from medprep.version import __version__
@@ -87,7 +87,7 @@ class _Dask(Engine):
         return 1 if self._alone else super().slots
 
     @contextmanager
-    def running(self, order: Order) -> Iterator[ExecutorBackend]:
+    def running(self, order: BatchOrder) -> Iterator[ExecutorBackend]:
         from distributed import KilledWorker
         from distributed.comm.core import CommClosedError
 
@@ -109,11 +109,11 @@ class _Dask(Engine):
             with suppress(Exception):  # the scheduler may be the very thing that failed
                 executor.cancel()
 
-    def task(self, order: Order, slot: int, items: list[Any]) -> Any:
+    def task(self, order: BatchOrder, slot: int, items: list[Any]) -> Any:
         self._unanswered.append(slot)
         return delayed(_run_batch)(__version__, self._packed_check, order, slot, items)
 
-    def answered(self, answer: Answer) -> None:
+    def answered(self, answer: BatchAnswer) -> None:
         self._unanswered.remove(answer.slot)
 
     def has_grown(self) -> bool:
@@ -157,7 +157,9 @@ class _Dask(Engine):
         self._inspected = True
 
 
-def _run_batch(version: str, check: bytes, order: Order, slot: int, items: list[Any]) -> Answer:
+def _run_batch(
+    version: str, check: bytes, order: BatchOrder, slot: int, items: list[Any]
+) -> BatchAnswer:
     """Runs in a Dask worker, which may have joined after the others were inspected."""
     if (
         trouble := _other_version(__version__)

@@ -8,8 +8,8 @@ import joblib
 from joblib.parallel import LokyBackend, get_active_backend
 
 from medprep.runner.backlog import Together
-from medprep.runner.batch import Answer, Order, run_batch
-from medprep.runner.dispatch import Dispatcher, Engine
+from medprep.runner.batch import BatchAnswer, BatchOrder, run_batch
+from medprep.runner.feeder import Engine, Feeder
 from medprep.runner.processes import Processes
 
 
@@ -29,16 +29,16 @@ class CallersBackend(Engine):
         self._backend, self.size = backend, backend.effective_n_jobs(n_jobs)
         self._run = run_batch if getattr(backend, "uses_threads", False) else relay_batch
 
-    def running(self, order: Order) -> AbstractContextManager[Any]:
+    def running(self, order: BatchOrder) -> AbstractContextManager[Any]:
         return nullcontext(self._backend)
 
-    def task(self, order: Order, slot: int, items: list[Any]) -> Any:
+    def task(self, order: BatchOrder, slot: int, items: list[Any]) -> Any:
         return joblib.delayed(self._run)(order, slot, items)
 
 
-def relay_batch(order: Order, slot: int, items: list[Any]) -> Answer:
+def relay_batch(order: BatchOrder, slot: int, items: list[Any]) -> BatchAnswer:
     """Run a batch in a child process, so that a crash or a hang spares the worker that asks."""
-    batch, dispatcher = Together(items), Dispatcher[Any, Any](pickle.loads(order.job), order)
-    pairs = list(dispatcher.run(batch, Processes(1)))
+    batch, feeder = Together(items), Feeder[Any, Any](pickle.loads(order.job), order)
+    pairs = list(feeder.run(batch, Processes(1)))
     items, results = [item for item, _ in pairs], [result for _, result in pairs]
-    return Answer(slot, results, batch.seconds, items=items, losses=dispatcher.losses)
+    return BatchAnswer(slot, results, batch.seconds, items=items, losses=feeder.losses)

@@ -20,8 +20,8 @@ from joblib import delayed
 from joblib.externals import loky
 
 from medprep.runner import heartbeat
-from medprep.runner.batch import Answer, Order, run_batch, set_up_process
-from medprep.runner.dispatch import BATCHES_PER_WORKER, Engine, ExecutorBackend
+from medprep.runner.batch import BatchAnswer, BatchOrder, run_batch, set_up_process
+from medprep.runner.feeder import BATCHES_PER_WORKER, Engine, ExecutorBackend
 from medprep.runner.watchdog import Watchdog
 
 WORKER_ENVIRONMENT = {
@@ -48,7 +48,7 @@ class Processes(Engine):
         self.size, self._alone = jobs, alone
 
     @contextmanager
-    def running(self, order: Order) -> Iterator[ExecutorBackend]:
+    def running(self, order: BatchOrder) -> Iterator[ExecutorBackend]:
         self._watchdog = Watchdog(order.timeout, self.size)
         self._crew = crew = _idle.take(self.size) or _Crew(self.size)
         self._have_job: set[int] = set()  # the workers that need not be sent it again
@@ -66,13 +66,13 @@ class Processes(Engine):
         self._watchdog.stop()
         _idle.keep(crew)
 
-    def task(self, order: Order, slot: int, items: list[Any]) -> Any:
+    def task(self, order: BatchOrder, slot: int, items: list[Any]) -> Any:
         self._watchdog.watch(slot, self._crew.clear_slot(slot, self._alone))
         if len(self._have_job) >= self.size:
             order = order._replace(job=b"")
         return delayed(run_batch)(order, slot, items)
 
-    def answered(self, answer: Answer) -> None:
+    def answered(self, answer: BatchAnswer) -> None:
         self._watchdog.forget(answer.slot)
         if answer.results is None:  # loky has replaced a worker
             self._have_job.clear()

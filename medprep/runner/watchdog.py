@@ -12,7 +12,7 @@ from signal import strsignal
 import psutil
 
 from medprep.errors import UsageError
-from medprep.runner.dispatch import Blame, WorkersDiedError
+from medprep.runner.feeder import Blame, WorkersDiedError
 from medprep.runner.heartbeat import BEATS, CORES, ITEM, PART, PARTS_BEGUN, PID, THREADED
 from medprep.runner.job import Loss
 

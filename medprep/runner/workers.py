@@ -11,7 +11,7 @@ from medprep.runner.backlog import Backlog
 from medprep.runner.job import Item, Job, Result
 
 if TYPE_CHECKING:
-    from medprep.runner.dispatch import Dispatcher, Engine
+    from medprep.runner.feeder import Engine, Feeder
 
 
 class Workers:
@@ -29,12 +29,12 @@ class Workers:
             raise UsageError(f"--timeout {timeout:g}: give a number of seconds above 0.")
         self._jobs, self._timeout = jobs, timeout
         self._to_close = ExitStack()
-        self._dispatchers: list[Dispatcher[Any, Any]] = []
+        self._feeders: list[Feeder[Any, Any]] = []
 
     @property
     def losses(self) -> int:
         """How often workers have died so far, perhaps leaving temporary files behind."""
-        return sum(dispatcher.losses for dispatcher in self._dispatchers)
+        return sum(feeder.losses for feeder in self._feeders)
 
     def __enter__(self) -> Self:
         return self
@@ -64,12 +64,12 @@ class Workers:
     ) -> Generator[tuple[Item, Result], None, None]:
         if not backlog:
             return  # without the time that it takes to import joblib
-        from medprep.runner.batch import Order
-        from medprep.runner.dispatch import Dispatcher
+        from medprep.runner.batch import BatchOrder
+        from medprep.runner.feeder import Feeder
 
-        order = Order(os.urandom(8).hex(), pickle.dumps(job), os.getcwd(), self._timeout)
-        self._dispatchers.append(dispatcher := Dispatcher(job, order, starting))
-        yield from dispatcher.run(backlog, self._engine())
+        order = BatchOrder(os.urandom(8).hex(), pickle.dumps(job), os.getcwd(), self._timeout)
+        self._feeders.append(feeder := Feeder(job, order, starting))
+        yield from feeder.run(backlog, self._engine())
 
     def _engine(self) -> "Engine":
         from medprep.runner.engines import configured_engine

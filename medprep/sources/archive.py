@@ -14,7 +14,7 @@ from typing import IO, NamedTuple
 
 from medprep.errors import InputError, UsageError
 from medprep.sources.readers import BytesReader, FileReader, InflatingReader, Reader, refuse_bomb
-from medprep.sources.tree import Entry, Rename, Source, Tree, head_bytes, walk_listing
+from medprep.sources.tree import Rename, Source, Tree, TreeFile, head_bytes, walk_listing
 
 _AT_ONCE = 32 << 20  # a smaller member is inflated in one call, which is faster than streaming
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
@@ -24,7 +24,7 @@ _UTF8_FLAG = 0x800
 _DAMAGED = "it is damaged inside the archive; download the archive again"
 
 
-class Member(NamedTuple):
+class ZipMember(NamedTuple):
     offset: int
     packed: int
     method: int
@@ -54,7 +54,7 @@ class Archive(Tree):
         return True
 
     def _open(self, source: Source, whole: bool) -> Reader:
-        member: Member = source.address
+        member: ZipMember = source.address
         refuse_bomb(source.size, member.packed)
         small = 0 < source.size <= _AT_ONCE and member.packed <= 2 * _AT_ONCE
         at_once = whole and small and member.method in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
@@ -102,15 +102,17 @@ def _name(member: zipfile.ZipInfo) -> str:
     return member.filename
 
 
-def _entry(member: zipfile.ZipInfo) -> Entry:
+def _entry(member: zipfile.ZipInfo) -> TreeFile:
     if member.flag_bits & 1 or member.compress_type not in _METHODS:
         kind = "encrypted" if member.flag_bits & 1 else f"packed by method {member.compress_type}"
-        return Entry(problem=("unsupported", f"it is {kind}; unpack the archive first"))
-    address = Member(member.header_offset, member.compress_size, member.compress_type, member.CRC)
-    return Entry(member.file_size, f"{member.file_size}:{member.CRC:08x}", address)
+        return TreeFile(problem=("unsupported", f"it is {kind}; unpack the archive first"))
+    address = ZipMember(
+        member.header_offset, member.compress_size, member.compress_type, member.CRC
+    )
+    return TreeFile(member.file_size, f"{member.file_size}:{member.CRC:08x}", address)
 
 
-def _unpack(data: bytes, member: Member, size: int) -> bytes:
+def _unpack(data: bytes, member: ZipMember, size: int) -> bytes:
     import imagecodecs
 
     if member.method == zipfile.ZIP_DEFLATED:
@@ -123,7 +125,7 @@ def _unpack(data: bytes, member: Member, size: int) -> bytes:
     return data
 
 
-def _stream(window: _Window, member: Member, size: int) -> Callable[[int], bytes]:
+def _stream(window: _Window, member: ZipMember, size: int) -> Callable[[int], bytes]:
     info = zipfile.ZipInfo()
     info.compress_type, info.compress_size = member.method, member.packed
     info.file_size, info.CRC = size, member.checksum

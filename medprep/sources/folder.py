@@ -15,18 +15,18 @@ from medprep.sources.readers import FileReader, Reader
 from medprep.sources.tree import (
     ROOT,
     Child,
-    Entry,
     Parent,
     Rename,
     Source,
     Tree,
+    TreeFile,
     head_bytes,
     name_children,
     own_outputs,
 )
 from medprep.store.disk import Disk, as_system_name, as_text, is_temporary
 
-_LOOP = Entry(problem=("link-loop", "a link that leads back to itself"))
+_LOOP = TreeFile(problem=("link-loop", "a link that leads back to itself"))
 _FIRST_READ = 16 << 10  # holds most headers
 _LOOK_AHEAD = 1024  # members of folders, among which more folders to list are sought
 
@@ -39,7 +39,7 @@ class _Member(NamedTuple):
     parent: Parent
     child: Child
     above: frozenset[_Identity]  # the folders that hold it
-    entry: Entry | None = None  # known already, for a folder that cannot be listed
+    entry: TreeFile | None = None  # known already, for a folder that cannot be listed
 
     @property
     def path(self) -> str:
@@ -131,18 +131,18 @@ class Folder(Tree):
     def _locate(self, path: str) -> str:
         return self._root + as_system_name(path)
 
-    def _unreadable(self, path: str, error: OSError) -> Entry:
+    def _unreadable(self, path: str, error: OSError) -> TreeFile:
         if error.errno == errno.ELOOP:
             return _LOOP
         broken = error.errno == errno.ENOENT and os.path.islink(self._locate(path))
         cause = "a link to something that is not there" if broken else error.strerror
-        return Entry(problem=("unreadable", str(cause)))
+        return TreeFile(problem=("unreadable", str(cause)))
 
 
-def _entry(status: os.stat_result) -> Entry:
+def _entry(status: os.stat_result) -> TreeFile:
     if not stat.S_ISREG(status.st_mode):
-        return Entry(problem=("not-a-file", "a pipe, socket or device"))
-    return Entry(status.st_size, f"{status.st_size}:{status.st_mtime_ns}")
+        return TreeFile(problem=("not-a-file", "a pipe, socket or device"))
+    return TreeFile(status.st_size, f"{status.st_size}:{status.st_mtime_ns}")
 
 
 def _identity(folder: str | Path) -> _Identity:

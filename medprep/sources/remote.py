@@ -7,7 +7,7 @@ from typing import IO, Any
 from medprep.errors import InputError, UsageError
 from medprep.sources.archive import Archive
 from medprep.sources.readers import Reader
-from medprep.sources.tree import Entry, Rename, Source, Tree, head_bytes, walk_listing
+from medprep.sources.tree import Rename, Source, Tree, TreeFile, head_bytes, walk_listing
 from medprep.store.filesystems import cause, connect, stamp_of
 
 _RANGE_BYTES = 4 << 20
@@ -37,7 +37,7 @@ class RemoteTree(Tree):
         entries = (
             (
                 key.removeprefix(self._root) or key.rpartition("/")[2],
-                Entry(details["size"], stamp_of(details), key),
+                TreeFile(details["size"], stamp_of(details), key),
             )
             for key, details in listing.items()
             if details["type"] == "file" and not key.endswith("/")

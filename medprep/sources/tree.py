@@ -30,7 +30,7 @@ class Source(NamedTuple):
     crowded: bool = False  # a sibling is named like one of its frames
 
 
-class Entry(NamedTuple):
+class TreeFile(NamedTuple):
     """A file, as its tree knows it."""
 
     size: int = 0
@@ -140,7 +140,7 @@ def own_outputs(listing: Iterable[str], names_in: Callable[[str], Iterable[str]]
 
 
 def walk_listing(
-    entries: Iterable[tuple[str, Entry]], rename: Rename | None, fold_case: bool
+    entries: Iterable[tuple[str, TreeFile]], rename: Rename | None, fold_case: bool
 ) -> Iterator[Source]:
     """`Tree.walk` for a flat list of paths that cannot be trusted, as in an archive or a bucket."""
     root: dict[str, Any] = {}
@@ -149,7 +149,7 @@ def walk_listing(
         *folders, name = map(_harmless, parts or ["_"])
         folder = root
         for part in folders:
-            while isinstance(folder.get(part), Entry):
+            while isinstance(folder.get(part), TreeFile):
                 part += "~"
             folder = folder.setdefault(part, {})
         while name in folder:
@@ -192,7 +192,7 @@ class Parent(NamedTuple):
             f"{self.path}{child.original}/",
         )
 
-    def source(self, child: Child, entry: Entry) -> Source:
+    def source(self, child: Child, entry: TreeFile) -> Source:
         name, stem, path = (
             self.name + child.name,
             self.stem + child.stem,

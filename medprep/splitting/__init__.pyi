@@ -1,7 +1,7 @@
 from .balance import Spread as Spread
+from .balance import measure_folds as measure_folds
 from .bounds import Integers as Integers
 from .command import Folds as Folds
-from .existing import measure_folds as measure_folds
 from .files import HELD_OUT as HELD_OUT
 from .files import read_folds as read_folds
 from .files import require_folds as require_folds

@@ -11,9 +11,8 @@ from medprep.errors import UsageError
 from medprep.splitting.bounds import Integers
 from medprep.splitting.counts import Counts, among
 from medprep.splitting.files import HELD_OUT
-from medprep.splitting.groups import Link, bind
+from medprep.splitting.groups import Link, bind, link_rows
 from medprep.splitting.label_table import LabelTable, some_rows
-from medprep.splitting.links import link_rows
 from medprep.splitting.search import FREE, split
 
 log = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from medprep.converted import read_manifest
 from medprep.errors import UsageError
 from medprep.lists import as_list
 from medprep.options import command
-from medprep.privacy.keys import Originals, read_key
+from medprep.privacy.keys import Originals, given_key
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.settings import Location
 from medprep.splitting.assignment import assign, bind_to_earlier, fold_uncounted_rows
@@ -18,23 +18,20 @@ from medprep.splitting.balance import Balance, measure
 from medprep.splitting.bounds import Integers
 from medprep.splitting.counts import Counts, among, count_by_group
 from medprep.splitting.files import HELD_OUT, FoldFiles, require_folds
-from medprep.splitting.groups import bind
-from medprep.splitting.label_reader import (
-    choose_labels,
-    read_indicators,
+from medprep.splitting.groups import (
+    bind,
+    choose_groups,
+    link_rows,
+    warn_of_split_patients,
+    warn_of_weak_groups,
 )
+from medprep.splitting.label_reader import choose_labels, read_indicators
 from medprep.splitting.label_table import (
     LabelTable,
     counted_rows,
     is_manifest,
     some_names,
     some_rows,
-)
-from medprep.splitting.links import (
-    choose_groups,
-    link_rows,
-    warn_of_split_patients,
-    warn_of_weak_groups,
 )
 from medprep.splitting.options import FoldsOptions
 from medprep.splitting.search import FREE
@@ -77,28 +74,20 @@ def folds(options: FoldsOptions) -> Folds:
     ([7, 7], 0)
     """
     on = as_list(options.on) + as_list(options.id_column)
-    files, manifest = (
-        FoldFiles(options.table, options.out),
-        None if options.join is None else read_manifest(options.join),
-    )
-    pseudonyms = (
-        read_key(options.key_file, Destination.of_table(options.join))
-        if options.key_file and options.join
-        else None
-    )
+    files, manifest, pseudonyms = FoldFiles(options.table, options.out), None, None
+    if options.join is not None:
+        manifest = read_manifest(options.join)
+        pseudonyms = given_key(options.key_file, Destination.of_table(options.join))
     originals = Originals(options.key_file) if options.key_file else None
 
     whole = _read_new_table(options.table)
     counted = np.arange(len(whole)) if manifest or options.long else counted_rows(whole)
     is_whole = len(counted) == len(whole)
-    data = LabelTable.of(
-        whole if is_whole else whole.take(counted), options.long, manifest, on, pseudonyms
-    )
+    taken = whole if is_whole else whole.take(counted)
+    data = LabelTable.of(taken, options.long, manifest, on, pseudonyms)
     unmatched = _count_unmatched(data)
-    groups, labels = (
-        choose_groups(data, as_list(options.group)),
-        choose_labels(data, as_list(options.label)),
-    )
+    groups = choose_groups(data, as_list(options.group))
+    labels = choose_labels(data, as_list(options.label))
     shown = _as_written(data, files, groups, labels, pseudonyms, originals)
     indicators = read_indicators(replace(data, table=shown), labels)  # their names are printed
     if options.extend and pseudonyms:  # the old table knows its groups by their pseudonyms alone
@@ -131,10 +120,8 @@ def folds(options: FoldsOptions) -> Folds:
             originals.save()
         files.write(shown, fold)
     held = _holdout(among(counts, group_fold == HELD_OUT))
-    outputs = [files.folds, files.holdout] if held else [files.folds]
-    return Folds(
-        folds, options.seed, groups, balance, held, unmatched, [] if options.dry_run else outputs
-    )
+    outputs = [] if options.dry_run else [files.folds, files.holdout] if held else [files.folds]
+    return Folds(folds, options.seed, groups, balance, held, unmatched, outputs)
 
 
 def _as_written(

@@ -13,7 +13,7 @@ from medprep.settings import Location
 from medprep.splitting.bounds import Integers
 from medprep.store.cells import write_csv
 from medprep.store.destination import Destination, lone_file
-from medprep.tables import Table, column_key, read_table
+from medprep.tables import Table, canonical_name, read_table
 
 log = logging.getLogger(__name__)
 
@@ -89,7 +89,7 @@ def _with_holdout(table: Table, fold: Integers) -> tuple[Table, Integers]:
     if not path.is_file():
         return table, fold
     held = read_table(path)
-    if list(map(column_key, held.columns)) != list(map(column_key, table.columns)):
+    if list(map(canonical_name, held.columns)) != list(map(canonical_name, table.columns)):
         log.warning("%s is not taken for the holdout of %s: its columns differ.", path, table.path)
         return table, fold
     log.info("Took the held-out rows from %s.", path)

@@ -8,13 +8,13 @@ from fnmatch import fnmatchcase
 import numpy as np
 import pandas as pd
 
-from medprep.converted.layout import HEADER_COLUMNS, OUTCOME_COLUMNS, OUTPUT_COLUMNS, PLACE_COLUMNS
+from medprep.converted import HEADER_COLUMNS, OUTCOME_COLUMNS, OUTPUT_COLUMNS, PLACE_COLUMNS
 from medprep.errors import UsageError
 from medprep.privacy.identifiers import is_id_name, is_identifying
 from medprep.splitting.bounds import Integers
 from medprep.splitting.label_table import LabelTable, is_manifest, some_names, some_rows
 from medprep.splitting.labels import Indicator, Kind, Label, as_number, parse_label
-from medprep.tables import THOUSANDS, Table, column_key
+from medprep.tables import THOUSANDS, Table, canonical_name
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ _READINGS: dict[Kind, str] = {
 
 def name_fits(name: str, pattern: str) -> bool:
     """Whether a column or a label has the name `pattern`, or fits it as a glob."""
-    is_same = column_key(name) == column_key(pattern) and not {"*", "?"} & set(pattern)
+    is_same = canonical_name(name) == canonical_name(pattern) and not {"*", "?"} & set(pattern)
     return is_same or fnmatchcase(name.strip().casefold(), pattern.casefold())
 
 

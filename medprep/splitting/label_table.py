@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from medprep.converted.layout import OUTCOME_COLUMNS
+from medprep.converted import OUTCOME_COLUMNS
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.splitting.bounds import Integers
-from medprep.tables import Join, Manifest, Table, column_key, join, split_long
+from medprep.tables import Join, Manifest, Table, canonical_name, join, split_long
 
 
 class LongIds(NamedTuple):
@@ -23,7 +23,11 @@ class LongIds(NamedTuple):
     @classmethod
     def found_by(cls, joined: Join | None) -> "LongIds | None":
         """Return the ids and labels as a join told them apart; None if the table is not long."""
-        return cls(joined.key[-1], joined.ids, joined.labels) if joined and joined.labels else None
+        return (
+            cls(joined.id_columns[-1], joined.ids, joined.labels)
+            if joined and joined.labels
+            else None
+        )
 
     def take(self, rows: Integers) -> "LongIds":
         return LongIds(self.column, [self.images[r] for r in rows], [self.labels[r] for r in rows])
@@ -60,7 +64,7 @@ class LabelTable:
         if self.join is None or self.table.find(name) is not None:
             return None
         return next(
-            (c for c in self.join.manifest.names if column_key(c) == column_key(name)), None
+            (c for c in self.join.manifest.names if canonical_name(c) == canonical_name(name)), None
         )
 
     def has(self, name: str) -> bool:

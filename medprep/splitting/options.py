@@ -5,14 +5,10 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Annotated
 
 from medprep.errors import UsageError
-from medprep.options import (
-    RUNNING,
-    Argument,
-    IdColumns,
-    Options,
-)
+from medprep.options import RUNNING, Argument, IdColumns, Options
 from medprep.settings import Flag, Location
 
+# fmt: off
 _JOINING = "Joining a manifest"
 
 
@@ -33,52 +29,33 @@ class FoldsOptions(Options):
 
     table: Annotated[Location, Argument("TABLE", "Labels: CSV, .xlsx or .parquet.")]
     _: KW_ONLY
-    group: Annotated[
-        str | Sequence[str],
-        Flag(
-            "COL[~PATTERN]",
-            "Rows that share this column, or the part of it that matches, stay in one fold. "
-            "Repeatable. Default: the patient, where that is evident.",
-            short="-g",
-        ),
-    ] = ()
-    label: Annotated[
-        str | Sequence[str],
-        Flag(
-            "COL",
-            "Balance this column, or those that a glob fits: 0/1, categories, A|B lists, "
-            "numbers or masks. Repeatable.",
-            short="-l",
-        ),
-    ] = ()
+    group: Annotated[str | Sequence[str], Flag(
+        "COL[~PATTERN]",
+        "Rows that share this column, or the part of it that matches, stay in one fold. "
+        "Repeatable. Default: the patient, where that is evident.", short="-g")] = ()
+    label: Annotated[str | Sequence[str], Flag(
+        "COL",
+        "Balance this column, or those that a glob fits: 0/1, categories, A|B lists, numbers or "
+        "masks. Repeatable.", short="-l")] = ()
     folds: Annotated[int | None, Flag("N", "How many. Default: 5.", short="-k")] = None
     seed: Annotated[int, Flag("N", "Another seed gives other folds.")] = 0
-    long: Annotated[
-        str | None, Flag("COL", "This column holds image_label; an image's rows stay together.")
-    ] = None
-    holdout: Annotated[
-        float | None, Flag("FRACTION", "Move this share of the rows to a file for testing.")
-    ] = None
-    extend: Annotated[
-        Location | None, Flag("OLD.csv", "Keep the groups of these folds, and place new ones.")
-    ] = None
-    join: Annotated[
-        Location | None,
-        Flag("MANIFEST", "Let --group and --label name its columns, such as PatientID.", _JOINING),
-    ] = None
+    long: Annotated[str | None, Flag(
+        "COL", "This column holds image_label; an image's rows stay together.")] = None
+    holdout: Annotated[float | None, Flag(
+        "FRACTION", "Move this share of the rows to a file for testing.")] = None
+    extend: Annotated[Location | None, Flag(
+        "OLD.csv", "Keep the groups of these folds, and place new ones.")] = None
+    join: Annotated[Location | None, Flag(
+        "MANIFEST", "Let --group and --label name its columns, such as PatientID.",
+        _JOINING)] = None
     id_column: IdColumns = ()
-    on: Annotated[
-        str | Sequence[str] | None, Flag("COL", "Another name for --id-column.", _JOINING)
-    ] = None
-    key_file: Annotated[
-        Location | None,
-        Flag(
-            "FILE", "The key of a pseudonymised manifest. The output gets its pseudonyms.", _JOINING
-        ),
-    ] = None
-    out: Annotated[
-        Location | None, Flag("FILE", "Write this file, and not TABLE_folds.csv.", RUNNING, "-o")
-    ] = None
+    on: Annotated[str | Sequence[str] | None, Flag(
+        "COL", "Another name for --id-column.", _JOINING)] = None
+    key_file: Annotated[Location | None, Flag(
+        "FILE", "The key of a pseudonymised manifest. The output gets its pseudonyms.",
+        _JOINING)] = None
+    out: Annotated[Location | None, Flag(
+        "FILE", "Write this file, and not TABLE_folds.csv.", RUNNING, "-o")] = None
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from medprep.splitting.bounds import Integers, least_excess
 from medprep.splitting.counts import Counts
-from medprep.splitting.dice import Dice
+from medprep.splitting.seeded import SeededRandom
 
 Floats = NDArray[np.float64]
 
@@ -40,14 +40,14 @@ def split(
     part = np.full(len(counts[0].groups), FREE, np.int64) if pinned is None else pinned.copy()
     if (part != FREE).all():
         return part
-    search = _Search(_canonical(counts), shares, part, Dice(seed))
-    search.place()
+    search = _Search(_canonical(counts), shares, part, SeededRandom(seed))
+    search.plan_placement()
     return search.improve()
 
 
 class _Search:
-    def __init__(self, counts: Counts, shares: Sequence[int], part: Integers, dice: Dice):
-        self.part, self.dice = part, dice
+    def __init__(self, counts: Counts, shares: Sequence[int], part: Integers, random: SeededRandom):
+        self.part, self.random = part, random
         self.shares, self.whole = np.array(shares), sum(shares)
         self.free = np.flatnonzero(part == FREE)
         self.kind, self.kinds = _kinds(counts)
@@ -59,12 +59,14 @@ class _Search:
         self.weights = 1 / (self.totals * self.totals)
         self.urgency = np.ones(len(self.totals))
 
-    def place(self) -> None:
+    def plan_placement(self) -> None:
         """Heaviest in rare labels first, each group goes where its labels are most lacking."""
         weights = _whole_numbers(self.weights, 3 * self.totals * self.totals)
         heft = np.einsum("kl,kl,l->k", self.kinds, self.kinds, weights, dtype=float)
-        heft *= 1024 + self.dice.below(1024, len(heft))  # so that seeds differ in large groups too
-        groups = self.dice.shuffled(self.free)
+        heft *= 1024 + self.random.below(
+            1024, len(heft)
+        )  # so that seeds differ in large groups too
+        groups = self.random.shuffled(self.free)
         groups = groups[np.argsort(self.kind[groups], kind="stable")]
         edges = np.searchsorted(self.kind[groups], np.arange(len(heft) + 1)).tolist()
         for kind in np.argsort(-heft, kind="stable").tolist():
@@ -91,7 +93,7 @@ class _Search:
                 best, lowest = self.part.copy(), shortfall
             if not shortfall or attempt > last_gain + patience:
                 break
-            label = self.dice.pick(np.flatnonzero(worst > self.bounds))
+            label = self.random.pick(np.flatnonzero(worst > self.bounds))
             giver, taker = self._partners(excess[:, label], self.bounds[label])
             if not self._exchange(giver, taker, label, excess[giver] - excess[taker]):
                 self._urge(label, worst[label])
@@ -113,8 +115,8 @@ class _Search:
 
     def _partners(self, excess: Floats, bound: int) -> tuple[int, int]:
         """A part that is off the bound and one on the other side of fair, the fuller one first."""
-        off = self.dice.pick(np.flatnonzero(np.abs(excess) > bound))
-        other = self.dice.pick(np.flatnonzero(excess * excess[off] < 0))
+        off = self.random.pick(np.flatnonzero(np.abs(excess) > bound))
+        other = self.random.pick(np.flatnonzero(excess * excess[off] < 0))
         return (off, other) if excess[off] > 0 else (other, off)
 
     def _exchange(self, giver: int, taker: int, label: int, gap: Floats) -> bool:
@@ -148,13 +150,15 @@ class _Search:
         members = self.free[self.part[self.free] == part]
         if not len(members):
             return offers[:1]
-        carriers = self.dice.some(members[self.kinds[self.kind[members], label] > 0], _SINGLES // 2)
-        drawn = np.concatenate([carriers, self.dice.some(members, 4 * _SINGLES)])
+        carriers = self.random.some(
+            members[self.kinds[self.kind[members], label] > 0], _SINGLES // 2
+        )
+        drawn = np.concatenate([carriers, self.random.some(members, 4 * _SINGLES)])
         first_of_kind = np.sort(np.unique(self.kind[drawn], return_index=True)[1])
         singles = drawn[first_of_kind[:_SINGLES]]
         offers[: len(singles), 0] = singles
         bundles = offers[len(singles) : -1]
-        bundles[:] = drawn[self.dice.below(len(drawn), bundles.size)].reshape(-1, 3)
+        bundles[:] = drawn[self.random.below(len(drawn), bundles.size)].reshape(-1, 3)
         bundles[::2, 2] = _NOBODY
         bundles.sort(axis=1)
         bundles[:, 1:][bundles[:, 1:] == bundles[:, :-1]] = _NOBODY

@@ -16,6 +16,7 @@ from medprep.store.disk import Disk
 STATE = ".medprep"
 CLAIMS = f"{STATE}/claims"
 _TABLE_WRAPPERS = (".gz", ".zip")
+_ORIGIN = f"{STATE}/origin"
 
 
 def is_url(location: Location) -> bool:
@@ -177,3 +178,25 @@ def choose_destination(
         destination = Destination.for_input(given, out, table=True)
     destination.refuse_to_replace(given, table)
     return destination
+
+
+def origin_of(src: Location) -> str:
+    """Return the folders down to SRC, joined by `/`. An archive counts as its unpacked folder."""
+    path = os.fspath(src).partition("://")[2] if is_url(src) else os.path.abspath(src)
+    text = os.fsencode(path).decode(errors="backslashreplace")
+    return text.replace("\\", "/").strip("/").removesuffix(".zip")
+
+
+def write_origin(destination: Destination, origin: str) -> None:
+    """Record with the output where its tree was."""
+    if origin != read_origin(destination):
+        destination.disk.write(destination.path(_ORIGIN), origin.encode())
+
+
+def read_origin(destination: Destination) -> str | None:
+    """Return what `write_origin` recorded, or None if the output has no such record."""
+    try:
+        with destination.disk.open(destination.path(_ORIGIN)) as file:
+            return file.read().decode(errors="replace")
+    except OSError:
+        return None

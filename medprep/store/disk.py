@@ -14,7 +14,7 @@ from typing import IO
 
 from medprep.errors import InputError, OutputError
 from medprep.runner.overlap import Overlap, wait_for_writes, write_behind
-from medprep.store.census import Census
+from medprep.store.listing import Listings
 
 _WRITE_FLAGS = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | getattr(os, "O_BINARY", 0)
 _MOST_TRIES = 5
@@ -151,9 +151,9 @@ class Disk:
                 yield inner, files, folders
                 level += (posixpath.join(inner, name) for name in folders)
 
-    def census(self) -> Callable[[str], bool]:
+    def listings(self) -> Callable[[str], bool]:
         """Return a test of whether a file exists, which lists each folder once and for all."""
-        return Census(self).has
+        return Listings(self).has
 
     def free_bytes(self) -> int | None:
         return shutil.disk_usage(self._nearest_existing()).free

@@ -1,11 +1,11 @@
-"""What earlier runs finished: a key-value log that survives being cut off at any byte.
+"""What earlier runs finished: a log of records by id that survives being cut off at any byte.
 
 A journal is a folder of segments, replayed in name order. Each run appends to a segment of its
 own, so shards share no file and nothing is ever appended to a torn line. A line is
 
-    CRC32 <tab> OPERATION <tab> KEY as JSON <tab> VALUE
+    CRC32 <tab> OPERATION <tab> ID as JSON <tab> VALUE
 
-with `put`, `drop`, `begin` (KEY is a list: work on these has started) and `reset` (forget all
+with `put`, `drop`, `begin` (ID is a list: work on these has started) and `reset` (forget all
 earlier segments) as operations.
 """
 
@@ -38,7 +38,7 @@ class Journal:
         wanted: Callable[[str], bool] | None = None,
         held: bool = False,
     ) -> None:
-        """`shard` names one of several writers, which loads only its `wanted` keys."""
+        """`shard` names one of several writers, which loads only its `wanted` ids."""
         self.held = held
         """While this is set, changes stay in memory."""
         self._disk = destination.disk
@@ -53,9 +53,9 @@ class Journal:
         self._file: IO[bytes] | None = None
         self.entries: dict[str, bytes] = {}
         self.unfinished: set[str] = set()
-        """Keys whose work began and did not end: their outputs may differ from their entries."""
+        """Ids whose work began and did not end: their outputs may differ from their entries."""
         self.begin_notes: dict[str, bytes] = {}
-        """What `begin` was told, for each key that is unfinished."""
+        """What `begin` was told, for each id that is unfinished."""
         for segment in self._segments:
             self._replay(f"{self._folder}/{segment}", wanted)
 
@@ -82,23 +82,23 @@ class Journal:
         """Whether this run has stored anything."""
         return bool(self._saves)
 
-    def begin(self, keys: Iterable[str], note: bytes = b"") -> None:
-        """Call before touching the outputs of these keys."""
-        keys = list(keys)
-        self._open(keys, note)
-        self._append(b"begin", json.encode(keys), note)
-        if self._disk.is_local or any(key in self.entries for key in keys):
+    def begin(self, record_ids: Iterable[str], note: bytes = b"") -> None:
+        """Call before touching the outputs of these records."""
+        record_ids = list(record_ids)
+        self._open(record_ids, note)
+        self._append(b"begin", json.encode(record_ids), note)
+        if self._disk.is_local or any(record_id in self.entries for record_id in record_ids):
             self.save()
 
-    def put(self, key: str, value: bytes) -> None:
-        self.entries[key] = value
-        self._close(key)
-        self._append(b"put", json.encode(key), value)
+    def put(self, record_id: str, value: bytes) -> None:
+        self.entries[record_id] = value
+        self._close(record_id)
+        self._append(b"put", json.encode(record_id), value)
 
-    def drop(self, key: str) -> None:
-        self.entries.pop(key, None)
-        self._close(key)
-        self._append(b"drop", json.encode(key))
+    def drop(self, record_id: str) -> None:
+        self.entries.pop(record_id, None)
+        self._close(record_id)
+        self._append(b"drop", json.encode(record_id))
 
     def save(self) -> None:
         self._saved_at = time.monotonic()
@@ -127,8 +127,8 @@ class Journal:
         with self._disk.building(self._next_segment()) as scratch, scratch.open("wb") as file:
             file.write(_first_line() + _line(b"reset", b"null"))
             file.writelines(_line(b"put", json.encode(k), v) for k, v in self.entries.items())
-            for key, note in self.begin_notes.items():
-                file.write(_line(b"begin", json.encode([key]), note))
+            for record_id, note in self.begin_notes.items():
+                file.write(_line(b"begin", json.encode([record_id]), note))
         for segment in old:
             self._disk.remove(f"{self._folder}/{segment}")
         self._disk.sweep(self._folder)
@@ -140,21 +140,21 @@ class Journal:
         self.unfinished.clear()
         self.begin_notes.clear()
 
-    def _open(self, keys: list[str], note: bytes) -> None:
-        self.unfinished.update(keys)
-        self.begin_notes.update(dict.fromkeys(keys, note))
+    def _open(self, record_ids: list[str], note: bytes) -> None:
+        self.unfinished.update(record_ids)
+        self.begin_notes.update(dict.fromkeys(record_ids, note))
 
-    def _close(self, key: str) -> None:
-        self.unfinished.discard(key)
-        self.begin_notes.pop(key, None)
+    def _close(self, record_id: str) -> None:
+        self.unfinished.discard(record_id)
+        self.begin_notes.pop(record_id, None)
 
     def _next_segment(self) -> str:
         self._saves += 1
         self._segments.append(f"{self._generation:08}-{self.shard}-{self._saves:06}.log")
         return f"{self._folder}/{self._segments[-1]}"
 
-    def _append(self, operation: bytes, key: bytes, value: bytes = b"") -> None:
-        self._unsaved.append(_line(operation, key, value))
+    def _append(self, operation: bytes, record_id: bytes, value: bytes = b"") -> None:
+        self._unsaved.append(_line(operation, record_id, value))
         self._lines += 1
         if time.monotonic() > self._saved_at + _SAVE_SECONDS[self._disk.is_local]:
             self.save()
@@ -176,26 +176,26 @@ class Journal:
             raise OutputError(f"Cannot read the resume state in {where}: {error}") from error
 
     def _apply(self, line: bytes, wanted: Callable[[str], bool] | None) -> None:
-        _, operation, encoded_key, value = line[:-1].split(b"\t", 3)
-        key = json.decode(encoded_key)
+        _, operation, encoded_id, value = line[:-1].split(b"\t", 3)
+        record_id = json.decode(encoded_id)
         self._lines += 1
         if operation == b"reset":
             self._has_forgotten |= self._lines > 1
             self.forget()
         elif operation == b"begin":
-            self._open(list(filter(wanted, key)), value)
-        elif wanted is None or wanted(key):
-            self._close(key)
+            self._open(list(filter(wanted, record_id)), value)
+        elif wanted is None or wanted(record_id):
+            self._close(record_id)
             if operation == b"put":
-                self.entries[key] = value
+                self.entries[record_id] = value
             else:
-                self.entries.pop(key, None)
+                self.entries.pop(record_id, None)
 
 
 def _first_line() -> bytes:
     return b"%s%d\n" % (_HEADER, FORMAT_VERSION)
 
 
-def _line(operation: bytes, key: bytes, value: bytes = b"") -> bytes:
-    body = b"%s\t%s\t%s\n" % (operation, key, value)
+def _line(operation: bytes, record_id: bytes, value: bytes = b"") -> bytes:
+    body = b"%s\t%s\t%s\n" % (operation, record_id, value)
     return b"%08x\t%s" % (zlib.crc32(body), body)

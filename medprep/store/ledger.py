@@ -19,6 +19,7 @@ from typing import NamedTuple
 from msgspec import Struct, json
 
 from medprep.errors import UsageError
+from medprep.options import LedgerOptions
 from medprep.runner.overlap import overlapped
 from medprep.store.cells import read_csv, write_csv
 from medprep.store.destination import CLAIMS, STATE, Destination, digest, digest_stream
@@ -26,6 +27,7 @@ from medprep.store.journal import Journal
 from medprep.store.lock import lock
 from medprep.store.records import PUBLISHED, TABLE, Output, decode_output, encode
 from medprep.store.writer import Writer, digest_of
+from medprep.summary import Summary
 
 log = logging.getLogger(__name__)
 
@@ -69,15 +71,10 @@ class Ledger:
     """One command's record of one output. Get it from `open_ledger`."""
 
     def __init__(
-        self,
-        destination: Destination,
-        journal: Journal,
-        table: str,
-        force: bool = False,
-        dry_run: bool = False,
+        self, destination: Destination, journal: Journal, table: str, options: LedgerOptions
     ) -> None:
         self.destination, self.journal, self.table = destination, journal, table
-        self.force, self.dry_run = force, dry_run
+        self.force, self.dry_run = options.force, options.dry_run
         self.started = time.time()
         self.removed: list[str] = []
         """The files that `remove` removed, or in a dry run would have."""
@@ -85,7 +82,7 @@ class Ledger:
         """The files that `remove` kept, because they were changed since they were written."""
         self.was_empty = cache(lambda top: not destination.disk.names(destination.path(top)))
         """Whether a top-level folder held nothing when this run first asked."""
-        self._exists = destination.disk.census()
+        self._exists = destination.disk.listings()
 
     def has(self, name: str) -> bool:
         """Whether a file is there, told from its folder's listing."""
@@ -96,7 +93,7 @@ class Ledger:
 
     def is_intact(self, output: Output) -> bool:
         """Whether a recorded file is there, and not known to be damaged or out of date."""
-        return output.key not in ("", DUE) and self.has(output.name)
+        return output.made_from not in ("", DUE) and self.has(output.name)
 
     def redo_reason(self, done: Done | None, inputs: str, settings: object) -> Redo | None:
         """Return why work is due, given what it would be made from now; None if it is not."""
@@ -114,13 +111,13 @@ class Ledger:
             return Redo.FAILED
         return None if all(map(self.is_intact, done.outputs)) else Redo.OUTPUT
 
-    def begin(self, keys: Iterable[str], names: Iterable[str] = ()) -> None:
-        """Note that the outputs of these keys are about to be touched."""
-        self.journal.begin(keys, encode(Begun(self.started, list(names))))
+    def begin(self, record_ids: Iterable[str], names: Iterable[str] = ()) -> None:
+        """Note that the outputs of these records are about to be touched."""
+        self.journal.begin(record_ids, encode(Begun(self.started, list(names))))
 
-    def begun(self, key: str) -> Begun:
-        """Return what `begin` noted for a key that is unfinished."""
-        return json.decode(self.journal.begin_notes.get(key) or b"[]", type=Begun)
+    def begun(self, record_id: str) -> Begun:
+        """Return what `begin` noted for a record that is unfinished."""
+        return json.decode(self.journal.begin_notes.get(record_id) or b"[]", type=Begun)
 
     def remove(self, outputs: Iterable[Output]) -> list[Output]:
         """Remove recorded files, and return those that stay because they were changed since."""
@@ -130,14 +127,14 @@ class Ledger:
             (self.removed if is_gone else self.kept).append(name)
         return list(writer.outputs.values())
 
-    def recorded(self, key: str) -> Output | None:
-        """Return the record of a file that `publishing` wrote under a journal key."""
-        entry = self.journal.entries.get(key)
+    def recorded(self, record_id: str) -> Output | None:
+        """Return the record of a file that `publishing` wrote under a record id."""
+        entry = self.journal.entries.get(record_id)
         return decode_output(entry) if entry else None
 
-    def holds(self, key: str = TABLE) -> bool:
-        """Whether the file published under a key is there, just as it was written."""
-        output = self.recorded(key)
+    def holds(self, record_id: str = TABLE) -> bool:
+        """Whether the file published under a record id is there, just as it was written."""
+        output = self.recorded(record_id)
         return output is not None and digest_of(self.destination, output.name) == output.digest
 
     def refuse_if_changed(self, output: Output | None) -> None:
@@ -174,9 +171,17 @@ class Ledger:
         ) as scratch:
             write_csv(scratch, columns, rows)
 
+    def conclude(self, summary: Summary, *names: str) -> Summary:
+        """Return a summary with what was removed, and with these outputs and the table."""
+        summary.details["removed"] = self.removed
+        summary.outputs = (
+            [] if self.dry_run else [*map(self.destination.locate, (*names, self.table))]
+        )
+        return summary
+
     @contextmanager
-    def publishing(self, key: str, name: str, renew: bool = False) -> Iterator[Path]:
-        """Give a scratch file that replaces a claimed one, and record it under a journal key.
+    def publishing(self, record_id: str, name: str, renew: bool = False) -> Iterator[Path]:
+        """Give a scratch file that replaces a claimed one, and record it under a record id.
 
         The same bytes stay untouched, so that Make sees no change, unless `renew`.
         """
@@ -184,13 +189,13 @@ class Ledger:
             yield scratch
             with scratch.open("rb") as file:
                 output = Output(name, "", 0, "published", *digest_stream(file))
-            present, before = digest_of(self.destination, name), self.recorded(key)
+            present, before = digest_of(self.destination, name), self.recorded(record_id)
             if present == output.digest and not renew:
                 scratch.unlink()
-                if before and before.key and (before.name, before.digest) == (name, present):
+                if before and before.made_from and (before.name, before.digest) == (name, present):
                     return
             output.found = present or ""  # in case the run dies before the file is replaced
-            self.journal.put(key, encode(output))
+            self.journal.put(record_id, encode(output))
             self.journal.save()
 
 
@@ -199,10 +204,8 @@ def open_ledger(
     destination: Destination,
     command: str,
     table: str,
-    names: Sequence[str] = (),
-    *,
-    force: bool = False,
-    dry_run: bool = False,
+    names: Sequence[str],
+    options: LedgerOptions,
     shard: str = "",
     wanted: Callable[[str], bool] | None = None,
 ) -> Iterator[Ledger]:
@@ -212,7 +215,7 @@ def open_ledger(
     ends the block before the journal is saved, no trace of the run is left. `shard` and `wanted`
     are as for `Journal`.
     """
-    disk = destination.disk
+    disk, dry_run = destination.disk, options.dry_run
     # Shards, and runs with other prefixes, share the folder and must keep their temporary files.
     disk.writer = (
         command
@@ -230,7 +233,7 @@ def open_ledger(
             held.enter_context(lock(destination, f"{command}-{shard}"))
         try:
             with Journal(destination, command, shard, wanted, held=dry_run) as journal:
-                ledger = Ledger(destination, journal, table, force, dry_run)
+                ledger = Ledger(destination, journal, table, options)
                 if (published := ledger.recorded(TABLE)) and published.name == table:
                     ledger.refuse_if_changed(published)
                 for name in names:

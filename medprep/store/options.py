@@ -3,11 +3,7 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated
 
-from medprep.options import (
-    Argument,
-    OnProgress,
-    Options,
-)
+from medprep.options import Argument, OnProgress, Options
 from medprep.settings import Location
 
 

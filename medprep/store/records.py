@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from medprep.codes import Status
-from medprep.records import REVISION, Image, LabelKind, Slice
+from medprep.records import REVISION, ImageHeader, LabelKind, Slice
 from medprep.store.destination import digest
 
 STACK, RUN, LEFT_OVER = "/stack/", "/run/", "/file/"  # followed by a name, a shard and a name
@@ -23,7 +23,7 @@ class Output(Struct, array_like=True, gc=False):
     name: str  # after the prefix
     format: str
     frame: int
-    key: str  # digest of all that it was made from; blank once `verify` has found it damaged
+    made_from: str  # digest of all that it was made from; blank once `verify` has found it damaged
     size: int
     digest: str
     notes: tuple[str, ...] = ()
@@ -32,7 +32,7 @@ class Output(Struct, array_like=True, gc=False):
     def may_replace(self, present: str) -> bool:
         """Whether a file of this name with the digest `present` is medprep's to replace."""
         # Release 0.1 marked damage without noting what it had found.
-        return present in (self.digest, self.found) or not (self.key or self.found)
+        return present in (self.digest, self.found) or not (self.made_from or self.found)
 
 
 class Failure(Struct, array_like=True, gc=False, frozen=True):
@@ -64,13 +64,13 @@ class Record(Struct, array_like=True, gc=False):
     reason: str = ""
     message: str = ""
     notes: tuple[str, ...] = ()
-    image: Image | None = None
+    image: ImageHeader | None = None
     slices: list[Slice] = []
     outputs: list[Output] = []
     tags: dict[str, str] = {}
     inputs_digest: str = ""  # of the request and its boxes; blank until it is converted
-    revision: int = 0  # of the rules by which its header was read; see `conversion.upgrade`
-    correction: str = ""  # what an older version got wrong in it; a part of its outputs' keys
+    revision: int = 0  # of the rules by which its header was read; see `conversion.jobs.upgrade`
+    correction: str = ""  # what an older version got wrong in it; its outputs are made from it
     versions: str = ""  # digest of the versions that converted it; blank for release 0.1
     label: LabelKind | None = None  # for `scan`
     excluded_by: ExcludedBy | None = None  # None too in the records of releases 0.1 and 0.2
@@ -121,31 +121,33 @@ decode_run = msgspec.json.Decoder(RunRecord).decode
 _decode_task = msgspec.json.Decoder(TaskRecord).decode
 
 
-def decode_task(key: str, entry: bytes) -> TaskRecord:
+def decode_task(record_id: str, entry: bytes) -> TaskRecord:
     """Decode a task's record, also as release 0.1 stored it for a mask."""
     record = _decode_task(entry)
     if entry.endswith(b"]]"):  # it ends with its result, which holds the size and digest
         _, size, digest, failure = msgspec.json.decode(record.result)
-        record.outputs = [] if failure else [Output(f"masks/{key}", "", 0, "mask", size, digest)]
+        record.outputs = (
+            [] if failure else [Output(f"masks/{record_id}", "", 0, "mask", size, digest)]
+        )
         record.retry = bool(failure) and failure[0] in ("crashed", "timeout", "bad-name")
     return record
 
 
-Entry = Output | Record | StackRecord | TaskRecord
+AnyRecord = Output | Record | StackRecord | TaskRecord
 
 
-def decode_entry(command: str, key: str, entry: bytes) -> Entry | None:
+def decode_entry(command: str, record_id: str, entry: bytes) -> AnyRecord | None:
     """Decode an entry of any command's journal, or return None if it records no file."""
-    if key in (TABLE, SINGLE_FILE) or key.startswith(PUBLISHED):
+    if record_id in (TABLE, SINGLE_FILE) or record_id.startswith(PUBLISHED):
         return decode_output(entry)
     if command != "convert":
-        return decode_task(key, entry)
-    if key.startswith(STACK):
+        return decode_task(record_id, entry)
+    if record_id.startswith(STACK):
         return decode_stack(entry)
-    return None if key.startswith("/") else decode_record(entry)
+    return None if record_id.startswith("/") else decode_record(entry)
 
 
-def outputs_of(entry: Entry | None) -> list[Output]:
+def outputs_of(entry: AnyRecord | None) -> list[Output]:
     """Return the files that an entry records."""
     if entry is None:
         return []

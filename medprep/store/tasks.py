@@ -1,6 +1,6 @@
 """Brings a ledger's files up to date, for a command that knows their names beforehand.
 
-with open_ledger(destination, "masks", "masks.csv", ["masks"], force=force) as ledger:
+with open_ledger(destination, "masks", "masks.csv", ["masks"], options) as ledger:
     plan = Plan(ledger, tasks, settings, prune=prune)
     outcomes = plan.run(workers, maker, progress)
     ledger.publish(columns, rows_of(outcomes))
@@ -29,7 +29,7 @@ from medprep.summary import Progress
 
 log = logging.getLogger(__name__)
 
-_INDEXES = "/indexes"  # the key of the files that `Plan.indexing` writes
+_INDEXES = "/indexes"  # the id of the files that `Plan.indexing` writes
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -39,7 +39,7 @@ Result = TypeVar("Result")
 class Task(Generic[Item]):
     """Work that makes some files, and is redone as a whole."""
 
-    key: str
+    id: str
     """Tells it from the other tasks, from run to run. It does not start with `/`."""
     names: Sequence[str]
     """All files that it may write, after the prefix. No other task has one of them."""
@@ -81,7 +81,7 @@ def is_away(failure: Failure) -> bool:
 class TaskOrder(NamedTuple):
     """One task, for a worker."""
 
-    key: str
+    id: str
     names: Sequence[str]
     item: Any
     recorded: list[Output]
@@ -148,14 +148,16 @@ class Plan(Generic[Item]):
         """
         self._ledger, self._settings = ledger, settings
         self._prune, self._pseudonymous = prune, pseudonymous
-        self._tasks = {task.key: task for task in tasks}
-        self._names = {key: task.names for key, task in self._tasks.items()} | {_INDEXES: indexes}
+        self._tasks = {task.id: task for task in tasks}
+        self._names = {record_id: task.names for record_id, task in self._tasks.items()} | {
+            _INDEXES: indexes
+        }
         self._records = TaskRecords(ledger, self._names)
         wanted = {name for names in self._names.values() for name in names}
         self.stale = sorted(self._records.left_over.keys() - wanted)
         """The files of earlier runs that no task makes now."""
         self.due = {
-            task.key: reason
+            task.id: reason
             for task in self._tasks.values()
             if not task.failure and (reason := self._redo_reason(task))
         }
@@ -167,7 +169,7 @@ class Plan(Generic[Item]):
     def run(
         self, workers: Workers, maker: Maker[Item, Result], progress: Progress | None = None
     ) -> dict[str, Outcome[Result]]:
-        """Prune, run the tasks that are due, and return every task's outcome by its key.
+        """Prune, run the tasks that are due, and return every task's outcome by its id.
 
         In a dry run the workers run too, and their writers store nothing.
         """
@@ -180,14 +182,14 @@ class Plan(Generic[Item]):
             self._withdraw()
 
         def starting(batch: Sequence[TaskOrder]) -> None:
-            ledger.begin((one.key for one in batch), (n for one in batch for n in one.names))
+            ledger.begin((one.id for one in batch), (n for one in batch for n in one.names))
 
         job = TaskJob(maker, ledger.destination, ledger.dry_run)
         for done, (order, answer) in enumerate(workers.map(job, self._orders(), starting), 1):
             if answer.outputs is None:
                 answer = answer._replace(outputs=self._after_loss(order))
-            self._record(order.key, answer)
-            outcomes[order.key] = Outcome(answer.result, answer.failure)
+            self._record(order.id, answer)
+            outcomes[order.id] = Outcome(answer.result, answer.failure)
             if progress:
                 progress(done, len(self.due))
         self._sweep()
@@ -203,7 +205,7 @@ class Plan(Generic[Item]):
         ledger = self._ledger
         self._sweep()
         failing = (t for t in self._tasks.values() if t.failure and not is_away(t.failure))
-        obsolete = [output for task in failing for output in self._records.outputs_of(task.key)]
+        obsolete = [output for task in failing for output in self._records.outputs_of(task.id)]
         if self._prune:
             obsolete += [self._records.left_over[name].outputs[0] for name in self.stale]
         elif self.stale:
@@ -214,8 +216,8 @@ class Plan(Generic[Item]):
         if gone := {o.name for o in obsolete} - {o.name for o in ledger.remove(obsolete)}:
             self._withdraw()
             self._records.forget(gone)
-        for key, record in self._records.by_key.items():
-            if key in self._tasks and self._tasks[key].failure:
+        for record_id, record in self._records.by_id.items():
+            if record_id in self._tasks and self._tasks[record_id].failure:
                 record.inputs = ""
         self._records.save()
 
@@ -267,7 +269,7 @@ class Plan(Generic[Item]):
 
     def _redo_reason(self, task: Task[Item]) -> Redo | None:
         done = None
-        if record := self._records.by_key.get(task.key):
+        if record := self._records.by_id.get(task.id):
             settings = record.settings, record.pseudonymous
             done = Done(record.inputs, settings, record.retry, record.outputs)
         return self._ledger.redo_reason(done, task.inputs, (self._settings, self._pseudonymous))
@@ -282,29 +284,33 @@ class Plan(Generic[Item]):
     def _earlier_outcomes(self, result_type: Any) -> dict[str, Outcome[Any]]:
         outcomes: dict[str, Outcome[Any]] = {}
         decode = json.Decoder(result_type).decode
-        for key, task in self._tasks.items():
+        for record_id, task in self._tasks.items():
             if task.failure:
-                outcomes[key] = Outcome(None, task.failure)
-            elif key not in self.due:
+                outcomes[record_id] = Outcome(None, task.failure)
+            elif record_id not in self.due:
                 try:
-                    outcomes[key] = Outcome(
-                        decode(self._records.by_key[key].result), unchanged=True
+                    outcomes[record_id] = Outcome(
+                        decode(self._records.by_id[record_id].result), unchanged=True
                     )
                 except DecodeError:
-                    self.due[key] = Redo.UPGRADE
+                    self.due[record_id] = Redo.UPGRADE
         return outcomes
 
     def _orders(self) -> Iterator[TaskOrder]:
         # Listed before any worker writes, so that a fresh run never looks at a file.
         guarded = {
-            key
-            for key in self.due
-            if not self._ledger.force and any(map(self._ledger.has, self._tasks[key].names))
+            record_id
+            for record_id in self.due
+            if not self._ledger.force and any(map(self._ledger.has, self._tasks[record_id].names))
         }
-        for key in self.due:
-            task = self._tasks[key]
+        for record_id in self.due:
+            task = self._tasks[record_id]
             yield TaskOrder(
-                key, task.names, task.item, self._records.outputs_of(key), key in guarded
+                record_id,
+                task.names,
+                task.item,
+                self._records.outputs_of(record_id),
+                record_id in guarded,
             )
 
     def _after_loss(self, order: TaskOrder) -> list[Output]:
@@ -315,14 +321,14 @@ class Plan(Generic[Item]):
         self._records.littered.update(name.rpartition("/")[0] for name in order.names)
         return ledger.remove(outputs.values())
 
-    def _record(self, key: str, answer: TaskAnswer) -> None:
+    def _record(self, record_id: str, answer: TaskAnswer) -> None:
         record = TaskRecord(
             settings=self._settings,
-            inputs=self._tasks[key].inputs if key in self._tasks else "",
+            inputs=self._tasks[record_id].inputs if record_id in self._tasks else "",
             pseudonymous=self._pseudonymous,
             result=Raw(encode(answer.result)),
             outputs=answer.outputs or [],
             failure=answer.failure,
             retry=answer.retry,
         )
-        self._records.put(key, record)
+        self._records.put(record_id, record)

@@ -52,7 +52,7 @@ _TABLES = {
 
 
 class _Check(NamedTuple):
-    key: str  # of the journal's entry that records it
+    id: str  # of the journal's entry that records it
     output: Output
 
 
@@ -94,7 +94,7 @@ def verify(options: VerifyOptions) -> Summary:
             check
             for check in _recorded(journal, command)
             if not path_columns
-            or check.key.startswith((TABLE, PUBLISHED))
+            or check.id.startswith((TABLE, PUBLISHED))
             or _take(listed, destination, check)
         ]
         bad: list[tuple[_Check, _Verdict]] = []
@@ -141,27 +141,33 @@ def _take(listed: set[str], destination: Destination, check: _Check) -> bool:
 
 
 def _was_interrupted(journal: Journal) -> bool:
-    runs = (decode_run(entry) for key, entry in journal.entries.items() if key.startswith(RUN))
+    runs = (
+        decode_run(entry)
+        for record_id, entry in journal.entries.items()
+        if record_id.startswith(RUN)
+    )
     return bool(journal.unfinished) or not all(run.finished for run in runs)
 
 
 def _recorded(journal: Journal, command: str) -> Iterator[_Check]:
-    for key, entry in journal.entries.items():
-        if not key.startswith(LEFT_OVER):
-            yield from (_Check(key, o) for o in outputs_of(decode_entry(command, key, entry)))
+    for record_id, entry in journal.entries.items():
+        if not record_id.startswith(LEFT_OVER):
+            yield from (
+                _Check(record_id, o) for o in outputs_of(decode_entry(command, record_id, entry))
+            )
 
 
 def _mark(journal: Journal, command: str, bad: list[tuple[_Check, _Verdict]]) -> None:
     """Record that these outputs are to be redone, and which bytes may be replaced for that."""
     found: dict[str, dict[str, str]] = {}
     for check, verdict in bad:
-        found.setdefault(check.key, {})[check.output.name] = verdict.found or check.output.digest
-    for key in found.keys() - journal.unfinished:
-        record = decode_entry(command, key, journal.entries[key])
+        found.setdefault(check.id, {})[check.output.name] = verdict.found or check.output.digest
+    for record_id in found.keys() - journal.unfinished:
+        record = decode_entry(command, record_id, journal.entries[record_id])
         for output in outputs_of(record):
-            if output.name in found[key]:
-                output.key, output.found = "", found[key][output.name]
-        journal.put(key, encode(record))
+            if output.name in found[record_id]:
+                output.made_from, output.found = "", found[record_id][output.name]
+        journal.put(record_id, encode(record))
 
 
 @dataclass

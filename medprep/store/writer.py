@@ -85,13 +85,13 @@ class Writer:
         self,
         name: str,
         data: bytes,
-        key: str = "written",
+        made_from: str = "written",
         format: str = "",
         frame: int = 0,
         notes: tuple[str, ...] = (),
     ) -> None:
         """Store `data`, at the latest when its batch ends. The rest goes in its record."""
-        output = Output(name, format, frame, key, len(data), digest(data), notes)
+        output = Output(name, format, frame, made_from, len(data), digest(data), notes)
         disk, path = self._destination.disk, self._destination.path(name)
         is_due = partial(self._is_due, output, self.outputs.get(name), name in self.written)
         if self._dry_run:
@@ -103,12 +103,12 @@ class Writer:
         self._note(output)
 
     @contextmanager
-    def building(self, name: str, key: str = "written", format: str = "") -> Iterator[Path]:
+    def building(self, name: str, made_from: str = "written", format: str = "") -> Iterator[Path]:
         """Give a scratch file, which becomes the output when the block ends."""
         with self._scratch(name) as scratch:
             yield scratch
             with scratch.open("rb") as file:
-                output = Output(name, format, 0, key, *digest_stream(file))
+                output = Output(name, format, 0, made_from, *digest_stream(file))
             if not self._is_due(output, self.outputs.get(name), name in self.written):
                 scratch.unlink()
         self._note(output)

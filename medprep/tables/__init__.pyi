@@ -7,11 +7,11 @@ from .joining import split_long as split_long
 from .joining import with_owners as with_owners
 from .manifest import Manifest as Manifest
 from .manifest import ManifestRow as ManifestRow
-from .public import public_table as public_table
+from .pseudonymise import public_table as public_table
 from .read import read_table as read_table
 from .roles import Level as Level
 from .table import NUMBER as NUMBER
 from .table import THOUSANDS as THOUSANDS
 from .table import Table as Table
-from .table import column_key as column_key
+from .table import canonical_name as canonical_name
 from .table import is_blank as is_blank

@@ -10,9 +10,15 @@ from unicodedata import normalize
 
 from medprep.privacy.pseudonyms import Pseudonyms, without_extension
 from medprep.tables.competitions import uw_madison_tails, without_uw_madison_tail
-from medprep.tables.folders import nested_depths, usual_depth
 from medprep.tables.manifest import Manifest
-from medprep.tables.paths import Paths, is_number, places_by_key, without_point_zero
+from medprep.tables.paths import (
+    Paths,
+    is_number,
+    nested_depths,
+    places_by_value,
+    usual_depth,
+    without_point_zero,
+)
 from medprep.tables.roles import Level
 
 _MOST_DIGITS = 8
@@ -50,7 +56,7 @@ class FileIndex:
 
     def __init__(self, manifest: Manifest, pseudonyms: Pseudonyms | None) -> None:
         self.manifest, self.pseudonyms = manifest, pseudonyms
-        rows = places_by_key(manifest.column("source"))
+        rows = places_by_value(manifest.column("source"))
         self.sources = list(rows)
         """A *file* is a place in this list."""
         self._rows = list(rows.values())
@@ -77,7 +83,7 @@ class FileIndex:
 
     def by_header(self, ids: Collection[str], name: str, level: Level) -> Fit:
         """By a UID or the patient's id."""
-        fit, files = Fit(name, level, header=name), places_by_key(self.header(name))
+        fit, files = Fit(name, level, header=name), places_by_value(self.header(name))
         for text in ids if files else ():
             forms = [text, without_extension(text), without_point_zero(text)]
             if self.pseudonyms:
@@ -155,7 +161,7 @@ class FileIndex:
         files += [list(range(len(self.sources)))] * len(self._above)
         paths = {text: self._paths.spelled(text) for text in ids}
         found, unsure = self._paths.look_up(paths, names)
-        named = places_by_key(map(os.path.basename, names))
+        named = places_by_value(map(os.path.basename, names))
         bare = {text: named[path] for text, path in paths.items() if path in named}
         depths = [name.count("/") for name in self._folders] + [*range(-1, -1 - _MOST_ABOVE, -1)]
         if depth is None:
@@ -168,7 +174,9 @@ class FileIndex:
 
     def by_number(self, ids: Collection[str], column: str = "") -> Fit:
         """By a whole number in a column of the manifest, or else as the file's name."""
-        files = places_by_key(self.header(column) if column else map(os.path.basename, self._stems))
+        files = places_by_value(
+            self.header(column) if column else map(os.path.basename, self._stems)
+        )
         fit = Fit(column or "file name", Level.FILE, header=column)
         for text in ids:
             widths = range(1, _MOST_DIGITS + 1) if is_number(text) else ()
@@ -262,7 +270,7 @@ class FileIndex:
     def _folders(self) -> dict[str, list[int]]:
         """The files below each folder under SRC."""
         folders: dict[str, list[int]] = defaultdict(list)
-        for folder, files in places_by_key(
+        for folder, files in places_by_value(
             source.rpartition("/")[0] for source in self.sources
         ).items():
             while folder:

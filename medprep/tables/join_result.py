@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from medprep.errors import InputError
 from medprep.privacy.identifiers import disguiser
 from medprep.tables.file_index import FileIndex
-from medprep.tables.key import Ids, Key
 from medprep.tables.manifest import ManifestRow
+from medprep.tables.naming import Ids, Naming
 from medprep.tables.roles import NUMBERS, Level
 from medprep.tables.table import Table, is_blank
 
@@ -24,27 +24,27 @@ class Join:
         self,
         table: Table,
         files: FileIndex,
-        key: Key,
+        naming: Naming,
         frame_column: int | None,
         labels: list[str] | None,
     ) -> None:
         self.table, self.manifest = table, files.manifest
-        self.key = tuple(part.column.place for part in key.parts)
+        self.id_columns = tuple(part.column.place for part in naming.parts)
         """The places of the id columns, with the finest last."""
         self.frame_column = frame_column
-        self.chance_columns = key.chance
+        self.chance_columns = naming.chance
         """The places of columns that are no ids of images, though their numbers fit some."""
         self.labels = labels
         """What follows each row's id in a long table (`ID_label`), else None."""
-        self._files, self._key = files, key
-        shared = {ids: ids for ids in key.rows}
-        rows = zip(*(part.column.cells for part in key.parts), strict=True)
+        self._files, self._naming = files, naming
+        shared = {ids: ids for ids in naming.rows}
+        rows = zip(*(part.column.cells for part in naming.parts), strict=True)
         self._ids: list[Ids] = list(map(shared.__getitem__, rows))
         cells = [""] * len(table) if frame_column is None else table.column(frame_column)
         self._frames = [cell and ("" if is_blank(cell) else cell.strip()) for cell in cells]
         self._by_frame: dict[Ids, dict[int, list[int]]] = {}
         self._images: dict[int, list[ManifestRow]] = {}
-        fit = key.finest.fit
+        fit = naming.finest.fit
         names_frames = fit.frames or (any(self._frames) and self.manifest.multiframe_sources)
         self.level = Level.FRAME if names_frames else fit.level
         subjects, subject = self._number_subjects()
@@ -60,13 +60,13 @@ class Join:
 
     @property
     def number_columns(self) -> list[int]:
-        """The places of the key's columns that hold a slice's number, which identifies no one."""
-        return [column.place for column, _ in self._key.parts if column.role in NUMBERS]
+        """The places of the id columns that hold a slice's number, which identifies no one."""
+        return [column.place for column, _ in self._naming.parts if column.role in NUMBERS]
 
     def frame(self, row: int) -> int | None:
         """Return the frame that a row names, or None if it names whole files."""
         if not (typed := self._frames[row]):
-            return self._key.finest.fit.frames.get(self._ids[row][-1])
+            return self._naming.finest.fit.frames.get(self._ids[row][-1])
         if not (number := _FRAME.fullmatch(typed)):
             raise InputError("bad-frame", "its frame is not a number; count frames from 0")
         return int(number[1])
@@ -79,7 +79,7 @@ class Join:
         except InputError:
             return []
         if frame is None:
-            return self._files.places(self._key.found.get(ids, ()))
+            return self._files.places(self._naming.found.get(ids, ()))
         if ids not in self._by_frame:
             by_frame = self._by_frame[ids] = {}
             for place in self.places(row, any_frame=True):
@@ -88,7 +88,7 @@ class Join:
 
     def candidates(self, row: int) -> list[int]:
         """Return the manifest's places of every file that a row's id fits, even ambiguously."""
-        return self._files.places(self._key.fitted.get(self._ids[row], ()))
+        return self._files.places(self._naming.fitted.get(self._ids[row], ()))
 
     def problem(self, row: int) -> InputError | None:
         """Return why a row has no converted image, or None if it has one."""
@@ -103,8 +103,8 @@ class Join:
         ids, subject = self._ids[row], int(self.subject[row])
         if not ids[-1]:
             raise InputError("no-id", "its id is blank; fill it in")
-        if ids in self._key.ambiguous:
-            raise InputError("ambiguous", self._key.ambiguous[ids])
+        if ids in self._naming.ambiguous:
+            raise InputError("ambiguous", self._naming.ambiguous[ids])
         if subject < 0:
             self.frame(row)  # raises if its frame is the cause
         elif subject not in self._images:
@@ -126,17 +126,17 @@ class Join:
         """Return a row's id as an output may show it: with a key, as a pseudonym."""
         if self._files.pseudonyms is None:
             return self.ids[row]
-        if len(self.key) > 1 and (files := self._key.found.get(self._ids[row])):
+        if len(self.id_columns) > 1 and (files := self._naming.found.get(self._ids[row])):
             return self._files.sources[files[0]]
-        return "/".join(self._public(part, row) for part in range(len(self.key)))
+        return "/".join(self._public(part, row) for part in range(len(self.id_columns)))
 
     def public_cells(self, column: int) -> list[str]:
-        """Return a column of the key as pseudonyms that find the same images without the key."""
-        part = self.key.index(column)
+        """Return an id column as pseudonyms that find the same images without the key."""
+        part = self.id_columns.index(column)
         rows = dict(zip(self._ids, range(len(self._ids)), strict=True))
         shown = {ids: self._public(part, row) for ids, row in rows.items()}
         cells = [shown[ids] for ids in self._ids]
-        if self.labels and column == self.key[-1]:
+        if self.labels and column == self.id_columns[-1]:
             return list(map("_".join, zip(cells, self.labels, strict=True)))
         return cells
 
@@ -153,11 +153,11 @@ class Join:
         return list(numbers), subject
 
     def _public(self, part: int, row: int) -> str:
-        (column, fit), ids = self._key.parts[part], self._ids[row]
+        (column, fit), ids = self._naming.parts[part], self._ids[row]
         pseudonyms, text = self._files.pseudonyms, ids[part]
         if pseudonyms is None or not text or (column.role in NUMBERS and fit.header):
             return text
-        files = self._key.found.get(ids) or fit.files.get(text)
+        files = self._naming.found.get(ids) or fit.files.get(text)
         if not files and not fit.header:
             return disguiser(column.name, pseudonyms)(text)
         return self._files.public_name(fit, text, files[0] if files else None)

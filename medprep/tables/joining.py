@@ -9,13 +9,13 @@ from medprep.errors import UsageError
 from medprep.lists import as_list
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.tables.file_index import FileIndex
+from medprep.tables.id_finder import IdFinder
 from medprep.tables.join_result import Join
-from medprep.tables.key import IdColumn, Key, repeated_ids
-from medprep.tables.key_finder import KeyFinder
 from medprep.tables.manifest import Manifest
+from medprep.tables.naming import IdColumn, Naming, repeated_ids
 from medprep.tables.paths import is_number
 from medprep.tables.roles import FRAME_COLUMNS, GROUPS, IMAGE_COLUMNS, NUMBERS, Level, Role, role_of
-from medprep.tables.table import Table, column_key
+from medprep.tables.table import Table, canonical_name
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ def join(
     Args:
         table: A user's table, or one of medprep's own.
         manifest: The images.
-        on: The names of the key's columns. By default they are found by their names.
+        on: The names of the id columns. By default they are found by their names.
         pseudonyms: The key of a pseudonymised manifest, if the table has original ids.
         besides: Places of columns that are known not to hold ids.
         files_only: Whether an id that names several files, as a patient's may, is ambiguous.
@@ -65,24 +65,26 @@ def join(
     files = FileIndex(manifest, pseudonyms)
     columns = [_id_column(table, place) for place in places]
     columns = _with_depths(columns, files, is_given=bool(named))
-    finder, labels = KeyFinder(files, files_only), None
+    finder, labels = IdFinder(files, files_only), None
     if long_column is not None and long_column in places:
         place = places.index(long_column)
         ids, labels = split_long(table, long_column)
         columns[place] = replace(columns[place], cells=ids)
-    key = finder.named_key(columns) if named else finder.finest_key(columns)
-    if long is True and not any(key.score):
-        key, labels = max(_long_keys(finder, columns), key=_rows_found, default=(key, None))
-    if frame_column is None and key.finest.fit.level is Level.FILE:
+    naming = finder.named(columns) if named else finder.finest(columns)
+    if long is True and not any(naming.score):
+        naming, labels = max(
+            _long_namings(finder, columns), key=_rows_found, default=(naming, None)
+        )
+    if frame_column is None and naming.finest.fit.level is Level.FILE:
         _refuse_slices_of_multiframe_files(
-            key, files, [table.columns[p] for p in named] or table.columns
+            naming, files, [table.columns[p] for p in named] or table.columns
         )
 
-    result = Join(table, files, key, frame_column, labels)
-    if any(key.score) and not quiet:
-        _log_match(result, key)
-        _warn_of_unused_columns(result, key, columns, flag)
-    if required and not any(key.score):
+    result = Join(table, files, naming, frame_column, labels)
+    if any(naming.score) and not quiet:
+        _log_match(result, naming)
+        _warn_of_unused_columns(result, naming, columns, flag)
+    if required and not any(naming.score):
         raise _nothing_named(result, columns, pseudonyms, flag)
     return result
 
@@ -132,13 +134,13 @@ def with_owners(table: Table, places: list[int], besides: Collection[int | None]
     """
     columns = [_id_column(table, place) for place in places]
     own = columns[-1]
-    if own.role is Role.FILE and column_key(own.name).endswith("uid"):
+    if own.role is Role.FILE and canonical_name(own.name).endswith("uid"):
         return places
     owners = (*GROUPS, Role.CASE, Role.FOLDER)
     for place, name in enumerate(table.columns):
         role = None if place in (*besides, *places) else role_of(name)
         # Beside a file's name an "instance" is one object in it, as it is under that bare word.
-        is_object = own.role is Role.FILE or column_key(name) in ("instance", "instanceid")
+        is_object = own.role is Role.FILE or canonical_name(name) in ("instance", "instanceid")
         if role in owners or (role in NUMBERS and not (role is Role.INSTANCE_NUMBER and is_object)):
             column = _id_column(table, place)
             columns += [column] if repeated_ids(columns, column) else []
@@ -165,23 +167,25 @@ def split_long(table: Table, column: int) -> tuple[list[str], list[str]]:
 
 def _frame_column(table: Table, named: Sequence[int]) -> int | None:
     """Return the column of frame numbers. One that the user named may be called more loosely."""
-    names = {place: column_key(table.columns[place]) for place in named[1:]}
+    names = {place: canonical_name(table.columns[place]) for place in named[1:]}
     given = (place for place, name in names.items() if name == "f" or _FRAME_NAME.fullmatch(name))
     return next(given, table.find(*FRAME_COLUMNS))
 
 
-def _refuse_slices_of_multiframe_files(key: Key, files: FileIndex, columns: Sequence[str]) -> None:
+def _refuse_slices_of_multiframe_files(
+    naming: Naming, files: FileIndex, columns: Sequence[str]
+) -> None:
     """Mark as ambiguous each row about one slice that would stand for all frames of its file."""
     slices = (Role.SLICE, Role.SLICE_NUMBER)
-    names = (c for c in columns if role_of(c) in slices or _FRAME_NAME.fullmatch(column_key(c)))
+    names = (c for c in columns if role_of(c) in slices or _FRAME_NAME.fullmatch(canonical_name(c)))
     name = next(names, None)
-    if name is None or key.finest.column.role is Role.SOURCE:  # `scan` lists whole files
+    if name is None or naming.finest.column.role is Role.SOURCE:  # `scan` lists whole files
         return
     why = f"its file has several frames; if '{name.strip()}' counts them from 0, call it `frame`"
-    for ids, [file] in list(key.found.items()):
-        is_whole = ids[-1] not in key.finest.fit.frames
+    for ids, [file] in list(naming.found.items()):
+        is_whole = ids[-1] not in naming.finest.fit.frames
         if is_whole and files.sources[file] in files.manifest.multiframe_sources:
-            key.mark_ambiguous(ids, why)
+            naming.mark_ambiguous(ids, why)
 
 
 def _likely_ids(table: Table, besides: Collection[int | None], flag: str) -> list[int]:
@@ -223,26 +227,28 @@ def _cut(
     return ids, labels
 
 
-def _long_keys(finder: KeyFinder, columns: Sequence[IdColumn]) -> Iterator[tuple[Key, list[str]]]:
+def _long_namings(
+    finder: IdFinder, columns: Sequence[IdColumn]
+) -> Iterator[tuple[Naming, list[str]]]:
     """Yield each reading of a column as `ID_label`. Either the id or the label may hold `_` too."""
     for column in columns:
         for partition in (str.rpartition, str.partition):
             ids, labels = _cut(column.cells, partition)
             if all(ids) and all(labels) and len(set(labels)) <= _MOST_LONG_LABELS:
-                key = finder.named_key([replace(column, cells=ids)])
+                naming = finder.named([replace(column, cells=ids)])
                 # `kidney_5_0007` is a slice that is not here, not the label 0007 of `kidney_5`.
                 is_numbered = any(is_number(label.rpartition("_")[2]) for label in set(labels))
-                if key.found and (key.finest.fit.level is Level.FILE or not is_numbered):
-                    yield key, labels
+                if naming.found and (naming.finest.fit.level is Level.FILE or not is_numbered):
+                    yield naming, labels
 
 
-def _rows_found(reading: tuple[Key, list[str] | None]) -> int:
+def _rows_found(reading: tuple[Naming, list[str] | None]) -> int:
     return reading[0].score[0]
 
 
-def _log_match(result: Join, key: Key) -> None:
+def _log_match(result: Join, naming: Naming) -> None:
     table = result.table
-    ways = [f"'{column.name}' to the {fit.way}" for column, fit in key.parts]
+    ways = [f"'{column.name}' to the {fit.way}" for column, fit in naming.parts]
     if result.frame_column is not None:
         ways.append(f"'{table.columns[result.frame_column].strip()}' to the frame, from 0")
     log.info(
@@ -252,20 +258,22 @@ def _log_match(result: Join, key: Key) -> None:
     )
 
 
-def _warn_of_unused_columns(result: Join, key: Key, columns: Sequence[IdColumn], flag: str) -> None:
+def _warn_of_unused_columns(
+    result: Join, naming: Naming, columns: Sequence[IdColumn], flag: str
+) -> None:
     table = result.table
     coarser_levels = {
         Role.FILE: set(Level) - {Level.FRAME, Level.FILE},
         Role.SERIES: {Level.STUDY, Level.PATIENT},
         Role.STUDY: {Level.PATIENT},
     }
-    unused = [c for c in columns if c.place not in result.key and c.name.lower() != "name"]
+    unused = [c for c in columns if c.place not in result.id_columns and c.name.lower() != "name"]
     if finer := [c for c in unused if result.level in coarser_levels.get(c.role, ())]:
         log.warning(
             "%s: '%s' fits nothing, so each row stands for a whole %s. %s chooses the columns.",
             *(table.path, finer[0].name, result.level.value, flag),
         )
-    finest, fit = key.finest
+    finest, fit = naming.finest
     # Such numbers recur in every series, so the rows may be of images that are not here.
     counts = (is_number(text) and len(text) <= _MOST_COUNTING_DIGITS for text in finest.ids)
     groups = [c for c in unused if c.role in GROUPS and c.ids]

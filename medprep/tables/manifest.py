@@ -9,7 +9,7 @@ from medprep.file_formats import FRAME_FORMATS
 from medprep.imaging.placement import Placement
 from medprep.privacy.pseudonyms import is_pseudonym
 from medprep.settings import Location
-from medprep.store.origin import origin_of
+from medprep.store.destination import origin_of
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -3,6 +3,7 @@
 import csv
 import logging
 import os
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -14,9 +15,8 @@ import numpy as np
 
 from medprep.errors import UsageError
 from medprep.tables import sheets, text
-from medprep.tables.header import find_header
-from medprep.tables.table import Table
-from medprep.tables.text import Record
+from medprep.tables.table import Table, canonical_name
+from medprep.tables.text import Line
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,6 +27,16 @@ _SAMPLE_ROWS = 200
 _BLOCK_CELLS = 200_000
 _WIDE = 200  # beyond this, columns are a label each, and take a byte a cell as categories
 _DAMAGE = (OSError, EOFError, UnicodeError, zlib.error, zipfile.BadZipFile, csv.Error)
+_MOST_TITLE_ROWS = 20
+_ID_NAMES = {"id", "image", "imageid", "name", "file", "filename", "path", "patientid"}
+_VALUE = re.compile(
+    r"""[-+\[(]?\.?\d[-+\d\s.,:/e\])]*   # numbers, dates, UIDs, runs
+      | na|n/a|nan|null|true|false
+      | .*\.(dcm|png|jpe?g|tiff?|npy|nii|gz)(_\w+)?
+      | (?=(?:\D*\d){3})\S+              # ids: one word with three digits or more
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
 
 
 def read_table(path: str | os.PathLike[str]) -> Table:
@@ -43,7 +53,7 @@ def read_table(path: str | os.PathLike[str]) -> Table:
         ) from error
 
 
-def _assemble(path: Path, records: Iterator[Record]) -> Table:
+def _assemble(path: Path, records: Iterator[Line]) -> Table:
     records = (record for record in records if any(map(str.strip, record[1])))
     sample = list(islice(records, _SAMPLE_ROWS))
     if not sample:
@@ -70,8 +80,8 @@ def _assemble(path: Path, records: Iterator[Record]) -> Table:
 
 
 def _even_rows(
-    path: Path, records: Iterator[Record], width: int, header: list[str] | None
-) -> Iterator[Record]:
+    path: Path, records: Iterator[Line], width: int, header: list[str] | None
+) -> Iterator[Line]:
     for line, cells in records:
         if cells == header:
             log.info("%s: left out line %d, which repeats the header.", path, line)
@@ -86,7 +96,7 @@ def _even_rows(
             yield line, (cells + [""] * width)[:width]
 
 
-def _frame(records: Iterator[Record], width: int) -> "pd.DataFrame":
+def _frame(records: Iterator[Line], width: int) -> "pd.DataFrame":
     """Return the cells by line. Equal cells of nearby rows share one string, to save memory."""
     import pandas as pd
 
@@ -101,3 +111,45 @@ def _frame(records: Iterator[Record], width: int) -> "pd.DataFrame":
         cells = np.concatenate([texts[codes[:, place]] for codes, texts in blocks])
         columns[place] = pd.Series(cells, index, "category" if width > _WIDE else object)
     return pd.DataFrame(columns, copy=False)
+
+
+def find_header(rows: list[list[str]]) -> tuple[int, bool]:
+    """Return how many of a table's first rows are a title, and whether the next one is a header."""
+    width = max(map(len, rows))
+    cut = [[cell.strip()[:100] for cell in row] + [""] * (width - len(row)) for row in rows]
+    filled = [sum(map(bool, row)) for row in cut]
+    for start, row in enumerate(cut[:_MOST_TITLE_ROWS]):
+        is_sparse = filled[start] * 2 <= max(filled) and not _follows_index(row)
+        if not is_sparse and not row[0].startswith("# "):
+            if _is_header(row, cut[start + 1 :]):
+                return start, True
+            break
+    # With no header, a short row may be data with blank cells. Only a lone phrase is a title.
+    titles = 0
+    while max(filled) > 1 and filled[titles] == 1 and " " in cut[titles][0]:
+        titles += 1
+    return titles, _is_header(cut[titles], cut[titles + 1 :]) and filled[titles] > 1
+
+
+def _follows_index(row: list[str]) -> bool:
+    """pandas leaves the name of its index column blank."""
+    return not row[0] and all(row[1:])
+
+
+def _is_header(row: list[str], below: list[list[str]]) -> bool:
+    has_value = False
+    for index, cell in enumerate(row):
+        if canonical_name(cell) in _ID_NAMES:
+            return True
+        column = [other[index] for other in below if other[index] and other != row]
+        if _VALUE.fullmatch(cell) or cell in column or _is_numbered_like(cell, column):
+            has_value = True
+        elif cell and column and all(map(_VALUE.fullmatch, column)):
+            return True  # a word above values
+    return not has_value
+
+
+def _is_numbered_like(cell: str, column: list[str]) -> bool:
+    """`img1` above `img2`."""
+    shape = re.sub(r"\d+", "0", cell)
+    return "0" in shape and any(re.sub(r"\d+", "0", other) == shape for other in column)

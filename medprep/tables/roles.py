@@ -3,7 +3,7 @@
 import re
 from enum import Enum
 
-from medprep.privacy.identifiers import PATIENT_COLUMNS, column_key, is_id_name
+from medprep.privacy.identifiers import PATIENT_COLUMNS, canonical_name, is_id_name
 
 
 class Level(Enum):
@@ -34,7 +34,7 @@ class Role(Enum):
     STUDY = r"study(instance)?(u?id|name)?"
     FOLDER = r"(folder|dir|directory)(name)?"
     CASE = r"(case|exam)(id|name)?"
-    PATIENT = "|".join(map(column_key, PATIENT_COLUMNS))
+    PATIENT = "|".join(map(canonical_name, PATIENT_COLUMNS))
 
 
 NUMBERS = (Role.INSTANCE_NUMBER, Role.SLICE_NUMBER, Role.SLICE)
@@ -60,10 +60,10 @@ FRAME_COLUMNS = ("frame", "frame_index", "frame_idx")
 
 def role_of(name: str) -> Role | None:
     """Return the role of a column with this name, or None if the name is not an id's."""
-    key = column_key(name)
-    role = next((role for role in Role if re.fullmatch(role.value, key)), None)
+    canonical = canonical_name(name)
+    role = next((role for role in Role if re.fullmatch(role.value, canonical)), None)
     if role is None and is_id_name(name):
         # `train_patient_id` and `Anon Study UID` are what their last words say.
-        ends = (r for r in GROUPS if re.search(f"{r.name.lower()}(instance)?u?id$", key))
+        ends = (r for r in GROUPS if re.search(f"{r.name.lower()}(instance)?u?id$", canonical))
         return next(ends, Role.ANY)
     return role

@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from medprep.errors import UsageError, import_extra
-from medprep.tables.text import Record
+from medprep.tables.text import Line
 
 log = logging.getLogger(__name__)
 
 
-def read_records(path: Path) -> Iterator[Record] | None:
+def read_records(path: Path) -> Iterator[Line] | None:
     """Return the records of a workbook or Parquet file, known by content; None for any other."""
     with path.open("rb") as file:
         magic = file.read(5)
@@ -32,7 +32,7 @@ def read_records(path: Path) -> Iterator[Record] | None:
     return None
 
 
-def _guarded(path: Path, records: Iterator[Record]) -> Iterator[Record]:
+def _guarded(path: Path, records: Iterator[Line]) -> Iterator[Line]:
     try:
         yield from records
     except UsageError:
@@ -41,7 +41,7 @@ def _guarded(path: Path, records: Iterator[Record]) -> Iterator[Record]:
         raise UsageError(f"Cannot read the table {path}: {error}. Save it as CSV.") from error
 
 
-def _workbook_records(path: Path) -> Iterator[Record]:
+def _workbook_records(path: Path) -> Iterator[Line]:
     openpyxl = import_extra("openpyxl", "tables", f"Reading {path}")
     with path.open("rb") as file:
         with warnings.catch_warnings(action="ignore"):  # about styles, which do not matter here
@@ -59,7 +59,7 @@ def _workbook_records(path: Path) -> Iterator[Record]:
             yield line, [_as_shown(cell.value, cell.number_format) for cell in row]
 
 
-def _parquet_records(path: Path) -> Iterator[Record]:
+def _parquet_records(path: Path) -> Iterator[Line]:
     parquet = import_extra("pyarrow.parquet", "tables", f"Reading {path}")
     with parquet.ParquetFile(path) as file:
         line = 1

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from medprep.errors import UsageError
-from medprep.privacy.identifiers import column_key as column_key
+from medprep.privacy.identifiers import canonical_name as canonical_name
 
 if TYPE_CHECKING:
     import numpy as np
@@ -67,8 +67,10 @@ class Table:
     def find(self, *names: str) -> int | None:
         """Return the column with the first of these names, ignoring case, spaces and `_`."""
         for name in names:
-            key = column_key(name)
-            found = [index for index, other in enumerate(self._keys) if other == key]
+            canonical = canonical_name(name)
+            found = [
+                index for index, other in enumerate(self._canonical_names) if other == canonical
+            ]
             exact = [index for index in found if self.columns[index].strip() == name.strip()]
             if len(exact or found) > 1:
                 raise UsageError(f"{self.path} has several columns named '{name}'. Keep one.")
@@ -122,8 +124,8 @@ class Table:
         return replace(self, columns=columns, cells=cells)
 
     @cached_property
-    def _keys(self) -> list[str]:
-        return list(map(column_key, self.columns))
+    def _canonical_names(self) -> list[str]:
+        return list(map(canonical_name, self.columns))
 
 
 def is_blank(cell: str) -> bool:

@@ -16,7 +16,7 @@ from medprep.errors import UsageError
 
 log = logging.getLogger(__name__)
 
-Record = tuple[int, list[str]]
+Line = tuple[int, list[str]]
 """A line number and the cells that start there."""
 
 # Where two fit equally, the first wins: commas also stand in numbers and in phrases.
@@ -80,7 +80,7 @@ def read_text(path: Path) -> str:
     return text
 
 
-def split_records(path: Path, text: str) -> Iterator[Record]:
+def split_records(path: Path, text: str) -> Iterator[Line]:
     """Return the records, split at the separator that the first lines declare, or fit best."""
     csv.field_size_limit(2**31 - 1)  # one mask's runs can take megabytes
     lines = _lines(text)
@@ -107,7 +107,7 @@ def _score(sample: list[str], separator: str) -> tuple[int, int]:
     return widths.total(), max(widths.values(), default=0)
 
 
-def _records(path: Path, lines: Iterator[str], separator: str) -> Iterator[Record]:
+def _records(path: Path, lines: Iterator[str], separator: str) -> Iterator[Line]:
     reader = csv.reader(lines, delimiter=separator, strict=True)
     line = 1
     try:

@@ -12,10 +12,9 @@ from medprep.labels import MaskTable, image_boxes
 from medprep.lists import as_list
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.settings import Location
-from medprep.training.class_orders import ClassOrders, check_orders
+from medprep.training.joined_table import ClassOrders, JoinedTable, check_orders, spread_folds
 from medprep.training.options import UNLABELLED, UNMASKED
-from medprep.training.samples import UNLISTED, Labels, Omission, Omitted, Samples
-from medprep.training.targets import Targets, spread_folds
+from medprep.training.samples import UNLISTED, LabelValues, Omission, Omitted, Samples
 
 log = logging.getLogger(__name__)
 
@@ -58,9 +57,9 @@ def read_samples(
     if masks is not None:  # first, since reading them takes the most memory
         _add_masks(samples, masks, images, unmasked)
     negatives = unlabelled == "negative"
-    tables = [Targets.of_patches(images)] if images.are_patches else []
+    tables = [JoinedTable.of_patches(images)] if images.are_patches else []
     if table is not None:
-        tables.append(Targets.joined(table, images, on, pseudonyms, flags[0]))
+        tables.append(JoinedTable.joined(table, images, on, pseudonyms, flags[0]))
     if not tables and (labels or classes or (on and boxes is None)):
         raise UsageError("Labels come from a table: give the one that `medprep folds` wrote too.")
     if tables:
@@ -103,7 +102,7 @@ def _of_images(images: Converted, format: str | None, by_stack: bool) -> Samples
     return Samples(by_stack, reader, frames, PackedLists(units), PackedTexts(names))
 
 
-def _omit_unlisted(samples: Samples, joined: Targets, negatives: bool) -> None:
+def _omit_unlisted(samples: Samples, joined: JoinedTable, negatives: bool) -> None:
     """Omit the samples without a row, unless they are to be `negatives`."""
     if not negatives:
         unlisted = samples.places.reduce(np.logical_and, joined.subject == UNLISTED)
@@ -116,7 +115,7 @@ def _omit_unlisted(samples: Samples, joined: Targets, negatives: bool) -> None:
         )
 
 
-def _add_folds(samples: Samples, table: Targets, images: Converted, negatives: bool) -> None:
+def _add_folds(samples: Samples, table: JoinedTable, images: Converted, negatives: bool) -> None:
     folds, samples.fold_count = table.folds(), table.fold_count
     if negatives:
         folds = spread_folds(folds, images, samples.fold_count)
@@ -132,7 +131,7 @@ def _add_folds(samples: Samples, table: Targets, images: Converted, negatives: b
 
 def _add_labels(
     samples: Samples,
-    tables: list[Targets],
+    tables: list[JoinedTable],
     patterns: list[str],
     orders: ClassOrders,
     negatives: bool,
@@ -153,24 +152,26 @@ def _add_labels(
     # With two tables the first is of patches, and each place is a subject.
     values = [p.values[p.subject] if len(tables) > 1 else p.values for p in parts]
     classes = {name: texts for part in parts for name, texts in part.classes.items()}
-    samples.labels = Labels(names, classes, np.hstack(values), subject)
+    samples.labels = LabelValues(names, classes, np.hstack(values), subject)
     lowest, highest = (samples.places.reduce(end, subject) for end in (np.minimum, np.maximum))
     samples.labels_by_slice = bool((lowest < highest).any())
 
 
-def _column(samples: Samples, name: str, tables: list[Targets], images: Converted) -> PackedTexts:
+def _column(
+    samples: Samples, name: str, tables: list[JoinedTable], images: Converted
+) -> PackedTexts:
     """Return each sample's cell: the table's, or the manifest's where the table has none."""
     if name == "fold" and samples.folds is not None:
         return PackedTexts(str(fold) if fold >= 0 else "" for fold in samples.folds.tolist())
     cells = images.column(name)
-    for targets in tables:
-        if (column := targets.table.find(name)) is not None:
-            pairs = zip(targets.cells(column), cells, strict=True)
+    for joined in tables:
+        if (column := joined.table.find(name)) is not None:
+            pairs = zip(joined.cells(column), cells, strict=True)
             cells = [other if cell is None else cell for cell, other in pairs]
             break
     else:
         if name not in images.names:
-            known = [*images.names, *(c for targets in tables for c in targets.table.columns)]
+            known = [*images.names, *(c for joined in tables for c in joined.table.columns)]
             raise UsageError(f"columns: there is no column '{name}'. {suggest(name, known)}")
     by_sample = (samples.places[index].tolist() for index in range(len(samples)))
     distinct = (dict.fromkeys(cells[place] for place in places) for places in by_sample)

@@ -2,18 +2,20 @@
 
 import logging
 import os
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from medprep.converted import Converted
-from medprep.errors import UsageError
+from medprep.errors import MedprepError, UsageError
 from medprep.settings import Location
-from medprep.splitting import HELD_OUT
+from medprep.splitting import HELD_OUT, Integers
 from medprep.store.destination import is_url
+from medprep.tables import Manifest
 from medprep.training.assembly import check_choice, read_samples
-from medprep.training.batching import warn_of_unequal_shapes
 from medprep.training.samples import Flags, Omission, Samples
 
 log = logging.getLogger(__name__)
@@ -96,7 +98,7 @@ class Dataset:
         )
         self._indices = np.flatnonzero(_choose(samples, fold, split))
         self._refuse_hidden_columns()
-        warn_of_unequal_shapes(samples, self._indices, images, sizes=transform is None)
+        _warn_of_unequal_shapes(samples, self._indices, images, sizes=transform is None)
 
     @property
     def label_names(self) -> list[str]:
@@ -205,3 +207,40 @@ def _in_split(samples: Samples, fold: int | None, split: str) -> Flags:
         return ~is_held_out
     is_validated: Flags = samples.folds == fold
     return ~is_validated & ~is_held_out if split == "train" else is_validated
+
+
+def _warn_of_unequal_shapes(
+    samples: Samples, indices: Integers, manifest: Manifest, sizes: bool
+) -> None:
+    """Warn if the samples at `indices` differ in their channels or, with `sizes`, in size."""
+    places = samples.first_places[indices].tolist()
+    _warn_of_channels(samples, places, manifest)
+    heights, widths = manifest.column("height"), manifest.column("width")
+    if sizes and len(found := Counter(f"{heights[p]}x{widths[p]}" for p in places)) > 1:
+        log.warning(
+            "The images have %d sizes, such as %s and %s, so a DataLoader cannot batch them. "
+            "Convert with --size, or give a transform.",
+            *(len(found), *(size for size, _ in found.most_common(2))),
+        )
+
+
+def _warn_of_channels(samples: Samples, places: list[int], manifest: Manifest) -> None:
+    # One image of each kind is read.
+    traits = [manifest.column(name) for name in ("Modality", "colour", "channels")]
+    examples = {tuple(column[place] for column in traits): place for place in places}
+    if len(examples) < 2:
+        return
+    kinds: dict[int, set[str]] = {}
+    for (modality, colour, _), place in examples.items():
+        with suppress(MedprepError):  # it is raised again if that item is ever asked for
+            _, _, *channels = samples.reader.frame(samples.frames[place]).shape
+            kind = ("colour " if colour else "") + (modality or "other")
+            kinds.setdefault(channels[0] if channels else 1, set()).add(kind)
+    if len(kinds) > 1:
+        log.warning(
+            "The images differ in their number of channels (%s), so a DataLoader cannot batch "
+            "them. Convert with as many windows for each modality, as with -w p1..p99 or a "
+            "recipe's [[when]] tables, or take one modality with --where, or even them out in a "
+            "transform.",
+            "; ".join(f"{count} for {', '.join(sorted(kinds[count]))}" for count in sorted(kinds)),
+        )

@@ -5,26 +5,17 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Annotated
 
 from medprep.errors import UsageError
-from medprep.options import (
-    RUNNING,
-    Argument,
-    Force,
-    IdColumns,
-    KeyFile,
-    OnProgress,
-    Options,
-    Timeout,
-    one_of,
-)
+from medprep.options import RUNNING, Argument, IdColumns, KeyFile, LedgerOptions, Timeout, one_of
 from medprep.settings import Flag, Location
 
+# fmt: off
 _LABELS, _KINDS = "Labels", "For one kind"
 UNLABELLED = ("skip", "negative")
 UNMASKED = ("skip", "empty-classes", "empty")
 
 
 @dataclass(frozen=True)
-class ExportOptions(Options):
+class ExportOptions(LedgerOptions):
     """Hand images, labels and folds to nnU-Net, YOLO, COCO or WebDataset."""
 
     examples = """
@@ -36,59 +27,36 @@ class ExportOptions(Options):
     """
 
     kind: Annotated[str, Argument("KIND", "nnunet, yolo, coco or webdataset.")]
-    manifest: Annotated[
-        Location, Argument("MANIFEST", "The converted images. For webdataset, also a patches.csv.")
-    ]
+    manifest: Annotated[Location, Argument(
+        "MANIFEST", "The converted images. For webdataset, also a patches.csv.")]
     out: Annotated[Location, Flag("DIR", "The folder or URL.", RUNNING, "-o")]
     _: KW_ONLY
-    folds: Annotated[
-        Location | None,
-        Flag("FOLDS.csv", "From `medprep folds`. Held-out rows become the test part.", _LABELS),
-    ] = None
+    folds: Annotated[Location | None, Flag(
+        "FOLDS.csv", "From `medprep folds`. Held-out rows become the test part.", _LABELS)] = None
     masks: Annotated[Location | None, Flag("MASKS.csv", "From `medprep masks`.", _LABELS)] = None
-    boxes: Annotated[
-        Location | None,
-        Flag("BOXES.csv", "From `medprep boxes`, or boxes in source pixels.", _LABELS),
-    ] = None
-    unlabelled: Annotated[
-        str, one_of(UNLABELLED, "For images that --folds does not list.", _LABELS)
-    ] = "skip"
-    unmasked: Annotated[
-        str,
-        one_of(
-            UNMASKED,
-            "empty-classes takes a class that a stack's label files lack for background; empty, "
-            "an image that --masks does not list too.",
-            _LABELS,
-        ),
-    ] = "skip"
-    channel: Annotated[
-        str | Sequence[str],
-        Flag(
-            "NAME:CONDITION",
-            "nnunet: the stack of each study that is a channel, as PET:Modality=PT. Repeatable; "
-            "the first gives the grid.",
-            _KINDS,
-        ),
-    ] = ()
-    label: Annotated[
-        str | Sequence[str],
-        Flag("NAME", "webdataset: a column of --folds, or a glob.", _KINDS, "-l"),
-    ] = ()
-    shard_size: Annotated[
-        int | None, Flag("N", "webdataset: the samples in a shard. Default: 1000.", _KINDS)
-    ] = None
-    seed: Annotated[
-        int | None, Flag("N", "webdataset: decides the shuffle. Default: 0.", _KINDS)
-    ] = None
-    format: Annotated[
-        str | None, Flag("NAME", "Which of the stored formats to read.", RUNNING, "-f")
-    ] = None
+    boxes: Annotated[Location | None, Flag(
+        "BOXES.csv", "From `medprep boxes`, or boxes in source pixels.", _LABELS)] = None
+    unlabelled: Annotated[str, one_of(
+        UNLABELLED, "For images that --folds does not list.", _LABELS)] = "skip"
+    unmasked: Annotated[str, one_of(
+        UNMASKED,
+        "empty-classes takes a class that a stack's label files lack for background; empty, an "
+        "image that --masks does not list too.", _LABELS)] = "skip"
+    channel: Annotated[str | Sequence[str], Flag(
+        "NAME:CONDITION",
+        "nnunet: the stack of each study that is a channel, as PET:Modality=PT. Repeatable; the "
+        "first gives the grid.", _KINDS)] = ()
+    label: Annotated[str | Sequence[str], Flag(
+        "NAME", "webdataset: a column of --folds, or a glob.", _KINDS, "-l")] = ()
+    shard_size: Annotated[int | None, Flag(
+        "N", "webdataset: the samples in a shard. Default: 1000.", _KINDS)] = None
+    seed: Annotated[int | None, Flag(
+        "N", "webdataset: decides the shuffle. Default: 0.", _KINDS)] = None
+    format: Annotated[str | None, Flag(
+        "NAME", "Which of the stored formats to read.", RUNNING, "-f")] = None
     id_column: IdColumns = ()
     key_file: KeyFile = None
-    force: Force = False
     timeout: Timeout = None
-    progress: OnProgress = None
 
     def __post_init__(self) -> None:
         super().__post_init__()

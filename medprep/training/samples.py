@@ -59,7 +59,7 @@ class Boxes(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Labels:
+class LabelValues:
     """The numbers that a table gives to images. A *subject* is what one of its ids names."""
 
     names: list[str]
@@ -89,7 +89,7 @@ class Samples:
     folds: Integers | None = None
     """Each sample's fold or `HELD_OUT`, or `UNLISTED`. None without folds."""
     fold_count: int = 0
-    labels: Labels | None = None
+    labels: LabelValues | None = None
     labels_by_slice: bool = False
     columns: dict[str, PackedTexts] = field(default_factory=dict)
     masks: ImageMasks | None = None

@@ -8,7 +8,7 @@ import pytest
 import SimpleITK
 
 from medprep.imaging.grid import Grid, Turn
-from medprep.imaging.placement import Box, place
+from medprep.imaging.placement import Box, plan_placement
 from medprep.imaging.resample import move_back, move_image, move_mask, resample
 from medprep.records import Plane
 
@@ -93,7 +93,7 @@ def test_planes_have_a_grid_only_if_parallel_and_even():
 def test_a_mirrored_placement_mirrors_images_masks_and_boxes_alike(flips):
     mask = np.zeros((20, 16), np.uint8)
     mask[5:9, 4:6] = 200
-    upright = place(20, 16, crop=Box(2, 1, 18, 9), size=(32, 21))
+    upright = plan_placement(20, 16, crop=Box(2, 1, 18, 9), size=(32, 21))
     mirrored = upright.mirrored(*flips)
     axes = np.flatnonzero(flips).tolist()
     assert np.array_equal(move_image(mask, mirrored), np.flip(move_image(mask, upright), axes))

@@ -15,7 +15,7 @@ from support import SAMPLE_DATA, read_rows, run
 import medprep
 from medprep.converted import Converted
 from medprep.errors import UsageError
-from medprep.imaging.placement import Box, place
+from medprep.imaging.placement import Box, plan_placement
 from medprep.imaging.resample import move_image
 from medprep.labels import Rectangle, image_boxes
 from medprep.labels.readers.box_table import read_boxes
@@ -57,7 +57,7 @@ def test_marked_pixels_their_mask_and_their_box_arrive_together(tmp_path_factory
     medprep.boxes(folder / "boxes.csv", images, inverse=True)
     moved, back = read_rows(folder / "boxes.csv"), read_rows(folder / "boxes_boxes.csv")
     for n, (shape, _, geometry) in enumerate(cases):
-        placement = place(*shape, **geometry)
+        placement = plan_placement(*shape, **geometry)
         image, mask = move_image(sources[n], placement), read_png(folder / f"masks/i{n}.dcm.png")
         box = np.array([float(moved[n][name]) for name in CORNERS])
         pixels = np.argwhere(mask)[:, ::-1]

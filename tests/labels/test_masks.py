@@ -12,7 +12,7 @@ import medprep
 from medprep.converted import Converted
 from medprep.errors import UsageError
 from medprep.labels import DIALECTS, MaskTable
-from medprep.labels.masks.names import file_names
+from medprep.labels.masks.file_names import file_names
 
 pytestmark = pytest.mark.usefixtures("in_process")
 

@@ -12,7 +12,7 @@ from browser import evaluate, needs_chromium
 from support import ROOT, SAMPLE_DATA, read_rows, run
 
 import medprep
-from medprep.review.report.page import Table, share_room
+from medprep.review.report.page import PageTable, share_room
 from medprep.review.report.plots import histogram
 
 MARKUP = "</script><img src=x>&amp;"
@@ -244,7 +244,7 @@ def test_a_users_own_file_is_kept(troubled, tmp_path):
 
 
 def test_long_tables_share_the_room():
-    tables = [Table(["File"], n, lambda place: [f"{place}.dcm"]) for n in (10**6, 500, 10**6)]
+    tables = [PageTable(["File"], n, lambda place: [f"{place}.dcm"]) for n in (10**6, 500, 10**6)]
     first, short, second = share_room(tables, 100_000)
     assert 99_000 < sum(len(shown.rest_as_json) for shown in (first, short, second)) < 100_100
     assert short.length == 500

@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 from medprep.splitting.balance import measure
 from medprep.splitting.bounds import least_excess
 from medprep.splitting.counts import Column
-from medprep.splitting.dice import Dice
 from medprep.splitting.groups import bind
 from medprep.splitting.labels import Indicator, parse_label
 from medprep.splitting.search import FREE
 from medprep.splitting.search import split as split_columns
+from medprep.splitting.seeded import SeededRandom
 
 
 def split(counts, *arguments, **keywords):
@@ -26,10 +26,10 @@ def split(counts, *arguments, **keywords):
 
 def counts_of(groups, largest, rarities):
     """Groups of up to `largest` rows. One group in `rarity` has a label, in some of its rows."""
-    dice = Dice(7)
-    sizes = 1 + dice.below(largest, groups)
+    random = SeededRandom(7)
+    sizes = 1 + random.below(largest, groups)
     labels = [
-        (dice.below(rarity, groups) == 0) * (1 + dice.below(10**6, groups) % sizes)
+        (random.below(rarity, groups) == 0) * (1 + random.below(10**6, groups) % sizes)
         for rarity in rarities
     ]
     return np.column_stack([sizes, *labels])

@@ -10,20 +10,20 @@ from msgspec.structs import replace
 from medprep.errors import InputError
 from medprep.inputs.dicom import private
 from medprep.inputs.dicom.attributes import Attributes
-from medprep.inputs.dicom.description import describe
 from medprep.inputs.dicom.dictionary import keyword_of
 from medprep.inputs.dicom.elements import UNDEFINED, Stop
 from medprep.inputs.dicom.groups import FunctionalGroups
 from medprep.inputs.dicom.headers import Header, HeaderPolicy
-from medprep.inputs.dicom.kinds import modality_of, sop_class_of
+from medprep.inputs.dicom.kinds import kind_of, modality_of, skippable_kinds, sop_class_of
 from medprep.inputs.dicom.layout import Layout, read_layout
 from medprep.inputs.dicom.mosaic import Tiles, read_tiles
 from medprep.inputs.dicom.pages import count_pages
 from medprep.inputs.dicom.parser import GE_PRIVATE, parse, read_trailer
+from medprep.inputs.dicom.planes import read_planes
 from medprep.inputs.dicom.values import Values
 from medprep.inputs.image_file import ImageFile
 from medprep.recipe import Recipe
-from medprep.records import Image
+from medprep.records import ImageHeader
 from medprep.sources.readers import Reader
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ class DicomFile(ImageFile):
         self.unpacks_mosaic = recipe.needs_stacks
         self.as_suv, self.for_display = own.suv, not own.keeps_values
 
-    def describe(self) -> Image:
+    def describe(self) -> ImageHeader:
         """Return what the header says of the image. Raises `no-pixels` if there is none."""
         image = self._picture
         if image.kind != "mosaic":
@@ -93,7 +93,7 @@ class DicomFile(ImageFile):
         region = self._tiles.region(index)
         return self._mosaic._replace(stored=self._mosaic.stored[region].copy())
 
-    def misread(self, image: Image) -> str:
+    def misread(self, image: ImageHeader) -> str:
         from medprep.inputs.dicom import upgrade  # loads numpy
 
         text = upgrade.misread_text(self.attributes)
@@ -129,7 +129,7 @@ class DicomFile(ImageFile):
         raise InputError("no-pixels", f"it has no pixel data{kind}")
 
     @cached_property
-    def _picture(self) -> Image:
+    def _picture(self) -> ImageHeader:
         """The image as it is stored, with a mosaic still packed."""
         image = describe(self.groups, self.layout, self._parsed.syntax)
         image.when, image.pixel_sample = self.when, self._pixel_sample()
@@ -177,3 +177,29 @@ def _has_private_pixels(top: Attributes, syntax: str) -> bool:
     is_private_syntax = not syntax.startswith(("1.2.840.10008.", GE_PRIVATE))
     beside_pixels = any(tag >> 16 in range(0x7FD1, 0x7FFF, 2) for tag in top.elements)
     return bool(top.values("Rows")) and (is_private_syntax or beside_pixels)
+
+
+def describe(groups: FunctionalGroups, layout: Layout, syntax: str) -> ImageHeader:
+    """Return what the header says, and add to its notes the kinds that `--skip` knows."""
+    top = groups.top
+    modality = modality_of(top)
+    planes = read_planes(groups, layout.frames, modality.upper())
+    kind = kind_of(top, modality.upper(), planes)
+    top.notes.update(skippable_kinds(top, kind))
+    return ImageHeader(
+        layout.rows,
+        layout.columns,
+        planes,
+        colour=layout.is_colour,
+        patient=top.text("PatientID"),
+        study=top.text("StudyInstanceUID"),
+        series=top.text("SeriesInstanceUID"),
+        instance=top.text("SOPInstanceUID"),
+        modality=modality,
+        number=top.integer("InstanceNumber"),
+        syntax=syntax,
+        manufacturer=top.text("Manufacturer"),
+        model=top.text("ManufacturerModelName"),
+        frame_of_reference=top.text("FrameOfReferenceUID"),
+        kind=kind,
+    )

@@ -12,7 +12,7 @@ from medprep.inputs.dicom.attributes import Attributes
 from medprep.inputs.dicom.dictionary import keyword_of, parse_tag, tag_of, vr_of
 from medprep.inputs.dicom.elements import PIXEL_TAGS, Element
 from medprep.inputs.dicom.values import BINARY_VRS, Value, Values
-from medprep.records import Image
+from medprep.records import ImageHeader
 
 if TYPE_CHECKING:
     from medprep.privacy.pseudonyms import Pseudonyms
@@ -65,7 +65,7 @@ class HeaderPolicy:
         """Return one attribute's values as an output may show them."""
         return tuple(self._disguise(tag, value) for value in values)
 
-    def identify(self, image: Image) -> tuple[Image, list[tuple[str, str, str]]]:
+    def identify(self, image: ImageHeader) -> tuple[ImageHeader, list[tuple[str, str, str]]]:
         """Return the image with its identifiers as they may be shown, and their originals."""
         if not self.pseudonyms:
             return image, []

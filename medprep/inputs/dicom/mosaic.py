@@ -15,7 +15,7 @@ from medprep.inputs.dicom.attributes import Attributes
 from medprep.inputs.dicom.kinds import image_type_of
 from medprep.inputs.dicom.layout import MAX_FRAMES
 from medprep.inputs.dicom.planes import as_position, moved
-from medprep.records import Image, Plane, Vector
+from medprep.records import ImageHeader, Plane, Vector
 
 _PROTOCOL_LINE = re.compile(rb"^sSliceArray\.(\S+)\s*=\s*(-?[0-9][0-9.xe+-]*)", re.MULTILINE)
 _AXES = ("Sag", "Cor", "Tra")
@@ -35,13 +35,13 @@ class Tiles(NamedTuple):
         return slice(top, top + self.rows), slice(left, left + self.columns)
 
 
-def read_tiles(top: Attributes, picture: Image) -> Tiles:
+def read_tiles(top: Attributes, picture: ImageHeader) -> Tiles:
     """Return the tiles of a mosaic. Raises `unsupported`, naming what the header does not say."""
     is_siemens = "VFRAME" not in image_type_of(top)
     return _siemens_tiles(top, picture) if is_siemens else _united_imaging_tiles(top, picture)
 
 
-def _siemens_tiles(top: Attributes, picture: Image) -> Tiles:
+def _siemens_tiles(top: Attributes, picture: ImageHeader) -> Tiles:
     whole = picture.planes[0]
     if not (whole.position and whole.orientation and whole.spacing):
         raise _lacks("its position, orientation or pixel spacing")
@@ -70,7 +70,7 @@ def _siemens_tiles(top: Attributes, picture: Image) -> Tiles:
     return Tiles(rows, columns, side, planes)
 
 
-def _united_imaging_tiles(top: Attributes, picture: Image) -> Tiles:
+def _united_imaging_tiles(top: Attributes, picture: ImageHeader) -> Tiles:
     items = top.items_at(top.private_tag(private.UIH_TILES)) or []
     positions = [as_position(item.numbers("ImagePositionPatient")) for item in items]
     count = top.private_numbers(private.UIH_TILE_COUNT) or (len(positions),)
@@ -83,7 +83,7 @@ def _united_imaging_tiles(top: Attributes, picture: Image) -> Tiles:
     return Tiles(rows, columns, across, [replace(picture.planes[0], position=p) for p in positions])
 
 
-def _tile_size(picture: Image, down: int, across: int) -> tuple[int, int]:
+def _tile_size(picture: ImageHeader, down: int, across: int) -> tuple[int, int]:
     if picture.rows % down or picture.columns % across:
         raise InputError("damaged", f"its mosaic does not divide into {down} x {across} tiles")
     return picture.rows // down, picture.columns // across

@@ -1,16 +1,18 @@
-"""Reads where each frame lies in the patient, and the size of its pixels."""
+"""Reads where and when each frame was taken, and what tells it from others at its position."""
 
 import math
+import zlib
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from medprep.imaging.planes import normal_of
+from medprep.inputs.dicom import private
 from medprep.inputs.dicom.attributes import Attributes
 from medprep.inputs.dicom.groups import FunctionalGroups
 from medprep.inputs.dicom.kinds import is_spect_volume
-from medprep.inputs.dicom.traits import acquisition_time, file_traits, frame_traits, join_traits
-from medprep.records import Plane, Vector
+from medprep.inputs.dicom.times import parse_time
+from medprep.records import DAY, TRAITS, Plane, Vector
 
 Pair = tuple[float, float]
 
@@ -25,6 +27,19 @@ _SPACINGS_ON_DETECTOR = (
     "NominalScannedPixelSpacing",
 )
 _CENTIMETRES, _TWO_DIMENSIONAL = 3, 1  # codes of an ultrasound region (PS3.3 C.8.5.5.1)
+# Where an enhanced file keeps each trait: the functional group, and the attribute in it.
+_IN_GROUPS = {
+    "ImageType": ("MRImageFrameTypeSequence", "FrameType"),
+    "EchoTime": ("MREchoSequence", "EffectiveEchoTime"),
+    "ConvolutionKernel": ("CTReconstructionSequence", "ConvolutionKernel"),
+    "TemporalPositionIdentifier": ("FrameContentSequence", "TemporalPositionIndex"),
+    "DiffusionBValue": ("MRDiffusionSequence", "DiffusionBValue"),
+    "AcquisitionNumber": ("FrameContentSequence", "FrameAcquisitionNumber"),
+    "ReferencedSegmentNumber": ("SegmentIdentificationSequence", "ReferencedSegmentNumber"),
+    "TriggerTime": ("CardiacSynchronizationSequence", "NominalCardiacTriggerDelayTime"),
+}
+_STANDARD = [name for name in TRAITS if name != "AcquisitionOrder"]
+_GE_B_OFFSET = 1_000_000_000  # some of GE's software adds this to a b-value
 
 
 def read_planes(groups: FunctionalGroups, frames: int, modality: str) -> list[Plane]:
@@ -133,3 +148,68 @@ def _as_orientation(cosines: Vector) -> Vector | None:
     a, b, c, d, e, f = cosines
     faults = math.hypot(a, b, c) - 1, math.hypot(d, e, f) - 1, a * d + b * e + c * f
     return cosines if max(map(abs, faults)) < 0.05 else None
+
+
+def file_traits(top: Attributes, modality: str) -> dict[str, str]:
+    """Return the traits that the top level of a header gives, by their names in `TRAITS`."""
+    traits = top.texts(_STANDARD)
+    if modality == "MR":
+        traits |= _diffusion_traits(top)
+    return traits
+
+
+def frame_traits(groups: FunctionalGroups, frame: int) -> dict[str, str]:
+    """Return the traits that an enhanced file gives for one frame."""
+    traits = {}
+    for name, (macro, keyword) in _IN_GROUPS.items():
+        if (found := groups.find(frame, macro, keyword)) is not groups.top:
+            traits[name] = found.text(keyword)
+    diffusion = groups.find(frame, "MRDiffusionSequence", "DiffusionGradientDirectionSequence")
+    if direction := diffusion.item("DiffusionGradientDirectionSequence"):
+        gradient = direction.numbers("DiffusionGradientOrientation")
+        traits["DiffusionGradientOrientation"] = _rounded(gradient)
+    content = groups.find(frame, "FrameContentSequence", "DimensionIndexValues")
+    traits["DimensionIndices"] = content.text("DimensionIndexValues")
+    return traits
+
+
+def join_traits(traits: dict[str, str]) -> str:
+    """Return traits in the form of `Plane.phase`."""
+    named = [traits[name].replace("|", " ") if name in traits else "" for name in TRAITS]
+    return "|".join([*named, *traits.get("DimensionIndices", "").split("\\")]).rstrip("|")
+
+
+def acquisition_time(groups: FunctionalGroups, frame: int) -> float | None:
+    """Return when a frame was acquired, in seconds on a clock that is its series' own.
+
+    The time of day could identify a patient, and only differences are needed.
+    """
+    top = groups.top
+    content = groups.find(frame, "FrameContentSequence", "FrameAcquisitionDateTime")
+    stated = (
+        content.raw("FrameAcquisitionDateTime")[8:]
+        or top.raw("AcquisitionTime")
+        or top.raw("AcquisitionDateTime")[8:]
+    )
+    if (seconds := parse_time(stated.decode("latin-1"))) is None:
+        return None
+    return round((seconds + zlib.crc32(top.raw("SeriesInstanceUID").strip(b"\0 "))) % DAY, 3)
+
+
+def _diffusion_traits(top: Attributes) -> dict[str, str]:
+    """Most vendors keep the b-value and the gradient in private attributes."""
+    traits = {"AcquisitionOrder": _rounded(top.private_numbers(private.PHILIPS_ACQUISITION_ORDER))}
+    b_value = top.numbers("DiffusionBValue")
+    for attribute in private.B_VALUES:
+        b_value = b_value or top.private_numbers(attribute)
+    if b_value:
+        gradient = top.numbers("DiffusionGradientOrientation")
+        for parts in private.GRADIENTS:
+            gradient = gradient or tuple(n for part in parts for n in top.private_numbers(part))
+        traits["DiffusionBValue"] = _rounded([b_value[0] % _GE_B_OFFSET])
+        traits["DiffusionGradientOrientation"] = _rounded(gradient)
+    return traits
+
+
+def _rounded(numbers: Sequence[float]) -> str:
+    return "\\".join(f"{round(number, 4) + 0.0:.9g}" for number in numbers)

@@ -6,7 +6,7 @@ from medprep.inputs.dicom.attributes import Attributes
 from medprep.inputs.dicom.calibration import ANGIOGRAPHY, read_calibration
 from medprep.inputs.dicom.groups import FunctionalGroups
 from medprep.inputs.dicom.layout import Layout
-from medprep.records import Image
+from medprep.records import ImageHeader
 
 # The escapes that were left in text, and the letters in which Latin-9 differs from Latin-1.
 _MISREAD_TEXT = {
@@ -22,7 +22,9 @@ def misread_text(top: Attributes) -> str:
     return "character set" if misread and any(map(misread.search, texts)) else ""
 
 
-def misread_values(top: Attributes, groups: FunctionalGroups, layout: Layout, image: Image) -> str:
+def misread_values(
+    top: Attributes, groups: FunctionalGroups, layout: Layout, image: ImageHeader
+) -> str:
     if layout.is_colour:
         is_lossless_jpeg = image.syntax.endswith((".4.57", ".4.70", ".4.80", ".4.81"))
         is_halved = layout.photometric.endswith("_422") and not image.syntax.endswith(".4.50")

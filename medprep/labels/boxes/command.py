@@ -16,7 +16,7 @@ from medprep.labels.boxes.table import (
 from medprep.labels.options import BoxesOptions
 from medprep.labels.readers.box_table import SPACE_COLUMN, BoxTable, read_boxes
 from medprep.options import command
-from medprep.privacy.keys import read_key
+from medprep.privacy.keys import given_key
 from medprep.store.cells import write_csv
 from medprep.store.destination import choose_destination
 from medprep.summary import Summary
@@ -36,19 +36,17 @@ def boxes(options: BoxesOptions) -> Summary:
     ['small/boxes.csv']
     """
     # Predictions that are moved back must not replace the labels beside the manifest.
-    destination = choose_destination(
-        options.table, None if options.inverse else options.images, options.out, _TABLE
-    )
-    pseudonyms = read_key(options.key_file, destination) if options.key_file else None
+    beside = None if options.inverse else options.images
+    destination = choose_destination(options.table, beside, options.out, _TABLE)
+    pseudonyms = given_key(options.key_file, destination)
     given, space = read_boxes(options.table), "source" if options.inverse else "converted"
     if given.space == space:
         remedy = "Leave out --inverse." if options.inverse else "--inverse moves them back."
         raise UsageError(
             f"The boxes of {options.table} are on the {space} images already. {remedy}"
         )
-    mover = BoxMover(
-        given, Converted(options.images), options.id_column, pseudonyms, options.inverse
-    )
+    converted = Converted(options.images)
+    mover = BoxMover(given, converted, options.id_column, pseudonyms, options.inverse)
     shown = shown_table(mover, destination, _TABLE, pseudonyms)
     moved = mover.move_all()
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from medprep.converted.geometry import Geometries
+from medprep.converted import Geometries
 from medprep.errors import InputError
 from medprep.imaging.grid import Grid, Turn
 from medprep.labels.annotation import StackReference
@@ -59,7 +59,7 @@ class LinkError(InputError):
         self.stacks = stacks
 
 
-class _Stack(NamedTuple):
+class _SourceSlices(NamedTuple):
     """A stack's source slices."""
 
     slices: list[Canvas]
@@ -96,9 +96,9 @@ class StackMatcher:
         self._placed, self._firsts = list(firsts), np.reshape(list(firsts.values()), (-1, 3))
 
         @lru_cache(maxsize=32)
-        def stack_of(stack: str) -> _Stack:
+        def stack_of(stack: str) -> _SourceSlices:
             slices = source_canvases(geometries[stack])
-            return _Stack(slices, Coverage(slices))
+            return _SourceSlices(slices, Coverage(slices))
 
         self._stack_of = stack_of
 

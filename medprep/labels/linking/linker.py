@@ -17,7 +17,7 @@ from medprep.labels.linking.tree import LabelTree, StoredShape, Survey
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.runner.workers import Workers
 from medprep.sources.tree import Source
-from medprep.store.origin import origin_of
+from medprep.store.destination import origin_of
 from medprep.summary import Progress
 from medprep.tables import Join, Manifest, ManifestRow, join_names
 

@@ -29,7 +29,7 @@ from medprep.runner.workers import Workers
 from medprep.settings import Location
 from medprep.sources.kinds import open_tree
 from medprep.sources.tree import Source, Tree
-from medprep.store.origin import origin_of
+from medprep.store.destination import origin_of
 from medprep.summary import Progress
 from medprep.tables import Manifest
 

@@ -1,13 +1,13 @@
 """The steps of `medprep masks`, in order."""
 
-from medprep.labels.masks.plan import choose_style, plan_units, settings_digest
-from medprep.labels.masks.rows import Rows
+from medprep.labels.masks.file_writer import MaskMaker
 from medprep.labels.masks.source import MaskSource
-from medprep.labels.masks.worker import MaskMaker
+from medprep.labels.masks.table_writer import MaskRows
+from medprep.labels.masks.tasks import choose_style, plan_units, settings_digest
 from medprep.labels.options import MasksOptions
 from medprep.options import command
 from medprep.privacy.guard import guard_output
-from medprep.privacy.keys import read_key
+from medprep.privacy.keys import given_key
 from medprep.runner.workers import Workers
 from medprep.store.destination import choose_destination
 from medprep.store.ledger import open_ledger
@@ -33,44 +33,29 @@ def masks(options: MasksOptions) -> Summary:
     """
     source = MaskSource(options)
     manifest = source.converted
+    if options.list:
+        with Workers(options.jobs) as workers:
+            return source.list_structures(given_key(options.key_file), workers)
     beside = manifest.location if manifest else None
-    destination = (
-        None if options.list else choose_destination(options.table, beside, options.out, _TABLE)
-    )
-    pseudonyms = read_key(options.key_file, destination) if options.key_file else None
+    destination = choose_destination(options.table, beside, options.out, _TABLE)
+    pseudonyms = given_key(options.key_file, destination)
     with Workers(options.jobs) as workers:
-        if destination is None:
-            return source.list_structures(pseudonyms, workers)
         targets = source.find_targets(pseudonyms, workers)
         guard_output(destination, pseudonyms, (target.id for target in targets.all))
-        style = choose_style(
-            targets.classes,
-            options.layout,
-            options.format,
-            options.skip_empty,
-            is_ordered=bool(options.classes),
-        )
+        style = choose_style(targets.classes, options)
         units = plan_units(targets, style, manifest)
-        tasks, settings = (
-            (unit.task for unit in units),
-            settings_digest(style, targets, options.threshold),
-        )
-        with open_ledger(
-            destination, "masks", _TABLE, [_FOLDER], force=options.force, dry_run=options.dry_run
-        ) as ledger:
+        tasks = (unit.task for unit in units)
+        settings = settings_digest(style, targets, options.threshold)
+        with open_ledger(destination, "masks", _TABLE, [_FOLDER], options) as ledger:
             plan = Plan(ledger, tasks, settings, prune=options.prune, pseudonymous=bool(pseudonyms))
             outcomes = plan.run(workers, MaskMaker(style, targets.tree), options.progress)
-            rows = Rows(targets, units, style, destination.path(_FOLDER), bool(manifest))
+            rows = MaskRows(targets, units, style, destination.path(_FOLDER), bool(manifest))
             ledger.publish(rows.columns, rows.of(outcomes))
 
     summary = rows.summary()
     summary.details = {
-        "files_to_make": sum(len(unit.task.names) for unit in units if unit.task.key in plan.due),
+        "files_to_make": sum(len(unit.task.names) for unit in units if unit.task.id in plan.due),
         "files_to_remove": len(ledger.removed),
-        "removed": ledger.removed,
         **summary.details,
     }
-    summary.outputs += (
-        [] if options.dry_run else [destination.locate(_FOLDER), destination.locate(_TABLE)]
-    )
-    return summary
+    return ledger.conclude(summary, _FOLDER)

@@ -15,7 +15,7 @@ from medprep.labels.runs import evidence
 from medprep.labels.runs.codec import MOST_PIXELS, Runs, Size, pair_up, parse_numbers
 from medprep.labels.runs.dialects import DIALECTS, Dialect
 from medprep.labels.shapes.flat import RunText
-from medprep.tables import column_key
+from medprep.tables import canonical_name
 
 log = logging.getLogger(__name__)
 
@@ -55,9 +55,9 @@ def recognise_data_set(table: Labels) -> Dialect | None:
     ids = [
         image.id for image in _sample_evenly(table.references) if isinstance(image, ImageReference)
     ]
-    columns = set(map(column_key, table.columns))
+    columns = set(map(canonical_name, table.columns))
     for dialect in DIALECTS.values():
-        has_mark = not dialect.marks or columns & set(map(column_key, dialect.marks))
+        has_mark = not dialect.marks or columns & set(map(canonical_name, dialect.marks))
         fitting = sum(bool(re.fullmatch(dialect.ids, image_id)) for image_id in ids)
         if dialect.ids and has_mark and fitting * 2 > len(ids):
             return dialect
@@ -227,11 +227,11 @@ def _forced_bases(cells: list[tuple[str, Size]], relative: bool) -> Iterator[int
                 yield int(at_last)
 
 
-def _samples(cells: Sequence[tuple[str, Size]]) -> Iterator[evidence.Sample]:
+def _samples(cells: Sequence[tuple[str, Size]]) -> Iterator[evidence.ParsedCell]:
     for text, size in cells:
         with suppress(InputError):  # a bad cell fails later, with its line
             if len(numbers := parse_numbers(text)) % 2 == 0:
-                yield evidence.Sample(numbers, size)
+                yield evidence.ParsedCell(numbers, size)
 
 
 def _sample_evenly(items: Sequence[T]) -> Sequence[T]:

@@ -9,10 +9,9 @@ from medprep.errors import InputError, UsageError
 from medprep.labels.annotation import Annotation, ImageReference, Labels, StackReference
 from medprep.labels.masks.classes import Classes
 from medprep.labels.masks.dialect import DialectFlags, choose_dialect, line_hint
-from medprep.labels.masks.names import file_names
-from medprep.labels.masks.sizes import measure_images
+from medprep.labels.masks.file_names import file_names
+from medprep.labels.masks.sizes import measure_images, read_sizes_beside
 from medprep.labels.masks.targets import SizeFrom, Target, Targets
-from medprep.labels.readers.size_table import read_sizes_beside
 from medprep.labels.runs.codec import Size
 from medprep.labels.runs.dialects import Dialect
 from medprep.privacy.pseudonyms import Pseudonyms
@@ -55,7 +54,7 @@ class TableImages:
                     raise InputError("duplicate", message)
                 names.add(found.name)
                 target.land_on(found)
-                if len(joined.key) > 1:  # one cell has to name the image again, for `rle`
+                if len(joined.id_columns) > 1:  # one cell has to name the image again, for `rle`
                     target.id = found.source
                 _set_size(target, found.source_size, found.source)
             except InputError as error:

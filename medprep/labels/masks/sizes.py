@@ -1,8 +1,8 @@
-"""Finds the sizes of the images that a table's ids name, reading as few headers as it can."""
+"""Finds the sizes of the images that a table's ids name: in their headers, or in another table."""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import cache
 from itertools import islice
@@ -11,6 +11,8 @@ from pathlib import Path
 from medprep.errors import InputError
 from medprep.file_formats import FRAME_FORMATS
 from medprep.inputs.registry import open_any
+from medprep.labels.annotation import ImageReference
+from medprep.labels.readers.run_table import read_size
 from medprep.labels.runs.codec import Size
 from medprep.privacy.identifiers import UID
 from medprep.privacy.pseudonyms import without_extension
@@ -19,12 +21,15 @@ from medprep.runner.workers import Workers
 from medprep.sources.kinds import open_tree
 from medprep.sources.tree import Source, Tree
 from medprep.store.destination import Destination
-from medprep.tables import Manifest, Table, join
+from medprep.tables import Manifest, Table, id_columns_alone, join, join_names, read_table
 
 log = logging.getLogger(__name__)
 
 _MOST_FILES_BESIDE = 1_000_000
 _OUTPUT_FOLDERS = ("masks", *FRAME_FORMATS, "json")
+# A plain `height` and `width` will not do: they may be a box's, or a resized image's.
+_COLUMNS = ("height_pixels", "width_pixels")
+_HEADER_BYTES = 4096
 
 
 def measure_images(
@@ -99,3 +104,33 @@ def _output_test(root: Path) -> Callable[[str], bool]:
         return bool(parent) and is_output(parent)
 
     return is_output
+
+
+def read_sizes_beside(path: Path, images: list[ImageReference]) -> None:
+    """Give each image the size that another table has for its id, as in HuBMAP 2021."""
+    for other in _size_tables(path.parent):
+        table = read_table(other)
+        height, width = map(table.find, _COLUMNS)
+        if height is None or width is None or not len(table):
+            continue
+        log.info("Looking for sizes in %s.", other)
+        names = [
+            name.strip() for name in table.column(id_columns_alone(table, (height, width))[-1])
+        ]
+        listed = Manifest.of({"source": names})
+        joined = join_names([image.id for image in images], listed, what=str(path), required=False)
+        for number, image in enumerate(images):
+            for row in joined.candidates(number):
+                cells, where = table.rows[row], f"{other.name}, line {table.lines[row]}"
+                read_size(image, cells[height], cells[width], where)
+
+
+def _size_tables(folder: Path) -> Iterator[Path]:
+    for path in sorted(folder.glob("*.csv")):
+        start = b""
+        with suppress(OSError):
+            if path.is_file():
+                with path.open("rb") as file:
+                    start = file.readline(_HEADER_BYTES).lower()
+        if all(name.encode() in start for name in _COLUMNS):
+            yield path

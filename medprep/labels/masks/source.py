@@ -10,7 +10,7 @@ from pathlib import Path
 from medprep.codes import LABEL_CODES
 from medprep.converted import Converted
 from medprep.errors import UsageError
-from medprep.imaging.placement import place
+from medprep.imaging.placement import plan_placement
 from medprep.labels.annotation import Labels
 from medprep.labels.linking.linker import LinkedFile
 from medprep.labels.linking.tree import LabelTree
@@ -119,7 +119,9 @@ class MaskSource:
             )
         for target in targets if self._size else ():
             if target.size and min(target.size) > 0:
-                target.placement = place(*target.size, size=self._size, fit=self._options.fit)
+                target.placement = plan_placement(
+                    *target.size, size=self._size, fit=self._options.fit
+                )
         return images.complete(targets, self._flags, self._options.layout in SHARING_LAYOUTS)
 
     def _read_files(

@@ -9,7 +9,7 @@ from medprep.imaging.placement import Placement
 from medprep.labels.annotation import Annotation
 from medprep.labels.linking.tree import LabelTree
 from medprep.labels.masks.classes import Classes
-from medprep.labels.masks.names import is_inside
+from medprep.labels.masks.file_names import is_inside
 from medprep.labels.runs.codec import Size
 from medprep.labels.runs.dialects import Dialect
 from medprep.tables import ManifestRow

@@ -7,12 +7,11 @@ from medprep.errors import InputError, UsageError
 from medprep.labels.boxes.mover import BoxMover
 from medprep.labels.boxes.table import shown_table, summarise, with_added_columns
 from medprep.labels.options import PatchesOptions
-from medprep.labels.patches.columns import patch_columns
 from medprep.labels.patches.cutting import Patch, PatchCutter
-from medprep.labels.patches.planning import FOLDER, Settings, plan_patches
+from medprep.labels.patches.planning import FOLDER, Settings, patch_columns, plan_patches
 from medprep.labels.readers.box_table import read_boxes
 from medprep.options import command
-from medprep.privacy.keys import read_key
+from medprep.privacy.keys import given_key
 from medprep.recipe import SETTINGS
 from medprep.runner.overlap import overlapped
 from medprep.runner.workers import Workers
@@ -41,16 +40,14 @@ def patches(options: PatchesOptions) -> Summary:
     >>> medprep.Dataset("bone/patches.csv")[0]["image"].shape
     (16, 16, 3)
     """
+    neighbours = SETTINGS["neighbours"].parse(options.neighbours, "--neighbours") or (0,)
     settings = Settings(
-        parse_size(options.size, "--size"),
-        options.extent,
-        SETTINGS["neighbours"].parse(options.neighbours, "--neighbours") or (0,),
-        options.format,
+        parse_size(options.size, "--size"), options.extent, neighbours, options.format
     )
     if max(settings.size) > _LONGEST_SIDE:
         raise UsageError(f"--size: a patch has at most {_LONGEST_SIDE:,} pixels a side.")
     destination = choose_destination(options.table, options.images, options.out, _TABLE)
-    pseudonyms = read_key(options.key_file, destination) if options.key_file else None
+    pseudonyms = given_key(options.key_file, destination)
     given, manifest = read_boxes(options.table), Converted(options.images)
     mover = BoxMover(given, manifest, options.id_column, pseudonyms)
     shown = shown_table(mover, destination, _TABLE, pseudonyms)
@@ -58,9 +55,7 @@ def patches(options: PatchesOptions) -> Summary:
     moved, planned = plan_patches(mover, settings, reader.format)
 
     with (
-        open_ledger(
-            destination, "patches", _TABLE, [FOLDER], force=options.force, dry_run=options.dry_run
-        ) as ledger,
+        open_ledger(destination, "patches", _TABLE, [FOLDER], options) as ledger,
         Workers(options.jobs) as workers,
     ):
         tasks, is_private = _tasks(planned, reader.disk), manifest.is_pseudonymised
@@ -76,15 +71,11 @@ def patches(options: PatchesOptions) -> Summary:
         ledger.publish(output.columns, output.rows)
 
     summary = summarise(given.ids, moved)
-    summary.unchanged = sum(outcomes[_task_key(patch)].unchanged for patch in planned.values())
-    summary.details["removed"] = ledger.removed
-    summary.outputs += (
-        [] if options.dry_run else [destination.locate(FOLDER), destination.locate(_TABLE)]
-    )
-    return summary
+    summary.unchanged = sum(outcomes[_task_id(patch)].unchanged for patch in planned.values())
+    return ledger.conclude(summary, FOLDER)
 
 
-def _task_key(patch: Patch) -> str:
+def _task_id(patch: Patch) -> str:
     return f"stack {patch.frames[0].stack}"
 
 
@@ -94,10 +85,10 @@ def _tasks(planned: Mapping[int, Patch], disk: Disk) -> Iterator[Task[Sequence[P
     stamps = dict(zip(paths, overlapped(disk.stamp, paths), strict=True))
     by_stack: dict[str, list[Patch]] = {}
     for patch in planned.values():
-        by_stack.setdefault(_task_key(patch), []).append(patch)
-    for key, own in by_stack.items():
+        by_stack.setdefault(_task_id(patch), []).append(patch)
+    for task_id, own in by_stack.items():
         inputs = fingerprint([own, [stamps[frame.path] for patch in own for frame in patch.frames]])
-        yield Task(key, [patch.name for patch in own], inputs, own)
+        yield Task(task_id, [patch.name for patch in own], inputs, own)
 
 
 def _failures(
@@ -106,7 +97,7 @@ def _failures(
     """Return, by row, why its patch or its whole stack failed."""
     failures = {}
     for row, patch in planned.items():
-        outcome = outcomes[_task_key(patch)]
+        outcome = outcomes[_task_id(patch)]
         if failure := outcome.failure or (outcome.result or {}).get(patch.name):
             failures[row] = InputError(failure.reason, failure.message)
     return failures

@@ -1,23 +1,30 @@
-"""Reads tables of boxes and points."""
+"""Tables of boxes and points: in columns, or in one cell such as `[{'x': 1, 'y': 2}]`."""
 
+import ast
+import json
 import logging
 import math
 import os
 import re
-from dataclasses import dataclass
+import warnings
+from dataclasses import dataclass, replace
 from enum import Enum
+from typing import Any
 
 from medprep.errors import InputError, UsageError
 from medprep.labels.annotation import Annotation, ImageReference, Labels
-from medprep.labels.readers.box_cells import find_cell_column, spread_cells
 from medprep.labels.shapes.rectangle import Rectangle
 from medprep.lists import natural_order
 from medprep.tables.read import read_table
-from medprep.tables.table import NUMBER, THOUSANDS, Table, column_key, is_blank
+from medprep.tables.table import NUMBER, THOUSANDS, Table, canonical_name, is_blank
 
 log = logging.getLogger(__name__)
 
 SPACE_COLUMN = "pixels_of"
+_LONGEST_CELL = 1_000_000  # characters; Python's parser takes hundreds of bytes for each
+_MOST_KEYS = 100
+_X_KEY = re.compile(r"""["'](x|x_?min|x0|x1|left)["']\s*:""", re.IGNORECASE)
+_NUMPY_NUMBER = re.compile(r"\bnp\.(?:float|u?int)[0-9]+\(([^()]*)\)")  # as numpy 2 prints one
 
 
 class Form(Enum):
@@ -40,7 +47,7 @@ _FORMS = (
     (Form.EXTENT, ("Bbox [x", "y", "w", "h]")),  # NIH ChestX-ray14
     (Form.POINT, ("x", "y")),
 )
-_COORDINATE_KEYS = {column_key(name) for _, names in _FORMS for name in names}
+_COORDINATE_NAMES = {canonical_name(name) for _, names in _FORMS for name in names}
 _CLASS_COLUMNS = (
     *("class_name", "class", "finding_label", "label", "category", "class_id", "category_id"),
     *("condition", "location"),
@@ -71,7 +78,7 @@ def read_boxes(path: str | os.PathLike[str]) -> BoxTable:
     """Return the boxes or points of a table, in whichever columns or cells it has them."""
     table, problems = read_table(path), dict[int, InputError]()
     if _find_form(table) is None and (column := find_cell_column(table)) is not None:
-        table, problems = spread_cells(table, column, _COORDINATE_KEYS)
+        table, problems = spread_cells(table, column)
     if (found := _find_form(table)) is None:
         raise UsageError(
             f"{table.path} has no boxes: name their columns x,y,width,height or "
@@ -164,3 +171,76 @@ def _read_number(cell: str, decimal_mark: str) -> float:
     if not NUMBER.fullmatch(cell) or not math.isfinite(number := float(cell.replace(",", "."))):
         raise InputError("bad-box", "a coordinate is not a number; fill in all of them, or none")
     return number
+
+
+def find_cell_column(table: Table) -> int | None:
+    """Return the first column that has an object with coordinates in some cell."""
+    places = range(len(table.columns))
+    return next((place for place in places if any(map(_X_KEY.search, table.column(place)))), None)
+
+
+def spread_cells(table: Table, column: int) -> tuple[Table, dict[int, InputError]]:
+    """Return the table with a row for each object in `column`, and the unreadable rows' errors.
+
+    The objects' keys become columns in place of that one, and `f` becomes `frame`. A row without
+    an object stays, with blanks.
+    """
+    rows, objects, problems = list[int](), list[dict[str, str]](), {}
+    for row, cell in enumerate(table.column(column)):
+        try:
+            found = _read_objects(cell) or [{}]
+        except InputError as error:
+            found, problems[len(rows)] = [{}], error
+        rows += [row] * len(found)
+        objects += found
+    keys = list(dict.fromkeys(key for one in objects for key in one))[:_MOST_KEYS]
+    name = table.columns[column].strip()
+    log.info("%s: spread '%s' over the columns %s.", table.path, name, ", ".join(keys))
+
+    spread = table.take(rows).without(column)
+    for key in keys:
+        cells, taken = [one.get(key, "") for one in objects], spread.find(key)
+        columns = [*spread.columns, key]
+        if taken is not None and key == "frame":
+            pairs = zip(cells, spread.column(taken), strict=True)
+            spread = spread.with_columns({taken: [own or shared for own, shared in pairs]})
+            continue
+        if taken is not None and canonical_name(key) in _COORDINATE_NAMES:
+            columns[taken] = f"image_{columns[taken]}"  # `width` beside the boxes is the image's
+        elif taken is not None:
+            columns[-1] = f"{name}_{key}"
+        spread = replace(spread.with_columns({len(columns) - 1: cells}), columns=columns)
+    return spread, problems
+
+
+def _read_objects(cell: str) -> list[dict[str, str]]:
+    if is_blank(cell):
+        return []
+    if len(cell) > _LONGEST_CELL:
+        raise InputError("bad-box", f"its cell has over {_LONGEST_CELL:,} characters")
+    value = _evaluate(_NUMPY_NUMBER.sub(r"\1", cell.replace("\xa0", " ").strip()))
+    objects: list[Any] = list(value) if isinstance(value, list | tuple) else [value]
+    if not all(isinstance(one, dict) and (not one or _X_KEY.search(str(one))) for one in objects):
+        raise InputError("bad-box", "its cell is not like {'x': 1, 'y': 2}, or a list of such")
+    return [{_column_for(key): _text(value) for key, value in one.items()} for one in objects]
+
+
+def _evaluate(cell: str) -> object:
+    """Return the value of JSON or of a Python literal; None if the cell is neither."""
+    for parse in (json.loads, ast.literal_eval):
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return parse(cell)
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            continue
+    return None
+
+
+def _column_for(key: object) -> str:
+    return "frame" if key == "f" else str(key)
+
+
+def _text(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.9f}".rstrip("0").rstrip(".")
+    return "" if value is None else str(value)

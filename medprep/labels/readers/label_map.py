@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import IO
 
 import numpy as np
@@ -11,7 +11,6 @@ from medprep.errors import InputError
 from medprep.imaging.frame import Array
 from medprep.imaging.grid import Grid
 from medprep.labels.annotation import Annotation, Labels, StackReference
-from medprep.labels.background import starts_with_background
 from medprep.labels.readers.file import LabelFile
 from medprep.labels.runs.codec import Runs
 from medprep.labels.shapes.layered import slice_grid
@@ -26,7 +25,7 @@ _NEARLY_WHOLE = 0.02  # whole numbers come out this far off where a writer scale
 
 Planes = Callable[[], Iterable[tuple[int, Array]]]
 """Reads a file from its start, and gives each slice with the number of its channel."""
-Key = tuple[int, int]
+ChannelValue = tuple[int, int]
 """A channel, and a value in it."""
 
 
@@ -56,7 +55,9 @@ def read_array(stream: IO[bytes], dtype: np.dtype, shape: tuple[int, ...]) -> Ar
     return np.frombuffer(data, dtype).reshape(shape)
 
 
-def find_structures(planes: Planes, threshold: float | None, is_named: bool) -> dict[Key, Runs]:
+def find_structures(
+    planes: Planes, threshold: float | None, is_named: bool
+) -> dict[ChannelValue, Runs]:
     """Return the runs of each value. A map of probabilities gives the one value 1."""
     try:
         structures = _collect((channel, _whole(plane)) for channel, plane in planes())
@@ -67,16 +68,16 @@ def find_structures(planes: Planes, threshold: float | None, is_named: bool) -> 
     return _collect((channel, _above(plane, threshold)) for channel, plane in planes())
 
 
-def volume_structures(file: LabelFile, planes: Planes, is_named: bool) -> dict[Key, Runs]:
+def volume_structures(file: LabelFile, planes: Planes, is_named: bool) -> dict[ChannelValue, Runs]:
     """Return the structures of a volume, or none if only its header is wanted."""
     return {} if file.headers_only else find_structures(planes, file.options.threshold, is_named)
 
 
 def label_volume(
-    structures: Mapping[Key, Runs],
+    structures: Mapping[ChannelValue, Runs],
     grid: Grid,
     is_placed: bool,
-    names: Mapping[Key, str],
+    names: Mapping[ChannelValue, str],
     channels: int,
 ) -> Labels:
     """Return an annotation for each structure. In one-hot channels a value is its channel's."""
@@ -112,7 +113,7 @@ def is_default_grid(grid: Grid) -> bool:
     return not grid.affine[:3, 3].any() and grid.orientation in ("RAS", "LPS")
 
 
-def _collect(planes: Iterable[tuple[int, Array]]) -> dict[Key, Runs]:
+def _collect(planes: Iterable[tuple[int, Array]]) -> dict[ChannelValue, Runs]:
     collectors, seen = defaultdict[int, RunCollector](RunCollector), set[int]()
     for channel, plane in planes:
         seen.update(np.unique(collectors[channel].add(plane)).tolist())
@@ -135,7 +136,7 @@ def _whole(plane: Array) -> Array:
     return rounded.astype(np.int32)
 
 
-def _are_shades(structures: Mapping[Key, Runs], threshold: float | None) -> bool:
+def _are_shades(structures: Mapping[ChannelValue, Runs], threshold: float | None) -> bool:
     """Return whether whole numbers are probabilities or a picture's greys, and not classes."""
     values = {value for _, value in structures}
     if threshold and 128 <= max(values, default=0) <= 255:
@@ -156,3 +157,11 @@ def _above(plane: Array, threshold: float | None) -> Array:
 def _not_a_mask() -> InputError:
     message = "its values are an image's and not classes; probabilities to 255 need --threshold"
     return InputError("not-a-label", message)
+
+
+def starts_with_background(areas: Sequence[int], whole: int) -> bool:
+    """Return whether the first channel has most of `whole`, and the others have just the rest.
+
+    `areas` counts each channel's pixels. A threshold leaves some to no channel, or to two.
+    """
+    return len(areas) > 1 and areas[0] > whole / 2 and 0.9 * whole <= sum(areas) <= 1.1 * whole

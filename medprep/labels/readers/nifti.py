@@ -78,7 +78,7 @@ def read_affine(header: Any) -> tuple[Array, bool]:
     return affine, True
 
 
-def _names(kind: Any, head: bytes) -> dict[label_map.Key, str]:
+def _names(kind: Any, head: bytes) -> dict[label_map.ChannelValue, str]:
     """Return the names in a header's label table, an extension in Caret's XML."""
     if b"<Label " not in head:
         return {}

@@ -107,7 +107,7 @@ def _grid(header: dict[str, Any], sizes: list[int]) -> tuple[Grid, int | None]:
     return Grid((slices, rows, columns), affine), others[0] if others else None
 
 
-def _names(header: dict[str, Any], has_layers: bool) -> dict[label_map.Key, str]:
+def _names(header: dict[str, Any], has_layers: bool) -> dict[label_map.ChannelValue, str]:
     names = {}
     for found in filter(None, map(_SEGMENT_NAME.fullmatch, header)):
         # Before Slicer 4.11 each segment had a layer of its own, and the value 1.

@@ -12,7 +12,7 @@ from medprep.labels.readers.file import LabelFile
 from medprep.labels.runs.codec import is_empty
 from medprep.labels.shapes.flat import RunText
 from medprep.lists import natural_order
-from medprep.tables import Table, column_key, id_columns_alone, read_table, with_owners
+from medprep.tables import Table, canonical_name, id_columns_alone, read_table, with_owners
 from medprep.tables.roles import FRAME_COLUMNS, ID_AND_CLASS_COLUMNS, role_of
 
 log = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ def read(file: LabelFile) -> Labels:
     rles = rles or _find_rles(table)
     named = [table.require(name, "--id-column") for name in options.id_columns]
     frame = table.find(*FRAME_COLUMNS)
-    key = [column for column in named if column != frame] or id_columns_alone(table, rles)
+    own_ids = [column for column in named if column != frame] or id_columns_alone(table, rles)
     if options.class_column:
         classes: int | None = table.require(options.class_column, "--class-column")
         if len(rles) > 1:
@@ -52,18 +52,18 @@ def read(file: LabelFile) -> Labels:
                 f"{path} has a column of runs for each class: leave out --class-column."
             )
     else:
-        classes = _find_classes(table, key, rles[0]) if len(rles) == 1 else None
+        classes = _find_classes(table, own_ids, rles[0]) if len(rles) == 1 else None
     if not len(table):
         raise UsageError(f"{path} has a header and no rows. Give a table with a row for each mask.")
 
     class_cells = [""] * len(table) if classes is None else table.column(classes)
-    if classes is not None and classes in key:
-        ids, class_cells = map(list, zip(*map(_split_key, class_cells), strict=True))
+    if classes is not None and classes in own_ids:
+        ids, class_cells = map(list, zip(*map(_split_id, class_cells), strict=True))
         table = table.with_columns({classes: ids})
-    key = key if named else with_owners(table, key, (*rles, classes))
+    own_ids = own_ids if named else with_owners(table, own_ids, (*rles, classes))
     others = () if named else (c for c, name in enumerate(table.columns) if role_of(name))
-    id_columns = [*key, *(c for c in others if c not in (*key, *rles, classes, frame))]
-    images = _images(table, key, id_columns, frame)
+    id_columns = [*own_ids, *(c for c in others if c not in (*own_ids, *rles, classes, frame))]
+    images = _images(table, own_ids, id_columns, frame)
 
     names = [clean_name(table.columns[column]) if len(rles) > 1 else "" for column in rles]
     cleaned = {cell: clean_name(cell) for cell in class_cells}
@@ -96,7 +96,7 @@ def read_size(image: ImageReference, height: str, width: str, where: str) -> Non
 
 
 def _images(
-    table: Table, key: Sequence[int], id_columns: Sequence[int], frame: int | None
+    table: Table, own_ids: Sequence[int], id_columns: Sequence[int], frame: int | None
 ) -> list[ImageReference]:
     """Return each row's image. Rows with the same ids and frame share it."""
     frames = [""] * len(table) if frame is None else table.column(frame)
@@ -105,9 +105,9 @@ def _images(
     images = []
     for row, cells in enumerate(zip(*columns, strict=True)):
         if (image := known.get(cells)) is None:
-            image_id = "/".join(cells[1 : len(key) + 1])
+            image_id = "/".join(cells[1 : len(own_ids) + 1])
             image = known[cells] = ImageReference(image_id, cells[0], row)
-            if not cells[len(key)]:
+            if not cells[len(own_ids)]:
                 image.problem = InputError("no-id", "it has no id; fill it in")
         images.append(image)
     height, width = table.find(*_HEIGHT_NAMES), table.find(*_WIDTH_NAMES)
@@ -122,7 +122,7 @@ def _images(
 def _warn_of_lookalikes(path: Path, classes: list[str]) -> None:
     firsts: dict[str, str] = {}
     for name in classes:
-        first = firsts.setdefault(column_key(normalize("NFKC", name)).rstrip("."), name)
+        first = firsts.setdefault(canonical_name(normalize("NFKC", name)).rstrip("."), name)
         if first != name:
             log.warning("%s: '%s' and '%s' are two classes. Is one mistyped?", path, first, name)
 
@@ -161,22 +161,24 @@ def _hold_runs(cells: list[str]) -> bool:
     return sum(bool(_RUNS.fullmatch(cell[:200])) for cell in cells) * 2 >= len(cells)
 
 
-def _find_classes(table: Table, key: Sequence[int], rle: int) -> int | None:
-    """Return the column of classes, which is that of the ids where they are `id_class` keys."""
-    taken = (None, *key, rle, table.find(*FRAME_COLUMNS))
+def _find_classes(table: Table, own_ids: Sequence[int], rle: int) -> int | None:
+    """Return the column of classes, which is that of the ids where they are like `id_class`."""
+    taken = (None, *own_ids, rle, table.find(*FRAME_COLUMNS))
     if (named := table.find(*_CLASS_NAMES)) not in taken:
         return named
-    ids = table.column(key[-1])
-    is_key = column_key(table.columns[key[-1]]) in map(column_key, ID_AND_CLASS_COLUMNS)
-    if is_key or (ids and all(map(_EXTENSION_THEN_CLASS.fullmatch, map(str.strip, ids)))):
-        return key[-1]
+    ids = table.column(own_ids[-1])
+    has_class = canonical_name(table.columns[own_ids[-1]]) in map(
+        canonical_name, ID_AND_CLASS_COLUMNS
+    )
+    if has_class or (ids and all(map(_EXTENSION_THEN_CLASS.fullmatch, map(str.strip, ids)))):
+        return own_ids[-1]
     found = table.find(*_WEAK_CLASS_NAMES)
     if found is None and len(table.columns) == 3:
         found = next((column for column in range(3) if column not in taken), None)
     if found is None or found in taken:
         return None
-    keys, values = list(zip(*map(table.column, key), strict=True)), table.column(found)
-    differs_in_an_image = len(set(zip(keys, values, strict=True))) > len(set(keys))
+    rows, values = list(zip(*map(table.column, own_ids), strict=True)), table.column(found)
+    differs_in_an_image = len(set(zip(rows, values, strict=True))) > len(set(rows))
     if differs_in_an_image and len(set(values)) < len(values):
         name = table.columns[found].strip()
         log.info("%s: took '%s' for the classes. --class-column names another.", table.path, name)
@@ -184,9 +186,9 @@ def _find_classes(table: Table, key: Sequence[int], rle: int) -> int | None:
     return None
 
 
-def _split_key(key: str) -> tuple[str, str]:
-    key = key.strip()
-    if found := _EXTENSION_THEN_CLASS.fullmatch(key):
+def _split_id(cell: str) -> tuple[str, str]:
+    cell = cell.strip()
+    if found := _EXTENSION_THEN_CLASS.fullmatch(cell):
         return found[1], found[2]
-    image_id, _, class_name = key.rpartition("_")
-    return (image_id, class_name) if image_id else (key, "")
+    image_id, _, class_name = cell.rpartition("_")
+    return (image_id, class_name) if image_id else (cell, "")

@@ -12,12 +12,12 @@ _SMOOTHER = 1.5
 _FEWEST_WRAPS = 8
 
 
-class Sample(NamedTuple):
+class ParsedCell(NamedTuple):
     numbers: Numbers
     size: Size
 
 
-def find_relative(samples: Sequence[Sample]) -> bool | None:
+def find_relative(samples: Sequence[ParsedCell]) -> bool | None:
     """Return whether the starts are relative: such hardly ever rise, and their sum fits."""
     for_absolute = for_relative = 0
     for numbers, (height, width) in samples:

@@ -7,7 +7,7 @@ import numpy as np
 
 from medprep.errors import InputError
 from medprep.imaging.frame import Array
-from medprep.imaging.placement import place
+from medprep.imaging.placement import plan_placement
 from medprep.imaging.resample import move_back
 from medprep.labels import Dialect, Size, write_runs
 from medprep.predictions.reading import Prediction, PredictionReader
@@ -42,7 +42,9 @@ class Encoder(Job[tuple[int, Prediction], Encoded | InputError]):
     def _encode(self, prediction: Prediction) -> Encoded:
         masks, notes = self.reader.read(prediction)
         if size := prediction.source_size:
-            placement = prediction.placement or place(*size, size=masks.shape[:2], fit=self.fit)
+            placement = prediction.placement or plan_placement(
+                *size, size=masks.shape[:2], fit=self.fit
+            )
             masks = move_back(masks, placement, size)
         encoded = Encoded(masks.shape[:2], notes=notes)
         for name, plane in self.reader.planes(masks, prediction, self.dialect.per_instance):

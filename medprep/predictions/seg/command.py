@@ -1,27 +1,28 @@
 """The steps of `medprep seg`, in order."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
+from medprep.codes import LABEL_CODES
 from medprep.converted import Converted
 from medprep.errors import UsageError, import_extra
 from medprep.options import command
 from medprep.predictions.options import SegOptions
 from medprep.predictions.seg.by_stack import Gathered, gather
-from medprep.predictions.seg.job import SegMaker, StackWork
-from medprep.predictions.seg.rows import COLUMNS, SegRows
+from medprep.predictions.seg.job import SegMaker, SegWork, Written
 from medprep.privacy.guard import guard_output, is_pseudonymised
-from medprep.privacy.keys import read_key
+from medprep.privacy.keys import given_key
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.runner.overlap import overlapped
 from medprep.runner.workers import Workers
 from medprep.settings import Location
 from medprep.sources.kinds import open_tree
 from medprep.sources.tree import Source, Tree
+from medprep.store.cells import path_cell, text_cell
 from medprep.store.destination import Destination, choose_destination
 from medprep.store.ledger import open_ledger
 from medprep.store.records import Failure, fingerprint
-from medprep.store.tasks import Plan, Task
-from medprep.summary import Summary
+from medprep.store.tasks import Outcome, Plan, Task
+from medprep.summary import Summary, Tally
 
 _TABLE, _FOLDER = "seg.csv", "seg"
 _EXTENSIONS = {"dicom": "dcm", "nifti": "nii.gz"}
@@ -42,12 +43,9 @@ def seg(options: SegOptions) -> Summary:
     import_extra("highdicom" if options.format == "dicom" else "nibabel", "labels", "`medprep seg`")
     destination = choose_destination(options.predictions, options.images, options.out, _TABLE)
     manifest = Converted(options.images)
-    pseudonyms = read_key(options.key_file, destination) if options.key_file else None
-    tree = (
-        _open_source(options.source, manifest, destination, pseudonyms)
-        if options.format == "dicom"
-        else None
-    )
+    pseudonyms = given_key(options.key_file, destination)
+    is_dicom = options.format == "dicom"
+    tree = _open_source(options.source, manifest, destination, pseudonyms) if is_dicom else None
     gathered = gather(
         options.predictions, manifest, options.layout, options.classes, options.threshold
     )
@@ -57,24 +55,18 @@ def seg(options: SegOptions) -> Summary:
     settings = fingerprint([options.format, reader.layout, reader.threshold, reader.is_fraction])
 
     with (
-        open_ledger(
-            destination, "seg", _TABLE, [_FOLDER], force=options.force, dry_run=options.dry_run
-        ) as ledger,
+        open_ledger(destination, "seg", _TABLE, [_FOLDER], options) as ledger,
         Workers(options.jobs) as workers,
     ):
         plan = Plan(ledger, tasks, settings, prune=options.prune)
         outcomes = plan.run(workers, SegMaker(reader, tree, pseudonyms), options.progress)
-        paths = {task.key: destination.path(task.names[0]) for task in tasks}
+        paths = {task.id: destination.path(task.names[0]) for task in tasks}
         rows = SegRows(gathered, hide_names=is_pseudonymised(destination, _TABLE))
         ledger.publish(COLUMNS, rows.of(manifest.stacks, outcomes, paths))
 
     summary = rows.tally.summary()
     summary.unchanged = sum(outcome.unchanged for outcome in outcomes.values())
-    summary.details["removed"] = ledger.removed
-    summary.outputs += (
-        [] if options.dry_run else [destination.locate(_FOLDER), destination.locate(_TABLE)]
-    )
-    return summary
+    return ledger.conclude(summary, _FOLDER)
 
 
 def _open_source(
@@ -104,7 +96,7 @@ def _tasks(
     extension: str,
     tree: Tree | None,
     pseudonyms: Pseudonyms | None,
-) -> Iterator[Task[StackWork]]:
+) -> Iterator[Task[SegWork]]:
     geometries = {stack: manifest.geometry(stack) for stack in gathered.by_stack}
     wanted = {frame.source for geometry in geometries.values() for frame in geometry.frames}
     found = _find_sources(tree, wanted, pseudonyms) if tree else {}
@@ -120,7 +112,7 @@ def _tasks(
         source_stamps = [source.stamp for source in sources.values()]
         inputs = fingerprint([geometry, predictions.classes, parts, stamps, source_stamps])
         name = f"{_FOLDER}/{stack}.{extension}"
-        yield Task(stack, [name], inputs, StackWork(name, geometry, predictions, sources), failure)
+        yield Task(stack, [name], inputs, SegWork(name, geometry, predictions, sources), failure)
 
 
 def _find_sources(tree: Tree, names: set[str], pseudonyms: Pseudonyms | None) -> dict[str, Source]:
@@ -132,3 +124,56 @@ def _find_sources(tree: Tree, names: set[str], pseudonyms: Pseudonyms | None) ->
             f"--source has no file such as {min(names)}. Give what `convert` read{key}."
         )
     return found
+
+
+COLUMNS = (
+    *("stack", "status", "reason", "message", "notes"),
+    *("seg", "classes", "voxels", "prediction"),
+)
+
+
+class SegRows:
+    """Makes the rows, and counts them."""
+
+    def __init__(self, gathered: Gathered, hide_names: bool) -> None:
+        """`hide_names` leaves out the names of unused files, which may be original ids."""
+        self._gathered, self._hide_names = gathered, hide_names
+        self.tally = Tally(LABEL_CODES)
+
+    def of(
+        self,
+        stacks: Iterable[str],
+        outcomes: Mapping[str, Outcome[Written]],
+        paths: Mapping[str, str],
+    ) -> Iterator[list[object]]:
+        """Yield the cells of each row. `outcomes` and `paths` are by stack."""
+        for stack in stacks:
+            if stack in outcomes:
+                row = self._predicted(stack, outcomes[stack], paths[stack])
+                row["prediction"] = path_cell(next(iter(self._gathered.by_stack[stack].paths), ""))
+            else:
+                row = self._count(stack, "skipped", "no-prediction", "no prediction is for it")
+            row["stack"] = path_cell(stack)
+            yield list(map(row.get, COLUMNS))
+        for path, (status, error) in self._gathered.unused.items():
+            row = self._count(path, status, error.reason, error.message)
+            row["prediction"] = "" if self._hide_names else path_cell(path)
+            yield list(map(row.get, COLUMNS))
+
+    def _predicted(self, stack: str, outcome: Outcome[Written], path: str) -> dict[str, object]:
+        if (written := outcome.result) is None:
+            assert outcome.failure
+            return self._count(stack, "failed", outcome.failure.reason, outcome.failure.message)
+        for code, details in written.notes.items():
+            self.tally.note(stack, code, details)
+        return self._count(stack, "ok", "", "; ".join(filter(None, written.notes.values()))) | {
+            "notes": ";".join(sorted(written.notes)),
+            "seg": path_cell(path),
+            "classes": ";".join(f"{number}={name}" for number, name in written.classes.items()),
+            "voxels": written.voxels,
+        }
+
+    def _count(self, name: str, status: str, reason: str, message: str) -> dict[str, object]:
+        """Count a row, and return the cells of its outcome."""
+        self.tally.count(name, status, reason, message)
+        return {"status": status, "reason": reason, "message": text_cell(message)}

@@ -40,7 +40,7 @@ class StackPredictions:
         return list(filter(None, dict.fromkeys(paths)))
 
 
-class StackWork(NamedTuple):
+class SegWork(NamedTuple):
     """All that one stack's file is made from."""
 
     name: str  # of the file, after the prefix
@@ -56,14 +56,14 @@ class Written(Struct):
 
 
 @dataclass
-class SegMaker(Maker[StackWork, Written]):
+class SegMaker(Maker[SegWork, Written]):
     reader: PredictionReader
     tree: Tree | None  # None for NIfTI, which refers to no source
     pseudonyms: Pseudonyms | None
 
     result_type = Written
 
-    def make(self, item: StackWork, writer: Writer) -> Written:
+    def make(self, item: SegWork, writer: Writer) -> Written:
         layers, classes, notes = self._read(item.predictions, item.geometry)
         classes = dict(sorted((classes or {1: "1"}).items()))
         flat = functools.reduce(np.maximum, layers)  # the later class wins
@@ -137,7 +137,7 @@ class SegMaker(Maker[StackWork, Written]):
             except InputError as error:
                 raise InputError(error.reason, f"{prediction.path}: {error}") from error
 
-    def _created(self, item: StackWork) -> datetime:
+    def _created(self, item: SegWork) -> datetime:
         """Return when the predictions were saved, so that they always give the same SEG."""
         disk, paths = self.reader.disk, item.predictions.paths
         if not (disk.is_local and paths):

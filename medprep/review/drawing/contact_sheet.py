@@ -28,8 +28,8 @@ def draw_sheet(title: str, legend: Mapping[str, Colour], groups: Sequence[Sequen
     column = max(card.shape[1] for card in drawn)
     across = min(len(drawn), max(1, _WIDTH // column))
     width = max(across * (column + _MARGIN) - _MARGIN, min(_measure(title), _WIDTH))
-    keys = [_draw_key(name, colour, width) for name, colour in legend.items()]
-    heading = [_draw_text(title, width, _INK), *_wrap(keys, width)]
+    swatches = [_draw_swatch(name, colour, width) for name, colour in legend.items()]
+    heading = [_draw_text(title, width, _INK), *_wrap(swatches, width)]
     lines = [
         _join(heading, 0, 0),
         *(line for cards in drawn_groups for line in _wrap(cards, width)),
@@ -47,7 +47,7 @@ def _draw_card(card: Card) -> Array:
     return _join([_draw_text(card.name, strip.shape[1], _INK, keep_end=True), strip], 0, 0)
 
 
-def _draw_key(name: str, colour: Colour, room: int) -> Array:
+def _draw_swatch(name: str, colour: Colour, room: int) -> Array:
     swatch = _blank(_LINE, _LINE - 2)
     swatch[4:-4, :12] = colour
     return _join([swatch, _draw_text(name, min(_measure(name), room - _LINE), _INK)], 1, 0)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from medprep.imaging.frame import Array
-from medprep.imaging.placement import Placement, place
+from medprep.imaging.placement import Placement, plan_placement
 from medprep.imaging.resample import move_image
 from medprep.labels import Rectangle
 
@@ -56,7 +56,7 @@ def draw_tile(
     if isinstance(side, int):
         zoom = side / max(rows, columns)
         side = max(1, round(rows * zoom)), max(1, round(columns * zoom))
-    placement = place(rows, columns, size=side, fit="stretch")
+    placement = plan_placement(rows, columns, size=side, fit="stretch")
     tile = move_image(np.ascontiguousarray(image), placement)
     tile = np.dstack([tile] * 3) if tile.ndim == 2 else tile.copy()
     for name, mask in overlay.masks.items():
@@ -70,7 +70,7 @@ def _covered(mask: Array, size: tuple[int, int]) -> Array:
     """Return the mask at a tile's size. Unlike in `move_mask`, shrinking hides no speck."""
     shrunk = min(size[0], mask.shape[0]), min(size[1], mask.shape[1])
     for step, least in ((shrunk, 0), (size, 0.5)):
-        placement = place(*mask.shape, size=step, fit="stretch")
+        placement = plan_placement(*mask.shape, size=step, fit="stretch")
         mask = move_image((mask != 0).astype(np.float32, order="C"), placement) > least
     return mask
 

@@ -6,18 +6,18 @@ from dataclasses import dataclass
 
 from medprep.options import command
 from medprep.privacy.guard import guard_output
-from medprep.privacy.keys import read_key
+from medprep.privacy.keys import given_key
 from medprep.review.options import ReportOptions
 from medprep.review.report import overview
-from medprep.review.report.concern import LEVELS, Concern, Level, Passed
 from medprep.review.report.folds import FoldReview
 from medprep.review.report.inventory import Inventory
 from medprep.review.report.masks import MaskReview
 from medprep.review.report.oddities import check_images
 from medprep.review.report.outcomes import EXAMPLES, check_opened, check_outcomes
-from medprep.review.report.page import Card, render_page
+from medprep.review.report.page import Panel, render_page
 from medprep.review.report.plots import Plot
 from medprep.review.report.thumbnails import gallery
+from medprep.review.report.verdicts import LEVELS, Concern, Level, Passed
 from medprep.store.destination import Destination
 from medprep.summary import counted
 
@@ -49,10 +49,8 @@ def report(options: ReportOptions) -> Report:
     >>> report("prepared/manifest.csv").counts["Images"]
     6
     """
-    inventory, key = (
-        Inventory(options.manifest),
-        read_key(options.key_file) if options.key_file else None,
-    )
+    inventory = Inventory(options.manifest)
+    key = given_key(options.key_file)
     destination = (
         inventory.destination
         if options.out is None
@@ -60,7 +58,7 @@ def report(options: ReportOptions) -> Report:
     )
     guard_output(destination, None, (row.source for row in inventory.rows), _NAME, "original names")
     verdicts = [*check_outcomes(inventory), *check_images(inventory)]
-    sections: dict[str, Sequence[Card | list[Plot]]] = {}
+    sections: dict[str, Sequence[Panel | list[Plot]]] = {}
     if inventory.images:
         sections["Images"] = list(overview.describe_images(inventory))
         sections["Normalisation"] = list(overview.describe_normalisation(inventory))

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from medprep.lists import as_list, group_by
 from medprep.privacy.pseudonyms import Pseudonyms
-from medprep.review.report.concern import Concern, Passed, Verdict, file_table, patient_of
 from medprep.review.report.inventory import Inventory
-from medprep.review.report.page import Card, Table
+from medprep.review.report.page import PageTable, Panel
+from medprep.review.report.verdicts import Concern, Passed, Verdict, file_table, patient_of
 from medprep.settings import Location
 from medprep.splitting import HELD_OUT, Spread, measure_folds, require_folds
 from medprep.summary import counted
@@ -39,21 +39,21 @@ class FoldReview:
         yield from self._check_leaks()
         yield from self._check_coverage()
 
-    def describe(self) -> Iterator[Card]:
+    def describe(self) -> Iterator[Panel]:
         balance = self._balance
         counts = Counter(fold for theirs in self._folds.values() for fold in theirs)
         pairs = {(p.patient, f) for p, theirs in self._folds.items() for f in theirs}
         patients = Counter(fold for patient, fold in pairs if patient)
         lost = self._unmatched_rows
-        yield Card(
+        yield Panel(
             "Sizes",
             f"{counted(lost, 'row')} of the table name no converted image." if lost else "",
-            Table.of(
+            PageTable.of(
                 ["Fold", "Patients", "Images"],
                 ([_name(f), f"{patients[f]:,}", f"{counts[f]:,}"] for f in sorted(counts)),
             ),
         )
-        yield Card(
+        yield Panel(
             "Label balance",
             "Rows of the table in each fold. Deviation is the worst fold's distance from an even "
             "share; no split that keeps groups whole can get below the bound.",
@@ -71,7 +71,7 @@ class FoldReview:
                 "patient-in-two-folds",
                 f"{counted(count, 'patient or study', 'patients or studies')} of the table in "
                 "more than one fold",
-                Table.of(["Groups in several folds"], [[f"{count:,}"]]),
+                PageTable.of(["Groups in several folds"], [[f"{count:,}"]]),
             )
         elif any(map(patient_of, images)):
             yield Passed("No patient is in two folds.")
@@ -96,10 +96,10 @@ class FoldReview:
                 file_table(unlisted, Patient=patient_of),
             )
 
-    def _balance_table(self, spreads: Sequence[Spread]) -> Table:
+    def _balance_table(self, spreads: Sequence[Spread]) -> PageTable:
         folds = (f"Fold {fold}" for fold in range(len(self._balance.rows.counts)))
         rows = (spread.cells(decimals=1) for spread in spreads)
-        return Table.of(["Label", *folds, "Deviation", "Bound"], rows)
+        return PageTable.of(["Label", *folds, "Deviation", "Bound"], rows)
 
     def _leaks(self, groups: Sequence[Sequence[ManifestRow]]) -> list[list[ManifestRow]]:
         """Return the listed images of each group that is in more than one fold."""

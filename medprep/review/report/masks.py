@@ -10,11 +10,11 @@ from medprep.errors import UsageError
 from medprep.labels import MaskRow
 from medprep.review.choosing import spread
 from medprep.review.overlays import MaskLayer
-from medprep.review.report.concern import Concern, Passed, Verdict, file_table, patient_of
 from medprep.review.report.inventory import Inventory
-from medprep.review.report.page import Card, Table
+from medprep.review.report.page import PageTable, Panel
 from medprep.review.report.plots import Plot, histogram
 from medprep.review.report.thumbnails import gallery
+from medprep.review.report.verdicts import Concern, Passed, Verdict, file_table, patient_of
 from medprep.settings import Location
 from medprep.summary import counted
 from medprep.tables import ManifestRow
@@ -52,7 +52,7 @@ class MaskReview:
         yield from self._check_rows()
         yield from self._check_coverage()
 
-    def describe(self) -> Iterator[Card | list[Plot]]:
+    def describe(self) -> Iterator[Panel | list[Plot]]:
         rows, plots, examples = [], list[Plot](), set[ManifestRow]()
         for name, masks in self._by_class.items():
             drawn = [(image, row) for image, row in masks if row.pixels]
@@ -68,7 +68,7 @@ class MaskReview:
                 plots.append(histogram(f"{name}: % of the image", 100 * shares, "mask"))
             each = max(1, _OVERLAYS // len(self._by_class))
             examples |= set(spread([image for image, _ in drawn], each))
-        yield Card(
+        yield Panel(
             "Overlays",
             "A spread of each class. A transposed mask lies beside what it should mark.",
             gallery=gallery(
@@ -78,10 +78,10 @@ class MaskReview:
             ),
         )
         columns = ["Class", "Masks", "Empty", "Smallest", "Median", "Largest", "Of all pixels"]
-        yield Card(
+        yield Panel(
             "Area by class",
             "Areas are in pixels, of the masks that are not empty.",
-            Table.of(columns, rows),
+            PageTable.of(columns, rows),
         )
         yield plots
 
@@ -119,7 +119,7 @@ class MaskReview:
             yield Concern.of(
                 "no-structure",
                 f"{counted(len({stack for _, stack in lacking}), 'stack')} without a class",
-                Table.of(["Class", "Stack"], lacking),
+                PageTable.of(["Class", "Stack"], lacking),
             )
         placed = {id(row) for rows in layer.rows.values() for row in rows}
         if strays := Counter(
@@ -128,7 +128,7 @@ class MaskReview:
             yield Concern.of(
                 "no-image",
                 f"{counted(strays.total(), 'mask')} without a converted image",
-                Table.of(
+                PageTable.of(
                     ["Class", "Reason", "Masks"], ([*kind, f"{n:,}"] for kind, n in strays.items())
                 ),
             )

@@ -7,7 +7,10 @@ import numpy as np
 
 from medprep.imaging.frame import Array
 from medprep.lists import group_by
-from medprep.review.report.concern import (
+from medprep.review.report.inventory import Inventory
+from medprep.review.report.page import PageTable
+from medprep.review.report.plots import number
+from medprep.review.report.verdicts import (
     Concern,
     Passed,
     Verdict,
@@ -15,9 +18,6 @@ from medprep.review.report.concern import (
     modality_of,
     patient_of,
 )
-from medprep.review.report.inventory import Inventory
-from medprep.review.report.page import Table
-from medprep.review.report.plots import number
 from medprep.summary import counted
 from medprep.tables import ManifestRow
 
@@ -43,7 +43,7 @@ def _shared_images(inventory: Inventory) -> Iterator[Verdict]:
         yield Concern.of(
             "no-records",
             "Identical images were not looked for, and scanners are unknown",
-            Table.of(["Images measured"], [[f"{len(inventory.greys):,}"]]),
+            PageTable.of(["Images measured"], [[f"{len(inventory.greys):,}"]]),
         )
         return
     sets = [

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from medprep.codes import IMAGE_CODES
 from medprep.review.choosing import spread
-from medprep.review.report.concern import Concern, Passed, Verdict, file_table, patient_of
 from medprep.review.report.inventory import Inventory
+from medprep.review.report.verdicts import Concern, Passed, Verdict, file_table, patient_of
 from medprep.summary import counted
 from medprep.tables import ManifestRow
 

@@ -12,7 +12,7 @@ from medprep.recipe_files import all_settings, recipe_toml
 from medprep.review.channels import channel_names
 from medprep.review.choosing import varied
 from medprep.review.report.inventory import Inventory, Peers
-from medprep.review.report.page import Card, Table
+from medprep.review.report.page import PageTable, Panel
 from medprep.review.report.plots import Plot, bar_chart, histogram
 from medprep.review.report.thumbnails import gallery
 from medprep.summary import counted
@@ -31,11 +31,11 @@ def count_things(inventory: Inventory) -> dict[str, int]:
     return counts
 
 
-def describe_images(inventory: Inventory) -> Iterator[Card | list[Plot]]:
+def describe_images(inventory: Inventory) -> Iterator[Panel | list[Plot]]:
     stretched = (
         "Each is stretched for this page." if inventory.converted.recipe.keeps_values else ""
     )
-    yield Card(
+    yield Panel(
         "A spread of the images",
         stretched or "Each in its narrowest window. `medprep preview` shows all of its channels.",
         gallery=gallery(inventory, varied(inventory.images, _THUMBNAILS)),
@@ -44,7 +44,7 @@ def describe_images(inventory: Inventory) -> Iterator[Card | list[Plot]]:
     yield _scanners(inventory)
 
 
-def describe_normalisation(inventory: Inventory) -> Iterator[Card]:
+def describe_normalisation(inventory: Inventory) -> Iterator[Panel]:
     alike = group_by(inventory.peers, lambda p: (p.means.shape[1], _full_scale(p.recipe)))
     rows: list[list[str]] = []
     for groups in alike:
@@ -56,23 +56,23 @@ def describe_normalisation(inventory: Inventory) -> Iterator[Card]:
     extent = (
         "every image" if not inventory.of_sampled else f"{len(inventory.greys):,} of the images"
     )
-    yield Card(
+    yield Panel(
         "Mean and standard deviation by channel",
         f"Sampled: a sparse grid of pixels in {extent}. Windowed values are scaled to 0..1, and "
         "others are as they are. Channels are in the order that `medprep.Dataset` gives them.",
-        Table.of(["Images", "Channel", "Count", "Mean", "Standard deviation"], rows),
+        PageTable.of(["Images", "Channel", "Count", "Mean", "Standard deviation"], rows),
     )
 
 
-def describe_conversion(inventory: Inventory) -> Iterator[Card]:
-    yield Card(
+def describe_conversion(inventory: Inventory) -> Iterator[Panel]:
+    yield Panel(
         "Recipe",
         "Saved beside the manifest. `--recipe` takes it, to make the same images again.",
         listing=recipe_toml(all_settings(inventory.converted.recipe)),
     )
     versions = [", ".join(map(" ".join, v.items())) for v in inventory.converted.versions()]
     known = "Of what converted the images." if versions else "The output does not record them."
-    yield Card("Versions", known, listing="\n".join(versions))
+    yield Panel("Versions", known, listing="\n".join(versions))
 
 
 def _full_scale(recipe: Recipe) -> int:
@@ -98,7 +98,7 @@ def _plots(inventory: Inventory) -> Iterator[Plot]:
             yield histogram(title, peers.means.mean(axis=1), "image")
 
 
-def _scanners(inventory: Inventory) -> Card:
+def _scanners(inventory: Inventory) -> Panel:
     def scanner(image: ManifestRow) -> tuple[str, ...]:
         return image.modality, *inventory.scanners.get(image, ("", ""))
 
@@ -109,7 +109,7 @@ def _scanners(inventory: Inventory) -> Card:
         for images in sorted(group_by(inventory.images, scanner), key=len, reverse=True)
     ]
     columns = ["Modality", "Manufacturer", "Model", *_GROUPS, "Images"]
-    return Card("Scanners", "", Table.of(columns, rows))
+    return Panel("Scanners", "", PageTable.of(columns, rows))
 
 
 def _channel_rows(name: str, pool: Sequence[Peers]) -> Iterator[list[str]]:

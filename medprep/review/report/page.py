@@ -32,7 +32,7 @@ class ShownRows(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Table:
+class PageTable:
     """Rows are made only as far as they fit the page. A first column of `File` can be excluded."""
 
     columns: Sequence[str]
@@ -40,7 +40,7 @@ class Table:
     row: Callable[[int], Cells]
 
     @classmethod
-    def of(cls, columns: Sequence[str], rows: Iterable[Cells]) -> "Table":
+    def of(cls, columns: Sequence[str], rows: Iterable[Cells]) -> "PageTable":
         listed = list(rows)
         return cls(columns, len(listed), listed.__getitem__)
 
@@ -63,17 +63,17 @@ class Gallery(NamedTuple):
     legend: Mapping[str, Colour]
 
 
-class Card(NamedTuple):
+class Panel(NamedTuple):
     """A titled box. In `text`, as in all of medprep's own sentences, backticks mark code."""
 
     title: str
     text: str = ""
-    table: Table | None = None
+    table: PageTable | None = None
     gallery: Gallery | None = None
     listing: str = ""
 
 
-def render_page(tables: Sequence[Table], **content: object) -> bytes:
+def render_page(tables: Sequence[PageTable], **content: object) -> bytes:
     """Return the page, with the concerns' `tables` cut so that all of it stays under 10 MB."""
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_TEMPLATES),
@@ -94,7 +94,7 @@ def render_page(tables: Sequence[Table], **content: object) -> bytes:
     return template.render(content, shown=share_room(tables, _MOST_BYTES - len(bare))).encode()
 
 
-def share_room(tables: Sequence[Table], room: int) -> list[ShownRows]:
+def share_room(tables: Sequence[PageTable], room: int) -> list[ShownRows]:
     """Return each table's rows: short tables whole, and long ones sharing the bytes left."""
     shown = {}
     for done, index in enumerate(sorted(range(len(tables)), key=lambda n: tables[n].length)):

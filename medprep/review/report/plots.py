@@ -22,7 +22,7 @@ class Bar(NamedTuple):
     height: float
 
 
-class Label(NamedTuple):
+class AxisLabel(NamedTuple):
     text: str
     x: float
     y: float
@@ -36,7 +36,7 @@ class Plot:
     title: str
     height: int = 170
     bars: list[Bar] = field(default_factory=list)
-    labels: list[Label] = field(default_factory=list)
+    labels: list[AxisLabel] = field(default_factory=list)
     rules: list[tuple[float, float, float]] = field(default_factory=list)  # left, right and y
 
 
@@ -55,7 +55,7 @@ def histogram(title: str, values: Array, noun: str) -> Plot:
     for count in _ticks(0, tallest, at_least=1):
         y = round(_BOTTOM - (_BOTTOM - _TOP) * count / tallest, 1)
         plot.rules.append((_LEFT, _RIGHT, y))
-        plot.labels.append(Label(number(count), _LEFT - 6, y + 4, "end"))
+        plot.labels.append(AxisLabel(number(count), _LEFT - 6, y + 4, "end"))
     for index in np.flatnonzero(counts):
         low, count = start + index * step, int(counts[index])
         tip = f"{number(low)} to {number(low + step)}: {counted(count, noun)}"
@@ -64,7 +64,7 @@ def histogram(title: str, values: Array, noun: str) -> Plot:
         plot.bars.append(Bar(tip, x, y, round(pitch - 1, 1), height))
     for value in _ticks(start, start + step * len(counts)):
         x = round(_LEFT + (value - start) / step * pitch, 1)
-        plot.labels.append(Label(number(value), x, 163, "middle"))
+        plot.labels.append(AxisLabel(number(value), x, 163, "middle"))
     return plot
 
 
@@ -79,8 +79,10 @@ def bar_chart(title: str, counts: Counter[str], noun: str) -> Plot:
     for index, (name, count) in enumerate(shown):
         y, length = index * _BAR_PITCH + 4, max(1, round(115 * count / longest))
         plot.bars.append(Bar(f"{name}: {counted(count, noun)}", 108, y, length, 16))
-        plot.labels.append(Label(name if len(name) < 17 else f"{name[:15]}…", 100, y + 12, "end"))
-        plot.labels.append(Label(counted(count, noun), 114 + length, y + 12, "start"))
+        plot.labels.append(
+            AxisLabel(name if len(name) < 17 else f"{name[:15]}…", 100, y + 12, "end")
+        )
+        plot.labels.append(AxisLabel(counted(count, noun), 114 + length, y + 12, "start"))
     return plot
 
 

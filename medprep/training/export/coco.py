@@ -9,7 +9,7 @@ import numpy as np
 
 from medprep.labels import pack_coco_counts
 from medprep.store.writer import Writer
-from medprep.training.export.exporter import Entry, Report
+from medprep.training.export.exporter import Entry, EntryOutcome
 from medprep.training.export.outlines import MaskObject, mask_objects
 from medprep.training.export.pictures import PictureExporter
 
@@ -19,11 +19,11 @@ Fields = dict[str, Any]
 class Coco(PictureExporter):
     folders = ("images",)
 
-    def write(self, group: list[Entry], writer: Writer) -> list[Report]:
+    def write(self, group: list[Entry], writer: Writer) -> list[EntryOutcome]:
         (entry,) = group
         found = list(self._objects(entry.samples[0]))
         self.write_picture(entry, writer)
-        return [Report(annotations=json.dumps(found, separators=(",", ":")) if found else "")]
+        return [EntryOutcome(annotations=json.dumps(found, separators=(",", ":")) if found else "")]
 
     def indexes(self) -> list[str]:
         return [f"{split}.json" for split in self.splits()]

@@ -11,9 +11,10 @@ from medprep.lists import as_list
 from medprep.options import command
 from medprep.privacy.guard import is_pseudonymised
 from medprep.privacy.identifiers import is_identifying
-from medprep.privacy.keys import read_key
+from medprep.privacy.keys import given_key
 from medprep.runner.overlap import overlapped
 from medprep.runner.workers import Workers
+from medprep.settings import flag_of
 from medprep.store.destination import Destination
 from medprep.store.ledger import Ledger, open_ledger
 from medprep.store.records import fingerprint
@@ -21,12 +22,14 @@ from medprep.store.tasks import Outcome, Plan, Task
 from medprep.summary import Progress, Summary
 from medprep.training.assembly import read_samples
 from medprep.training.export import KINDS
-from medprep.training.export.exporter import Entry, Exporter, KindOptions, Report
+from medprep.training.export.exporter import Entry, EntryOutcome, Exporter, KindOptions
 from medprep.training.export.table import ExportTable
 from medprep.training.options import ExportOptions
 from medprep.training.samples import Samples
 
 log = logging.getLogger(__name__)
+
+_OF_SOME_KINDS = ("masks", "boxes", "label", "channel", "shard_size", "seed")
 
 
 @command(ExportOptions)
@@ -40,33 +43,26 @@ def export(options: ExportOptions) -> Summary:
     >>> export("webdataset", "one/manifest.csv", "shards").ok
     6
     """
-    label, channel = as_list(options.label), as_list(options.channel)
-    given = {"masks": options.masks, "boxes": options.boxes, "label": label, "channel": channel}
-    exporter_class = _find_exporter(
-        options.kind, given | {"shard_size": options.shard_size, "seed": options.seed}
-    )
-    destination, images = (
-        Destination.for_input(options.manifest, options.out),
-        Converted(options.manifest),
-    )
+    exporter_class = _find_exporter(options)
+    destination = Destination.for_input(options.manifest, options.out)
+    images = Converted(options.manifest)
     samples = read_samples(
         images,
         options.folds,
         by_stack=exporter_class.by_stack,
         format=options.format or _first_complete(images, exporter_class.best_formats),
         on=options.id_column,
-        labels=label,
+        labels=options.label,
         unlabelled=options.unlabelled,
         masks=options.masks,
         unmasked=options.unmasked,
         boxes=options.boxes,
-        pseudonyms=read_key(options.key_file, destination) if options.key_file else None,
+        pseudonyms=given_key(options.key_file, destination),
         flags=("--id-column", "--label"),
     )
     _guard_privacy(images, samples, destination)
-    exporter = exporter_class(
-        samples, KindOptions(channel, options.shard_size or 1000, options.seed or 0)
-    )
+    own = KindOptions(as_list(options.channel), options.shard_size or 1000, options.seed or 0)
+    exporter = exporter_class(samples, own)
     entries = exporter.entries(images)
     table = ExportTable(exporter, images, entries)
     del images  # the run needs its memory
@@ -74,34 +70,25 @@ def export(options: ExportOptions) -> Summary:
         _refuse_if_all_skipped(table.summary())
     _warn_of_problems(exporter, entries, has_table=options.folds is not None)
     with (
-        open_ledger(
-            destination,
-            "export",
-            exporter.table,
-            exporter.folders,
-            force=options.force,
-            dry_run=options.dry_run,
-        ) as ledger,
+        open_ledger(destination, "export", exporter.table, exporter.folders, options) as ledger,
         Workers(options.jobs, options.timeout) as workers,
     ):
         unchanged = _write(exporter, entries, ledger, workers, options.progress)
         ledger.publish(table.columns, table.rows())
     summary = table.summary()
-    summary.unchanged, summary.details["removed"] = unchanged, ledger.removed
-    summary.outputs = [] if options.dry_run else list(map(destination.locate, ("", exporter.table)))
-    return summary
+    summary.unchanged = unchanged
+    return ledger.conclude(summary, "")
 
 
-def _find_exporter(kind: str, arguments: dict[str, object]) -> type[Exporter]:
-    """Return a kind's exporter, having checked that it takes the arguments that were given."""
-    if kind.lower() not in KINDS:
-        raise UsageError(f"There is no export '{kind}'. {suggest(kind, KINDS)}")
-    kind = kind.lower()
+def _find_exporter(options: ExportOptions) -> type[Exporter]:
+    """Return a kind's exporter, having checked that it takes the options that were given."""
+    if (kind := options.kind.lower()) not in KINDS:
+        raise UsageError(f"There is no export '{options.kind}'. {suggest(kind, KINDS)}")
     exporter: type[Exporter] = getattr(import_module(f"{__package__}.{kind}"), KINDS[kind])
-    given = [name for name, value in arguments.items() if value not in (None, [])]
+    given = [name for name in _OF_SOME_KINDS if getattr(options, name) not in (None, [], ())]
     for name in given:
         if name not in exporter.takes:
-            raise UsageError(f"export {kind} takes no --{name.replace('_', '-')}. Leave it out.")
+            raise UsageError(f"export {kind} takes no {flag_of(name)}. Leave it out.")
     if exporter.needs_one_of and len(set(given) & set(exporter.needs_one_of)) != 1:
         flags = " or ".join(f"--{name}" for name in exporter.needs_one_of)
         raise UsageError(f"export {kind} needs either {flags}.")
@@ -174,9 +161,9 @@ def _write(
         return sum(len(group) for group in groups if group[0].file not in plan.due)
     outcomes, unchanged = plan.run(workers, exporter, progress), 0
     for group in groups:
-        outcome: Outcome[list[Report]] = outcomes.pop(group[0].file)
+        outcome: Outcome[list[EntryOutcome]] = outcomes.pop(group[0].file)
         unchanged += len(group) * outcome.unchanged
-        reports = outcome.result or [Report(outcome.failure)] * len(group)
+        reports = outcome.result or [EntryOutcome(outcome.failure)] * len(group)
         for entry, report in zip(group, reports, strict=True):
             entry.failure, entry.annotations = report.failure, report.annotations
             entry.notes |= report.notes

@@ -59,7 +59,7 @@ class Entry:
         self.failure = Failure(error.reason, error.message)
 
 
-class Report(Struct, array_like=True, gc=False):
+class EntryOutcome(Struct, array_like=True, gc=False):
     """What a worker found out about an entry. See `Entry`."""
 
     failure: Failure | None = None
@@ -67,14 +67,14 @@ class Report(Struct, array_like=True, gc=False):
     annotations: str = ""
 
 
-class Exporter(Maker[list[Entry], list[Report]]):
+class Exporter(Maker[list[Entry], list[EntryOutcome]]):
     """One kind of export. It is pickled for the workers, so it keeps little but the samples.
 
     The command calls `entries`, runs `write` on each of their `groups` in a worker, and ends with
     `write_indexes`.
     """
 
-    result_type = list[Report]
+    result_type = list[EntryOutcome]
     table: ClassVar = "samples.csv"
     name_column: ClassVar = "name"
     folders: ClassVar[tuple[str, ...]] = ()
@@ -119,14 +119,14 @@ class Exporter(Maker[list[Entry], list[Report]]):
         """Return what the groups' files depend on, besides their samples."""
         return self.classes
 
-    def make(self, item: list[Entry], writer: Writer) -> list[Report]:
+    def make(self, item: list[Entry], writer: Writer) -> list[EntryOutcome]:
         with reading():
             reports = self.write(item, writer)
         # Most are blank, and the parent keeps every result.
-        return reports if any(report != Report() for report in reports) else []
+        return reports if any(report != EntryOutcome() for report in reports) else []
 
     @abstractmethod
-    def write(self, group: list[Entry], writer: Writer) -> list[Report]:
+    def write(self, group: list[Entry], writer: Writer) -> list[EntryOutcome]:
         """In a worker: write a group's files, and return a report for each entry."""
 
     @abstractmethod

@@ -17,7 +17,7 @@ from medprep.imaging.grid import Grid
 from medprep.imaging.resample import resample
 from medprep.store.writer import Writer
 from medprep.training.export.cases import Case, CasePlanner
-from medprep.training.export.exporter import TEST, Entry, Exporter, Report, json_file
+from medprep.training.export.exporter import TEST, Entry, EntryOutcome, Exporter, json_file
 
 if TYPE_CHECKING:
     from medprep.converted import Converted
@@ -54,8 +54,8 @@ class NnUNet(Exporter):
         images = (f"images{part}/{name}_{n:04}" for n in range(len(self._channel_names)))
         return [stem + _ENDING for stem in (*images, f"labels{part}/{name}")]
 
-    def write(self, group: list[Entry], writer: Writer) -> list[Report]:
-        (entry,), report = group, Report()
+    def write(self, group: list[Entry], writer: Writer) -> list[EntryOutcome]:
+        (entry,), report = group, EntryOutcome()
         case: Case = entry.details
         target, names = case.channels[0].grid, iter(self.files(group))
         for index, channel in zip(entry.samples, case.channels, strict=True):

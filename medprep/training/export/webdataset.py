@@ -17,7 +17,7 @@ from medprep.runner import heartbeat
 from medprep.store.destination import digest
 from medprep.store.records import Failure
 from medprep.store.writer import Writer
-from medprep.training.export.exporter import Entry, Exporter, Report, json_file, reading
+from medprep.training.export.exporter import Entry, EntryOutcome, Exporter, json_file, reading
 
 
 class WebDataset(Exporter):
@@ -40,12 +40,12 @@ class WebDataset(Exporter):
     def settings(self) -> object:
         return self._description()
 
-    def write(self, group: list[Entry], writer: Writer) -> list[Report]:
+    def write(self, group: list[Entry], writer: Writer) -> list[EntryOutcome]:
         reports = []
         with writer.building(group[0].file) as path, tarfile.open(path, "w") as shard:
             for entry in group:
                 heartbeat.beat()
-                reports.append(report := Report())
+                reports.append(report := EntryOutcome())
                 try:
                     with reading():
                         members = self._members(entry.samples[0], report)
@@ -75,7 +75,7 @@ class WebDataset(Exporter):
             "box_classes": samples.box_classes,
         }
 
-    def _members(self, index: int, report: Report) -> dict[str, bytes]:
+    def _members(self, index: int, report: EntryOutcome) -> dict[str, bytes]:
         """Return a sample's files, by their endings."""
         samples, frame = self.samples, self.samples.stored(index)[0]
         if (format := samples.reader.format) in FRAME_FORMATS:

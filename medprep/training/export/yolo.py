@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 
 from medprep.store.writer import Writer
-from medprep.training.export.exporter import ALL, TEST, Entry, Report
+from medprep.training.export.exporter import ALL, TEST, Entry, EntryOutcome
 from medprep.training.export.outlines import mask_objects, outline
 from medprep.training.export.pictures import PictureExporter
 
@@ -15,7 +15,7 @@ class Yolo(PictureExporter):
     def files(self, group: list[Entry]) -> list[str]:
         return [group[0].file, f"labels/{group[0].name}.txt"]
 
-    def write(self, group: list[Entry], writer: Writer) -> list[Report]:
+    def write(self, group: list[Entry], writer: Writer) -> list[EntryOutcome]:
         (entry,) = group
         (index,) = entry.samples
         size = self.samples.size(index)[::-1]
@@ -25,7 +25,7 @@ class Yolo(PictureExporter):
         ]
         self.write_picture(entry, writer)
         writer.write(self.files(group)[1], _text(lines))
-        return [Report()]
+        return [EntryOutcome()]
 
     def indexes(self) -> list[str]:
         lists = [f"{split}.txt" for split in self.splits()]

@@ -1,0 +1,60 @@
+"""What `convert` and `load` share: a file's frames under a recipe, and arrays as file contents."""
+
+from functools import cached_property
+
+from medprep.file_formats import PICTURE_FORMATS
+from medprep.formats import encode
+from medprep.imaging.channels import to_picture
+from medprep.imaging.frame import Array, Frame
+from medprep.imaging.placement import Box, Placement
+from medprep.imaging.render import Rendered, placement_of, render
+from medprep.imaging.values import CommonType, check_wrapping, lossless
+from medprep.inputs.image_file import ImageFile
+from medprep.recipe import Recipe
+from medprep.records import ImageHeader
+from medprep.runner import heartbeat
+
+
+class FileFrames:
+    """An open file's frames, under the `[[when]]` table that the file meets."""
+
+    def __init__(self, file: ImageFile, image: ImageHeader, recipe: Recipe) -> None:
+        self.file, self._image, self._recipe = file, image, recipe.variants[image.when]
+
+    def decode(self, index: int) -> Frame:
+        frame = self.file.frame(index)
+        frame = frame._replace(notes=frame.notes | self.file.notes)
+        return check_wrapping(frame, repair="wrapped-12bit" in self._recipe.repair)
+
+    def placement(self, index: int, crop: Box | None = None) -> Placement:
+        """Return where the recipe puts a frame."""
+        image = self._image
+        return placement_of((image.rows, image.columns), image.planes[index], self._recipe, crop)
+
+    def render(self, frame: Frame, placement: Placement, for_jpeg: bool = False) -> Rendered:
+        """Return a frame as it is written, where no other slice has a part in it."""
+        rendered = render(frame, placement, self._recipe, for_jpeg=for_jpeg)
+        array = self.in_file_type(rendered.array)
+        return rendered if array is rendered.array else rendered._replace(array=array)
+
+    def in_file_type(self, array: Array) -> Array:
+        """Return `array` in the one type that all of the file's frames have under `-w none`."""
+        if self._recipe.keeps_values and len(self._image.planes) > 1 and not self._image.colour:
+            common = CommonType(self._value_range)
+            common.include(array)  # it may hold air, or a neighbour from another file
+            return array.astype(common.dtype, copy=False)
+        return array
+
+    @cached_property
+    def _value_range(self) -> CommonType:
+        common = CommonType()
+        indices = range(len(self._image.planes))
+        for values in heartbeat.map_on_idle_cores(lambda n: lossless(self.decode(n)), indices):
+            common.include(values)
+        return common
+
+
+def encode_frame(array: Array, format: str, recipe: Recipe, is_colour: bool) -> bytes:
+    """Return the contents of a frame's file."""
+    is_picture = format in PICTURE_FORMATS
+    return encode(to_picture(array, recipe, is_colour) if is_picture else array, format, recipe)

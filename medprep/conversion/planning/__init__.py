@@ -1,0 +1,1 @@
+"""In the parent: what is due, and handing that to the workers."""

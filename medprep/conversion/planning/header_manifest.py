@@ -1,0 +1,36 @@
+"""A manifest of sources that are not converted yet, so that tables and labels can find them."""
+
+from collections.abc import Iterable, Iterator
+
+from medprep.conversion.planning.planner import Planner
+from medprep.imaging.stacks import Stack
+from medprep.settings import Location
+from medprep.tables.manifest import IDENTITY_COLUMNS, Manifest
+
+_COLUMNS = (
+    *("source", "frame", "status", "reason", "stack"),
+    *(*IDENTITY_COLUMNS, "Modality", "InstanceNumber"),
+)
+
+
+def header_manifest(
+    planner: Planner, names: Iterable[str], src: Location, stacks: Iterable[Stack] = ()
+) -> Manifest:
+    """Return a row for each frame of these sources, and for each source that has none."""
+    stack_of = {(m.source, m.frame): stack.name for stack in stacks for m in stack.members}
+
+    def rows() -> Iterator[tuple[str, ...]]:
+        for name in names:
+            record = planner.record(name)
+            if record is None or (image := record.image) is None or record.reason == "excluded":
+                yield name, "", "skipped", record.reason if record else "", *[""] * 7
+                continue
+            number = "" if image.number is None else str(image.number)
+            ids = image.patient, image.study, image.series, image.instance, image.modality, number
+            for frame in range(len(image.planes)):
+                yield name, str(frame), "ok", "", stack_of.get((name, frame), ""), *ids
+
+    cells = map(list, zip(*rows(), strict=True))
+    manifest = Manifest.of(dict(zip(_COLUMNS, cells, strict=True)), src)
+    manifest.origin = planner.request.origin(src)
+    return manifest

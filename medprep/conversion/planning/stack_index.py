@@ -1,0 +1,123 @@
+"""Sorts the records of all sources into series, and each series into stacks."""
+
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterable, Iterator
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from medprep.codes import IMAGE_CODES
+from medprep.imaging.stacks import Member, Stack, find_copies, series_name, split_series
+from medprep.records import ImageHeader
+from medprep.store.records import Record
+
+Lookup = Callable[[str], Record | None]
+
+
+@dataclass
+class Series:
+    """The stacks of one series, and the records of their sources."""
+
+    stacks: list[Stack]
+    records: dict[str, Record]
+    incomplete: bool  # it lacks a file, such as one beside it whose header could not be read
+
+
+class StackIndex:
+    """Yields each `Series`. It holds only names and looks records up again, to save memory.
+
+    Args:
+        sources: The name of each source, with the original path that a pseudonym hides.
+        lookup: Returns a source's record.
+        stack_by: The setting of that name.
+        skip_copies: Leave copies of a file out. Otherwise they make further stacks of their own.
+        partial: The series of which some files are known not to be among `sources`.
+    """
+
+    def __init__(
+        self,
+        sources: Iterable[tuple[str, str]],
+        lookup: Lookup,
+        stack_by: str = "geometry",
+        skip_copies: bool = False,
+        partial: Container[str] = (),
+    ) -> None:
+        self._lookup, self._stack_by, self._skip_copies = lookup, stack_by, skip_copies
+        self._partial = partial
+        self._series: defaultdict[str, dict[str, str]] = defaultdict(dict)  # path by source
+        self.duplicates: set[str] = set()
+        """Sources that share their SOP Instance UID with another."""
+        first_with_uid: dict[int, str] = {}
+        series_in: dict[str, str | None] = {}  # of each folder, where it has just one
+        with_unread_files: set[str] = set()
+        for name, path in sources:
+            if (record := lookup(name)) is None:
+                continue
+            folder, image = name.rpartition("/")[0], record.image
+            if image and (record.status == "failed" or record.is_placed):
+                series = series_name(name, image, stack_by)
+                self._series[series][name] = path
+                if series_in.setdefault(folder, series) != series or stack_by == "file":
+                    series_in[folder] = None
+                first = first_with_uid.setdefault(hash(image.instance), name)
+                if image.instance and first != name:
+                    self.duplicates |= {first, name}
+            elif record.status == "failed":
+                with_unread_files.add(folder)
+        self._incomplete = {series_in.get(folder) for folder in with_unread_files}
+        self.copies = {name for paths in self._series.values() for name in self._copies_in(paths)}
+        """Sources that hold the same image as another of their series."""
+
+    def __iter__(self) -> Iterator[Series]:
+        for name in sorted(self._series):
+            paths = self._series[name]
+            records = {source: self._record(source) for source in paths}
+            originals: list[Member] = []
+            copies: list[Member] = []
+            for source, record in records.items():
+                image = _image_of(record)
+                members = copies if source in self.copies else originals
+                members += [
+                    Member(source, n, image, paths[source]) for n in range(len(image.planes))
+                ]
+            stacks = split_series(name, originals, self._stack_by)
+            if copies and not self._skip_copies:
+                for stack in split_series(name, copies, self._stack_by):
+                    stacks.append(Stack(f"{name}_{len(stacks) + 1}", stack.members, {"copy"}))
+            for stack in stacks[1:]:
+                while stack.name in self._series:  # the folder `a_2` beside a second stack of `a`
+                    stack.name += "~"
+            # A radiograph is whole in itself, whatever became of the files beside it.
+            has_slices = not all(_image_of(record).stands_alone for record in records.values())
+            lacks_files = name in self._incomplete or name in self._partial
+            yield Series(stacks, records, has_slices and lacks_files)
+
+    def outcome(self, source: str) -> Record:
+        """Return a source's record, with what only a look at the other sources can show."""
+        record = self._record(source)
+        if source not in self.duplicates:
+            return record
+        record = replace(record, notes=(*record.notes, "duplicate-uid"))
+        if source in self.copies and self._skip_copies and record.status != "failed":
+            message = IMAGE_CODES.reason("copy").meaning
+            return replace(record, status="skipped", reason="copy", message=message, slices=[])
+        return record
+
+    def _copies_in(self, paths: dict[str, str]) -> set[str]:
+        """Of equal files the original is a sound one, and then the one with the shortest path."""
+        records = [self._record(name) for name in self.duplicates.intersection(paths)]
+        records.sort(key=lambda record: (len(paths[record.source]), paths[record.source]))
+        files = {record.source: _image_of(record) for record in records}
+        for name in (record.source for record in records if record.status == "failed"):
+            files[name] = replace(files[name], pixel_sample=0)  # its bytes prove nothing
+        return find_copies(files.items())
+
+    def _record(self, source: str) -> Record:
+        record = self._lookup(source)
+        assert record is not None
+        return record
+
+
+def _image_of(record: Record) -> ImageHeader:
+    assert record.image is not None
+    return record.image

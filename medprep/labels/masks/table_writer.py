@@ -1,0 +1,244 @@
+"""`masks.csv` and the summary: a row for each image and class."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import repeat
+from typing import NamedTuple
+
+from medprep.codes import LABEL_CODES
+from medprep.file_formats import LAYOUTS
+from medprep.imaging.placement import CROP_COLUMNS, MAPPING_COLUMNS, Placement
+from medprep.labels.mask_table import COLUMNS
+from medprep.labels.masks.draw import Extent, MaskFailure, Style
+from medprep.labels.masks.file_writer import Drawn
+from medprep.labels.masks.targets import Target, Targets
+from medprep.labels.masks.tasks import MaskUnit
+from medprep.labels.runs.codec import Size
+from medprep.store.cells import path_cell, text_cell
+from medprep.store.tasks import Outcome
+from medprep.summary import Summary, Tally
+
+_MOVED_COLUMNS = ("source_height", "source_width", *MAPPING_COLUMNS, *CROP_COLUMNS)
+_NO_BOX = (None,) * 4
+_LACKING = MaskFailure("no-structure", "its label files have no such structure, so it has no mask")
+_MESSAGES = {
+    "unordered-runs": "its runs overlap or are out of order, and were joined",
+    "maybe-cut": "a cell is as long as Excel allows, so its end may be lost",
+    "vanished": "none of its pixels is left in the file",
+}
+
+
+class _Image(NamedTuple):
+    """The cells that an image's rows share."""
+
+    id: str
+    size: Size | None
+    source: str = ""
+    frame: str | int | None = None
+    stack: str = ""
+    slice: int | None = None
+    source_size: Size | None = None
+    placement: Placement | None = None
+
+
+class MaskRows:
+    """Makes the rows, and counts them and what they lost on the way."""
+
+    def __init__(
+        self,
+        targets: Targets,
+        units: Sequence[MaskUnit],
+        style: Style,
+        folder: str,
+        has_sources: bool,
+    ) -> None:
+        """`folder` is the path of the masks' folder, relative to the table."""
+        self._targets, self._units, self._style, self._folder = targets, units, style, folder
+        self._dialect = targets.dialect.code if targets.dialect else ""
+        self._has_sources = has_sources
+        self._has_frames = has_sources or any(target.frame for target in targets.all)
+        self._is_moved = has_sources or any(target.placement for target in targets.all)
+        self._has_stacks = not targets.dialect or any(unit.task.item.stack for unit in units)
+        self._lands_nowhere = not targets.dialect and all(t.problem for t in targets.all)
+        self._tally, self._unchanged = Tally(LABEL_CODES), 0
+        self._losses, self._lacking_counts = Counter[str](), Counter[str]()
+        self.columns = [
+            *COLUMNS,
+            *filter(None, [LAYOUTS[style.layout]]),
+            *["source"] * has_sources,
+            *["frame"] * self._has_frames,
+            *_MOVED_COLUMNS * self._is_moved,
+            *("stack", "slice", "label_file") * self._has_stacks,
+        ]
+
+    def of(self, outcomes: Mapping[str, Outcome[Drawn]]) -> Iterator[list[object]]:
+        """Yield the cells of each row, given each task's outcome by its id."""
+        last: Target | None = None
+        for unit in self._units:
+            # In a layout with a file for each class, one image has several units.
+            lacking = self._lacking(unit) if unit.targets[0] is not last else []
+            last = unit.targets[0]
+            yield from self._unit_rows(unit, outcomes[unit.task.id], lacking)
+
+    def summary(self) -> Summary:
+        """Return the counts, the classes and the losses, once `of` has yielded every row."""
+        targets, summary = self._targets, self._tally.summary()
+        summary.unchanged = self._unchanged
+        summary.details["dialect"] = self._dialect or None
+        summary.details["classes"] = targets.classes
+        if self._style.layout == "labels":
+            summary.details["values"] = self._style.numbers
+        if targets.left_out:
+            summary.details["left_out"] = targets.left_out
+        if self._lacking_counts:
+            summary.details["lacking"] = dict(self._lacking_counts)
+        summary.details.update(self._losses)
+        return summary
+
+    def _unit_rows(
+        self, unit: MaskUnit, outcome: Outcome[Drawn], lacking: list[str]
+    ) -> Iterator[list[object]]:
+        """Yield a unit's rows. A class that it lacks has one, among those of its first image."""
+        work, stack = unit.task.item, unit.targets[0].stack
+        places = {name: place for place, name in enumerate(work.classes)}
+        extents = _extents(outcome)
+        for index, image in enumerate(_images(unit)):
+            names = work.classes
+            if lacking and index == 0:
+                names = sorted([*names, *lacking], key=self._style.numbers.__getitem__)
+                self._lacking_counts.update(lacking)
+            for name in names:
+                if name in places:
+                    path = work.file_name(self._style.format, places[name], index)
+                    self._unchanged += outcome.unchanged
+                    yield self._row(unit, image, name, next(extents), path, is_first=index == 0)
+                else:
+                    whole = _Image(stack, None, stack=stack) if work.stack else image
+                    yield self._row(unit, whole, name, Extent(failure=_LACKING))
+
+    def _row(
+        self,
+        unit: MaskUnit,
+        image: _Image,
+        name: str,
+        extent: Extent,
+        path: str = "",
+        is_first: bool = False,
+    ) -> list[object]:
+        example = f"{image.id} {name}".strip()
+        notes = self._notes(unit, name, extent, is_first)
+        for code, message in notes.items():
+            self._tally.note(example, code, message)
+        messages = [message for message in notes.values() if message]
+        if failure := extent.failure:
+            # A label file without images is usual, but not if no file at all has any.
+            status = "failed" if self._lands_nowhere else LABEL_CODES.status(failure.reason)
+            reason, path = failure.reason, ""
+            messages.insert(0, self._line(unit, name, failure) + failure.message)
+            self._tally.count(example, status, reason, messages[0])
+        else:
+            status, reason, path = "ok", "", path_cell(f"{self._folder}/{path}")
+            self._tally.count(example, status)
+        pixels = extent.pixels if reason in ("", "empty") else None
+        row = [
+            *(text_cell(image.id), text_cell(name), status, reason, text_cell("; ".join(messages))),
+            *(";".join(notes), path, *(image.size or (None, None)), pixels),
+            *(*(extent.box or _NO_BOX), self._dialect),
+        ]
+        if self._style.shares_files:
+            row.append(self._style.numbers.get(name))
+        elif self._style.layout == "instances":
+            row.append(None if failure else extent.instances)
+        if self._has_sources:
+            row.append(path_cell(image.source))
+        if self._has_frames:
+            row.append(image.frame)
+        if image.placement and image.source_size:
+            row += (*image.source_size, *image.placement[2:6], *(image.placement.crop or _NO_BOX))
+        elif self._is_moved:
+            row += [None] * len(_MOVED_COLUMNS)
+        if self._has_stacks:
+            label_file = (unit.targets[0].label_files or {}).get(name, "")
+            row += (path_cell(image.stack), image.slice, path_cell(label_file))
+        return row
+
+    def _notes(self, unit: MaskUnit, name: str, extent: Extent, is_first: bool) -> dict[str, str]:
+        """Return a row's messages by code. What holds for a whole stack is on its first slice."""
+        notes = dict.fromkeys(self._targets.doubts, "") if extent.pixels else {}
+        if is_first and unit.targets[0].notes:
+            notes |= unit.targets[0].notes.get(name, {})
+        if is_first and (count := _unlisted(unit)):
+            notes["unlisted-slices"] = f"{count:,} slices have no label, and are blank in its file"
+        if extent.covered:
+            notes["overlap"] = f"{extent.covered:,} pixels were lost to overlap"
+            self._losses["pixels_lost_to_overlap"] += extent.covered
+        if extent.cropped:
+            notes["cropped"] = f"{extent.cropped:,} source pixels were lost to cropping"
+            self._losses["pixels_lost_to_cropping"] += extent.cropped
+        if extent.outside:
+            counts = " and ".join(f"{n:,} of its {kind}s" for kind, n in extent.outside.items())
+            notes["off-images"] = f"{counts} lie off the images"
+            self._losses.update({f"{kind}s_off_images": n for kind, n in extent.outside.items()})
+        return notes | {code: _MESSAGES.get(code, "") for code in extent.notes if code not in notes}
+
+    def _lacking(self, unit: MaskUnit) -> list[str]:
+        """Return the classes that a unit's label files do not have. A table lacks none."""
+        if self._targets.dialect or unit.targets[0].problem:
+            return []
+        return [n for n in self._targets.classes if all(n not in t.by_class for t in unit.targets)]
+
+    def _line(self, unit: MaskUnit, name: str, failure: MaskFailure) -> str:
+        """Return the table's line that a failure is about, as the start of its message."""
+        work = unit.task.item
+        if work.stack and not unit.task.failure:
+            return ""
+        own = [a for t in unit.targets for n in work.classes for a in t.by_class.get(n, ())]
+        if failure.cell:
+            at_fault = work.classes[failure.cell[0]] if self._style.shares_files else name
+            own = unit.targets[0].by_class[at_fault][failure.cell[1] :]
+        own = [annotation for annotation in own if annotation.problem] or own
+        # A size may come from another line or another table, and its message says which.
+        is_known = own and own[0].line and failure.reason != "bad-size"
+        return f"{self._targets.row_word} {own[0].line}: " if is_known else ""
+
+
+def _extents(outcome: Outcome[Drawn]) -> Iterator[Extent]:
+    """Yield a task's extents in the order of its rows. If it failed as a whole, each says so."""
+    if outcome.failure:
+        return repeat(Extent(failure=MaskFailure(outcome.failure.reason, outcome.failure.message)))
+    assert outcome.result
+    drawn = outcome.result
+    return repeat(Extent(failure=drawn.failure)) if drawn.failure else iter(drawn.extents)
+
+
+def _images(unit: MaskUnit) -> Iterator[_Image]:
+    target, work = unit.targets[0], unit.task.item
+    if not work.stack:
+        size = target.placement[:2] if target.placement else target.size
+        yield _Image(
+            target.id, size, target.source, target.frame, "", None, target.size, target.placement
+        )
+        return
+    geometry = work.geometry()
+    ids = {(t.source, int(t.frame or 0)): t.id for t in unit.targets}
+    for index, one in enumerate(geometry.slices):
+        image = _Image(geometry.stack, (one.rows, one.columns), stack=geometry.stack, slice=index)
+        if one.nearest is not None:
+            frame = geometry.frames[one.nearest]
+            image = image._replace(
+                id=ids.get((frame.source, frame.frame), frame.source),
+                source=frame.source,
+                frame=frame.frame,
+                source_size=(frame.rows, frame.columns),
+                placement=one.placement,
+            )
+        yield image
+
+
+def _unlisted(unit: MaskUnit) -> int:
+    """Return how many slices of a volume come from images that no row or picture is for."""
+    work = unit.task.item
+    if not work.by_frame or len(work.by_frame) < len(unit.targets):
+        return 0
+    geometry = work.geometry()
+    return sum(one.nearest not in work.by_frame for one in geometry.unturned or geometry.slices)
