@@ -31,12 +31,13 @@ class Consequence(StrEnum):
 class Code(NamedTuple):
     meaning: str
     remedy: str
+    """Blank only where nothing is amiss."""
     consequence: Consequence
     status: Status
     """Of a row that has it. A note's is `ok`."""
 
 
-def _failed(meaning: str, remedy: str = "") -> Code:
+def _failed(meaning: str, remedy: str) -> Code:
     return Code(meaning, remedy, Consequence.NO_OUTPUT, "failed")
 
 
@@ -44,7 +45,7 @@ def _skipped(meaning: str, remedy: str = "") -> Code:
     return Code(meaning, remedy, Consequence.NO_OUTPUT, "skipped")
 
 
-def _doubtful(meaning: str, remedy: str = "") -> Code:
+def _doubtful(meaning: str, remedy: str) -> Code:
     return Code(meaning, remedy, Consequence.DOUBTFUL, "ok")
 
 
@@ -61,7 +62,7 @@ class Codes(NamedTuple):
 
     def reason(self, name: str) -> Code:
         """Return a reason of these commands, or one that any command may give."""
-        return self.reasons.get(name) or COMMON_CODES.reasons.get(name) or _failed(_UNKNOWN)
+        return self.reasons.get(name) or COMMON_CODES.reasons.get(name) or _failed(_UNKNOWN, "")
 
     def note(self, name: str) -> Code:
         return self.notes.get(name) or _note(_UNKNOWN)
@@ -73,6 +74,8 @@ class Codes(NamedTuple):
 
 _UNKNOWN = "This version of medprep does not know the code."  # a newer one wrote the table
 _LOOK = "Look at a few with `medprep preview`."
+_CORRECT = "Correct the table."
+_RUN_AGAIN = "Run the command that made it again: it redoes only these."
 _STRAIGHTEN = "Convert with --straighten."
 
 _COMMON_REASONS = {
@@ -110,7 +113,10 @@ _IMAGE_REASONS = {
     "link-loop": _skipped("A link to a folder that contains it."),
     "excluded": _skipped("Left out by --where, --skip, --exclude or --limit."),
     "not-sampled": _skipped("Between the slices that --depth or a slice spacing picked."),
-    "unsupported": _failed("A kind of pixel data that medprep cannot convert as asked."),
+    "unsupported": _failed(
+        "A kind of pixel data that medprep cannot convert as asked.",
+        "Export it in another form, or change the flag that `message` names.",
+    ),
     "no-spacing": _failed(
         "--spacing needs a pixel spacing or positions that the header lacks.", "Use --size instead."
     ),
@@ -239,43 +245,70 @@ _IMAGE_NOTES = {
 }
 
 _LABEL_REASONS = {
-    "bad-rle": _failed("An odd count, something that is not a number, or a run outside the image."),
-    "bad-box": _failed("A coordinate is missing or unusable."),
-    "no-id": _failed("The row has no id."),
-    "no-class": _failed("The row has runs and no class."),
+    "bad-rle": _failed(
+        "An odd count, something that is not a number, or a run outside the image.",
+        "Correct the cell, or check --dialect and the size.",
+    ),
+    "bad-box": _failed("A coordinate is missing or unusable.", _CORRECT),
+    "no-id": _failed("The row has no id.", _CORRECT),
+    "no-class": _failed("The row has runs and no class.", _CORRECT),
     "no-size": _failed("Nothing gives its size.", "Give --images or --source-size."),
-    "bad-size": _failed("Its size is not in whole pixels, or it has two."),
-    "bad-frame": _failed("Its frame is not a number."),
+    "bad-size": _failed("Its size is not in whole pixels, or it has two.", _CORRECT),
+    "bad-frame": _failed("Its frame is not a number.", _CORRECT),
     "ambiguous": _failed(
         "The id fits several images, or the label file several stacks.",
         "Give paths or a `frame` column, or name the label file after its series.",
     ),
     "duplicate": _failed("Two ids or files are for one image.", "Spell the ids alike."),
-    "unsupported": _failed("A COCO annotation without a mask, or a label file of a kind not read."),
-    "bad-polygon": _failed("A COCO polygon is not a list of x and y in turn."),
+    "unsupported": _failed(
+        "A COCO annotation without a mask, or a label file of a kind not read.",
+        "Save it in the form that `message` names.",
+    ),
+    "bad-polygon": _failed("A COCO polygon is not a list of x and y in turn.", "Export it again."),
     "not-a-label": _skipped("The file's values are an image's, and not classes."),
-    "no-geometry": _failed("The images do not say where they lie, so no contour can be placed."),
+    "no-geometry": _failed(
+        "The images do not say where they lie, so no contour can be placed.",
+        "Export the images with their positions.",
+    ),
     "no-structure": _skipped(
         "The stack's label files do not have the class. It gets one row and no masks, so it "
-        "never passes for background."
+        "never passes for background.",
+        "If it has another name there (see --list), add that to --class.",
     ),
     "no-image": _skipped("Its image was not converted."),
     "outside": _skipped("The box lies outside the part of the image that is kept."),
     "no-box": _skipped("The row has no coordinates, so it has no patch."),
     "no-spacing": _failed("The size of the image's pixels is unknown.", "Leave out --extent."),
     "incomplete": _failed(
-        "A slice that a patch needs, or a mask that a segmentation needs, failed."
+        "A slice that a patch needs, or a mask that a segmentation needs, failed.",
+        "Mend that one, and run again.",
     ),
     "no-prediction": _skipped("No prediction is for this stack."),
-    "no-source": _failed("A source image is not under --source, or is not the one converted."),
-    "unmatched": _failed("The file's name fits no image of the manifest, or several."),
-    "not-a-mask": _failed("The file is of another kind, shape or type than the layout needs."),
+    "no-source": _failed(
+        "A source image is not under --source, or is not the one converted.",
+        "Give --source what `convert` read.",
+    ),
+    "unmatched": _failed(
+        "The file's name fits no image of the manifest, or several.",
+        "Name it like its converted image.",
+    ),
+    "not-a-mask": _failed(
+        "The file is of another kind, shape or type than the layout needs.",
+        "Check --layout, --class and --threshold.",
+    ),
     "not-binary": _failed("The file has several values.", "Give --threshold or --layout."),
-    "wrong-size": _failed("The file has another size than its image, or its id's other classes."),
+    "wrong-size": _failed(
+        "The file has another size than its image, or its id's other classes.",
+        "Save it at its image's size.",
+    ),
     "missing": _failed("A mask file that masks.csv lists is gone.", "Run `medprep masks` again."),
-    "misfit": _failed("The mask was made for another size or crop of its image."),
+    "misfit": _failed(
+        "The mask was made for another size or crop of its image.",
+        "Make the masks with --images MANIFEST.",
+    ),
     "resliced": _failed(
-        "--orient exchanged its stack's axes, so its image is no slice of the volume."
+        "--orient exchanged its stack's axes, so its image is no slice of the volume.",
+        "Convert without --orient.",
     ),
     "empty": Code(
         "Left out by --skip-empty. It still counts as an empty mask.",
@@ -352,7 +385,10 @@ _LABEL_NOTES = {
 }
 
 _SAMPLE_REASONS = {
-    "not-converted": _skipped("`convert` failed on it, or did not write it in this format."),
+    "not-converted": _skipped(
+        "`convert` failed on it, or did not write it in this format.",
+        "The manifest says why; mend that and convert again.",
+    ),
     "no-row": _skipped(
         "--folds does not list it.", "If that means no finding, give --unlabelled negative."
     ),
@@ -362,24 +398,37 @@ _SAMPLE_REASONS = {
     "missing-class": _skipped(
         "Its label files lack a class.", "If that means no finding, give --unmasked empty-classes."
     ),
-    "failed-mask": _skipped("Its mask failed; masks.csv says why."),
-    "failed-box": _skipped("One of its boxes failed; boxes.csv says why."),
+    "failed-mask": _skipped(
+        "Its mask failed; masks.csv says why.", "Mend it, and run `masks` again."
+    ),
+    "failed-box": _skipped(
+        "One of its boxes failed; boxes.csv says why.", "Mend it, and run `boxes` again."
+    ),
     "beside-box": _skipped(
         "A box of its resliced stack may reach into it.", "Convert without --orient."
     ),
-    "no-channel": _skipped("Its study has no stack for one of the channels."),
+    "no-channel": _skipped(
+        "Its study has no stack for one of the channels.", "Check the conditions of --channel."
+    ),
     "ambiguous": _failed(
         "Two stacks fit one channel, one stack fits two, or a study is in two folds.",
         "Add a condition with --channel, or make the folds by patient.",
     ),
     "sheared": _failed("The stack is tilted.", _STRAIGHTEN),
     "no-affine": _failed("Its slices are uneven, not parallel, or without positions.", _STRAIGHTEN),
-    "incomplete": _failed("Some of the stack's slices were not written."),
-    "no-overlap": _failed("A channel lies wholly outside the first."),
+    "incomplete": _failed(
+        "Some of the stack's slices were not written.",
+        "Mend the files that failed, and convert again.",
+    ),
+    "no-overlap": _failed(
+        "A channel lies wholly outside the first.", "Check the conditions of --channel."
+    ),
     "other-channels": _failed(
         "Most cases have another number of windows.", "Convert with -w none."
     ),
-    "bad-box": _failed("YOLO and COCO cannot hold a point, or a box without area."),
+    "bad-box": _failed(
+        "YOLO and COCO cannot hold a point, or a box without area.", "Give it a size."
+    ),
     "unsupported": _failed("Its values or channels do not fit a picture.", "Convert with -f png."),
     "damaged": _failed("Its image or mask cannot be read.", "Run `medprep verify` on its table."),
 }
@@ -391,18 +440,21 @@ _SAMPLE_NOTES = {
     ),
     "partial-overlap": _note("A channel covers less than half of the first."),
     "unused-labels": _doubtful(
-        "Several channels have labels. The first with the most classes gave them."
+        "Several channels have labels. The first with the most classes gave them.",
+        "Draw all classes on one channel.",
     ),
-    "vanished": _doubtful("A class has no voxel left on the first channel's grid."),
+    "vanished": _doubtful(
+        "A class has no voxel left on the first channel's grid.", "Put the finest channel first."
+    ),
     "no-affine": _note("The slices have no positions, and are taken as 1 mm apart."),
     "incomplete": _note("A file of the stack failed, so a slice is missing."),
 }
 
 _VERIFY_REASONS = {
-    "interrupted": _failed("The last run did not finish."),
-    "missing": _failed("The file is not there."),
-    "changed": _failed("Its bytes are not those that were written."),
-    "unrecorded": _failed("The table lists it, and nothing is recorded of it."),
+    "interrupted": _failed("It did not finish.", "Run its command again."),
+    "missing": _failed("The file is not there.", _RUN_AGAIN),
+    "changed": _failed("Its bytes are not those that were written.", _RUN_AGAIN),
+    "unrecorded": _failed("The table lists it, and nothing is recorded of it.", _RUN_AGAIN),
 }
 
 _REPORT_NOTES = {

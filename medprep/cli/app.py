@@ -56,7 +56,7 @@ COMMANDS = {
     "seg": Command("Predictions", SegOptions, "stack"),
     "preview": Command("Checking", PreviewOptions, "image"),
     "report": Command("Checking", ReportOptions, show=results.report),
-    "verify": Command("Checking", VerifyOptions, "output", results.verify, allows_failures=False),
+    "verify": Command("Checking", VerifyOptions, "output", allows_failures=False),
 }
 
 

@@ -105,12 +105,6 @@ def report(console: Console, call: Call) -> None:
     console.print_json(result)
 
 
-def verify(console: Console, call: Call) -> None:
-    done = call()
-    advice = ["Run the command that made them again: it redoes only these."]
-    console.conclude(done, *(advice if done.failed and not console.is_dry_run else []))
-
-
 def _estimate(summary: Summary) -> str:
     details: dict[str, Any] = summary.details
     files = ", ".join(f"{count:,} {format}" for format, count in details["files"].items())

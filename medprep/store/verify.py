@@ -81,7 +81,7 @@ def verify(options: VerifyOptions) -> Summary:
             f"There is no record of what was written beside {options.manifest}. Keep the folder "
             f"{destination.path(STATE)} with it, or run `medprep {command}` again."
         )
-    tally, again = Tally(VERIFY_CODES), f"run `medprep {command}` again"
+    tally = Tally(VERIFY_CODES)
     with ExitStack() as held:
         try:
             held.enter_context(lock(destination, command, shared=dry_run))
@@ -89,7 +89,7 @@ def verify(options: VerifyOptions) -> Summary:
             dry_run = True
         journal = held.enter_context(Journal(destination, command, held=dry_run))
         if _was_interrupted(journal):
-            tally.count("the last run", "failed", "interrupted", f"{again} to finish it")
+            tally.count("the last run", "failed", "interrupted")
         checks = [
             check
             for check in _recorded(journal, command)
@@ -111,7 +111,7 @@ def verify(options: VerifyOptions) -> Summary:
         assert failure
         tally.count(destination.path(check.output.name), "failed", failure.reason, failure.message)
     for path in sorted(listed):
-        tally.count(path, "failed", "unrecorded", f"nothing is recorded of it; {again}")
+        tally.count(path, "failed", "unrecorded")
     return tally.summary()
 
 
