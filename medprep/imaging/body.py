@@ -1,4 +1,4 @@
-"""Finds the body in an image, without a CT table or a mammogram's labels, and its chest wall."""
+"""Finds the body in an image, without a CT table or lettering, and a mammogram's chest wall."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -14,8 +14,8 @@ _TISSUE_HU = -500
 _THINNEST = 5  # coarse pixels; table shells, tubes and lettering are thinner
 _SIBLING_SHARE = 0.25  # a second leg or arm is at least this, of the largest part
 _MARGIN = 0.02
-MAMMOGRAM_MODALITIES = ("MG", "DX", "CR", "OT", "SC", "")  # stripped and scanned ones vary
 
+MAMMOGRAM_MODALITIES = ("MG", "DX", "CR", "OT", "SC", "")  # stripped and scanned ones vary
 _WALL_SAMPLES = 128  # across the breast
 _TOUCHING, _APART = 0.02, 0.1  # of the image's width
 _CLEAR_DIFFERENCE = 0.12  # in the share of tissue
@@ -30,7 +30,7 @@ def find_body(frame: Frame) -> Body | None:
     """Return the box around a frame's largest solid parts, or None if it has none."""
     rows, columns = frame.stored.shape[:2]
     step = max(1, round(max(rows, columns) / _COARSE))
-    tissue = tissue_mask(frame, step)
+    tissue = _tissue_mask(frame, step)
     kernel = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (_THINNEST, _THINNEST))
     # Beyond the border is background, so a bright line along it is as thin as it looks.
     edge = {"borderType": cv2.BORDER_CONSTANT, "borderValue": 0}
@@ -59,7 +59,26 @@ def stack_box(bodies: Iterable[Body | None]) -> Box | None:
     return union(body.box for body in found if body.area >= 0.1 * largest)
 
 
-def tissue_mask(frame: Frame, step: int) -> Array:
+def find_chest_wall(frame: Frame) -> str | None:
+    """Return `left` or `right`, or None if the pixels do not show it."""
+    if (body := find_body(frame)) is None:
+        return None
+    top, left, bottom, right = body.box
+    columns = frame.stored.shape[1]
+    gaps = left / columns, 1 - right / columns
+    if min(gaps) < _TOUCHING and max(gaps) > _APART:
+        return "left" if gaps[0] < gaps[1] else "right"
+    # A breast that fills the image, or floats in it, is still tallest at the chest wall.
+    step = max(1, (right - left) // _WALL_SAMPLES)
+    tissue = _tissue_mask(frame, step)[top // step : bottom // step, left // step : right // step]
+    quarter = max(1, tissue.shape[1] // 4)
+    lead = tissue[:, :quarter].mean() - tissue[:, -quarter:].mean() if tissue.size else 0
+    if abs(lead) < _CLEAR_DIFFERENCE:
+        return None
+    return "left" if lead > 0 else "right"
+
+
+def _tissue_mask(frame: Frame, step: int) -> Array:
     """Return 1 for tissue and 0 for background, at every `step`-th row and column."""
     stored, calibration = frame.stored[::step, ::step], frame.calibration
     if calibration is None:
@@ -77,22 +96,3 @@ def tissue_mask(frame: Frame, step: int) -> Array:
     smooth = cv2.blur(np.where(padding, low, values), (3, 3))
     above: Array = smooth > low + (0 if padding.mean() > 0.25 else 0.1 * (high - low))
     return above.astype(np.uint8)
-
-
-def find_chest_wall(frame: Frame) -> str | None:
-    """Return `left` or `right`, or None if the pixels do not show it."""
-    if (body := find_body(frame)) is None:
-        return None
-    top, left, bottom, right = body.box
-    columns = frame.stored.shape[1]
-    gaps = left / columns, 1 - right / columns
-    if min(gaps) < _TOUCHING and max(gaps) > _APART:
-        return "left" if gaps[0] < gaps[1] else "right"
-    # A breast that fills the image, or floats in it, is still tallest at the chest wall.
-    step = max(1, (right - left) // _WALL_SAMPLES)
-    tissue = tissue_mask(frame, step)[top // step : bottom // step, left // step : right // step]
-    quarter = max(1, tissue.shape[1] // 4)
-    lead = tissue[:, :quarter].mean() - tissue[:, -quarter:].mean() if tissue.size else 0
-    if abs(lead) < _CLEAR_DIFFERENCE:
-        return None
-    return "left" if lead > 0 else "right"

@@ -1,7 +1,7 @@
 """Where the voxels of a volume lie in the patient."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -58,12 +58,9 @@ class Grid:
 
     shape: tuple[int, int, int]
     affine: Array
-    frame_of_reference: str = ""  # grids can be compared only within one; blank if unknown
 
     @classmethod
-    def of_planes(
-        cls, planes: Sequence[Plane], size: tuple[int, int], frame_of_reference: str = ""
-    ) -> "Grid | None":
+    def of_planes(cls, planes: Sequence[Plane], size: tuple[int, int]) -> "Grid | None":
         """Return the grid of slices in order; None unless they are parallel and evenly spaced.
 
         Axes that are square but for the rounding in a header come out exactly square, since ITK
@@ -88,16 +85,14 @@ class Grid:
             step = (rise if np.linalg.norm(span - rise) <= slack else span) / gaps
         affine = np.eye(4)
         affine[:3] = np.array([step, down * pixel_y, across * pixel_x, positions[0]]).T
-        return cls((len(planes), *size), affine, frame_of_reference)
+        return cls((len(planes), *size), affine)
 
     @classmethod
-    def from_nifti(
-        cls, shape: Sequence[int], affine: ArrayLike, frame_of_reference: str = ""
-    ) -> "Grid":
+    def from_nifti(cls, shape: Sequence[int], affine: ArrayLike) -> "Grid":
         """Return the grid of `data.T`, for NIfTI `data` of this shape with this affine."""
         columns, rows, slices = shape
         own = (_LPS_TO_RAS @ np.asarray(affine, float))[:, _REVERSED_AXES]
-        return cls((slices, rows, columns), own, frame_of_reference)
+        return cls((slices, rows, columns), own)
 
     @property
     def nifti_affine(self) -> Array:
@@ -134,17 +129,11 @@ class Grid:
         offsets = np.asarray(points, float) - self.affine[:3, 3]
         return np.asarray(offsets @ np.linalg.inv(self.steps))
 
-    def matches(self, other: "Grid", tolerance: float = 0.1) -> bool:
-        """Return whether both have the same voxels, to within `tolerance` of a voxel."""
+    def matches(self, other: "Grid") -> bool:
+        """Return whether both have the same voxels, to within a tenth of a voxel."""
         corners = np.indices((2, 2, 2)).reshape(3, -1).T * (np.array(self.shape) - 1)
         distance = abs(other.to_index(self.to_patient(corners)) - corners).max()
-        return self.shape == other.shape and bool(distance <= tolerance)
-
-    def slice(self, index: int) -> "Grid":
-        """Return the grid of one slice."""
-        affine = self.affine.copy()
-        affine[:3, 3] = self.to_patient([index, 0, 0])
-        return replace(self, shape=(1, *self.shape[1:]), affine=affine)
+        return self.shape == other.shape and bool(distance <= 0.1)
 
     def planes(self) -> list[Plane]:
         """Return each slice's plane, as a DICOM header would give it."""
@@ -161,7 +150,7 @@ class Grid:
         for axis in np.flatnonzero(turn.reverse):
             affine[:, 3] += affine[:, axis] * (shape[axis] - 1)
             affine[:, axis] *= -1
-        return replace(self, shape=(slices, rows, columns), affine=affine)
+        return Grid((slices, rows, columns), affine)
 
 
 def are_parallel(planes: Sequence[Plane]) -> bool:

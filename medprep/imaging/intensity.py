@@ -36,7 +36,7 @@ class Stretched(NamedTuple):
 Curve = Fixed | Span | FileWindow | Lut | Stretched
 
 
-class Depth(NamedTuple):
+class BitDepth(NamedTuple):
     bits: int
     rounding: str
 
@@ -63,7 +63,7 @@ def apply_windows(
         notes.add("non-finite")
     if recipe.keeps_values:
         return lossless(frame)
-    depth = Depth(recipe.bits, recipe.rounding)
+    depth = BitDepth(recipe.bits, recipe.rounding)
     if calibration is None:
         if recipe.window not in (("auto",), ("file",)):
             notes.add("colour-not-windowed")
@@ -85,7 +85,7 @@ def apply_windows(
 
 def greys_of_value(value: float, frame: Frame, recipe: Recipe) -> list[int]:
     """Return a modality value's grey in each channel; black if the window depends on the image."""
-    depth = Depth(recipe.bits, recipe.rounding)
+    depth = BitDepth(recipe.bits, recipe.rounding)
     calibration = frame.calibration or Calibration()
 
     def grey(curve: Curve) -> int:
@@ -163,7 +163,7 @@ def _reach(stored: Array) -> range:
 
 @lru_cache(maxsize=32)
 def _tables(
-    dtype: str, reach: range, calibration: Calibration, curves: tuple[Curve, ...], depth: Depth
+    dtype: str, reach: range, calibration: Calibration, curves: tuple[Curve, ...], depth: BitDepth
 ) -> list[Array]:
     """For each channel, the grey of every word; three channels of 8 bits come as one table."""
     limits = np.iinfo(dtype)
@@ -176,7 +176,7 @@ def _tables(
     return list(tables)
 
 
-def _greys(stored: Array, calibration: Calibration, curve: Curve, depth: Depth) -> Array:
+def _greys(stored: Array, calibration: Calibration, curve: Curve, depth: BitDepth) -> Array:
     with np.errstate(all="ignore"):
         greys = _unit_grey(calibration.modality_values(stored), curve)
     if calibration.inverted:

@@ -4,7 +4,6 @@ Images are interpolated linearly, and averaged where they shrink. Labels take th
 each centre, so that none is invented. What lies outside the source gets a fill.
 """
 
-from collections.abc import Iterator
 from itertools import product
 from math import prod
 
@@ -23,19 +22,9 @@ def resample(
     volume: Array, source: Grid, target: Grid, *, labels: bool = False, fill: float = 0
 ) -> Array:
     """Return `volume`, which lies on `source`, on `target`, with its type and any channels."""
-    output = np.empty((*target.shape, *volume.shape[3:]), volume.dtype)
-    for index, one in enumerate(resample_slices(volume, source, target, labels=labels, fill=fill)):
-        output[index] = one
-    return output
-
-
-def resample_slices(
-    volume: Array, source: Grid, target: Grid, *, labels: bool = False, fill: float = 0
-) -> Iterator[Array]:
-    """Yield the slices of `resample`, one at a time."""
     if volume.shape[:3] != source.shape:
         raise ValueError(f"The array has shape {volume.shape}, and its grid {source.shape}.")
-    dtype = volume.dtype
+    output = np.empty((*target.shape, *volume.shape[3:]), volume.dtype)
     turn = Turn.towards(source.steps, target.orientation)  # so that slices are often parallel
     volume, source = turn.apply(volume), source.turned(turn)
     matrix = np.linalg.solve(source.affine, target.affine)[:3]  # target index to source index
@@ -44,7 +33,8 @@ def resample_slices(
     for index in range(target.shape[0]):
         start = matrix[:, 0] * index + matrix[:, 3]
         in_slice = np.column_stack([matrix[:, 1:3], start])
-        yield _sample(volume, in_slice, target.shape[1:], labels, fill, dtype)
+        output[index] = _cut_slice(volume, in_slice, target.shape[1:], labels, fill, output.dtype)
+    return output
 
 
 def move_image(image: Array, placement: Placement, fill: float = 0) -> Array:
@@ -111,7 +101,7 @@ def _moved_between_pixels(
     matrix = np.diag([1, 1 / scale_y, 1 / scale_x, 1])[:3]
     matrix[1:, 3] = (0.5 - y) / scale_y - 0.5, (0.5 - x) / scale_x - 0.5
     volume, matrix = _averaged(image[None], matrix, (1, height, width))
-    return _sample(volume, matrix[:, 1:], (height, width), False, fill, image.dtype)
+    return _cut_slice(volume, matrix[:, 1:], (height, width), False, fill, image.dtype)
 
 
 def _resize(image: Array, height: int, width: int) -> Array:
@@ -150,7 +140,7 @@ def _averaged(volume: Array, matrix: Array, target: tuple[int, ...]) -> tuple[Ar
     return shrunk, matrix
 
 
-def _sample(
+def _cut_slice(
     volume: Array,
     matrix: Array,
     size: tuple[int, ...],

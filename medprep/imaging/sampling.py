@@ -83,7 +83,7 @@ def _is_crooked(planes: Sequence[Plane], recipe: Recipe) -> bool:
 
 
 def _shifts(planes: Sequence[Plane]) -> list[tuple[float, float]]:
-    """Return each slice's place, in pixels, on a canvas that lies square to the normal."""
+    """Return each slice's offset, in pixels, on a canvas that lies square to the normal."""
     grid = Grid.of_planes(planes, (1, 1))
     if grid and grid.is_square:
         return [(0, 0)] * len(planes)
@@ -106,9 +106,9 @@ def _planned(planes: Sequence[Plane], recipe: Recipe, straighten: bool) -> list[
         picks = [n * last / (recipe.depth - 1) for n in range(recipe.depth)]
         picks = picks if straighten else list(map(round, picks))
 
-    def neighbour(place: float) -> Blend | None:
-        is_air = recipe.edge == "air" and not 0 <= place <= last
-        return None if is_air else blend_at(min(max(place, 0), last))
+    def neighbour(index: float) -> Blend | None:
+        is_air = recipe.edge == "air" and not 0 <= index <= last
+        return None if is_air else blend_at(min(max(index, 0), last))
 
     return [
         PlannedSlice(blend_at(n), tuple(neighbour(n + o) for o in recipe.neighbours)) for n in picks

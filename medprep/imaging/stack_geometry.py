@@ -123,13 +123,13 @@ class StackGeometry(Struct, gc=False):
         """The converted volume's grid, if it has a single affine."""
         if self.affine is None:
             return None
-        return Grid.from_nifti(self.shape[::-1], self.affine, self.frame_of_reference)
+        return Grid.from_nifti(self.shape[::-1], self.affine)
 
     @property
     def source_grid(self) -> Grid | None:
         """The grid of the source frames, if they have a single affine."""
         size = self.frames[0].rows, self.frames[0].columns
-        return Grid.of_planes([f.plane for f in self.frames], size, self.frame_of_reference)
+        return Grid.of_planes([f.plane for f in self.frames], size)
 
     def landings(self) -> list[tuple[int, Placement]]:
         """Return, for each source frame, its nearest slice and its placement on that slice.

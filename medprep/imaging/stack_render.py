@@ -70,21 +70,17 @@ class StackRenderer:
         self._air: dict[int, list[int]] = {}  # by member, since each has its own window
         self._common_type = CommonType()
 
-    def geometry(self, name: str = "") -> StackGeometry:
+    def geometry(self) -> StackGeometry:
         """Return where the source frames and the output slices lie."""
-        placements = [
-            self._placements[planned_slice.centre.nearest] for planned_slice in self.plan.planned
-        ]
-        return StackGeometry.of(name, self._members, self.plan, placements)
+        placements = [self._placements[one.centre.nearest] for one in self.plan.planned]
+        return StackGeometry.of("", self._members, self.plan, placements)
 
     def slices(self, planned: Sequence[PlannedSlice]) -> Iterator[Rendered]:
         """Yield the slices. A member is decoded once, and held while a coming slice needs it."""
         if not planned:
             return
         _ = self._placements  # before any threads
-        last_use = {
-            member: n for n, planned_slice in enumerate(planned) for member in planned_slice.members
-        }
+        last_use = {member: n for n, one in enumerate(planned) for member in one.members}
         coming = self._map(self._render, list(last_use))  # in order of first use
         held: dict[int, Rendered] = {}
         kind = None

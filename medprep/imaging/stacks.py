@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import xxhash
 
-from medprep.imaging.passes import Shot, split_passes
+from medprep.imaging.passes import PassFrame, split_passes
 from medprep.imaging.planes import (
     fit_one_stack,
     have_one_orientation,
@@ -51,7 +51,7 @@ class Stack:
     """What sets it apart from the other stacks of its series, such as {"EchoTime": "4.6"}."""
 
 
-def series_name(source: str, image: ImageHeader, stack_by: str = "geometry") -> str:
+def series_name(source: str, image: ImageHeader, stack_by: str) -> str:
     """Return the name of the series that a source belongs to, which its first stack has too.
 
     Without a Series Instance UID, a series is a folder or a multi-frame file.
@@ -62,17 +62,17 @@ def series_name(source: str, image: ImageHeader, stack_by: str = "geometry") -> 
     elif image.series:
         parts = [image.study or "no-study", image.series]
     else:
-        place = folder if len(image.planes) == 1 else source or "stack"
-        parts = [*([image.study] if image.study else []), *place.split("/")]
+        path = folder if len(image.planes) == 1 else source or "stack"
+        parts = [*([image.study] if image.study else []), *path.split("/")]
     return "/".join(map(_safe, parts))
 
 
-def find_stacks(members: list[Member], stack_by: str = "geometry") -> list[Stack]:
+def find_stacks(members: list[Member], stack_by: str) -> list[Stack]:
     """Return the stacks among frames of any number of series, without copies of a file."""
 
     def series_of(member: Member) -> str:
-        place = {"folder": member.path, "file": member.source}.get(stack_by, "")
-        return series_name(place, member.image, stack_by)
+        path = {"folder": member.path, "file": member.source}.get(stack_by, "")
+        return series_name(path, member.image, stack_by)
 
     stacks = []
     for series in group_by(members, series_of):
@@ -160,39 +160,39 @@ def _passes_of(members: list[Member]) -> list[Stack]:
     members = sorted(members, key=_fallback_order)
     planes = [member.plane for member in members]
     measures = zip(members, heights(planes) or (), _seconds(planes), strict=True)
-    shots = [
-        Shot(place, height, member.image.number or 0, seconds, member.plane.traits)
+    frames = [
+        PassFrame(place, height, member.image.number or 0, seconds, member.plane.traits)
         for place, (member, height, seconds) in enumerate(measures)
     ]
-    image_types = list(dict.fromkeys(shot.traits.get("ImageType") for shot in shots))
+    image_types = list(dict.fromkeys(frame.traits.get("ImageType") for frame in frames))
 
-    def acquisition_order(one: list[Shot]) -> tuple[float, ...]:
+    def acquisition_order(one: list[PassFrame]) -> tuple[float, ...]:
         first = min(one)
         indices = [name for name in first.traits if name.startswith("DimensionIndex")]
         return (
             *_least(one, "AcquisitionOrder"),
-            min(shot.seconds for shot in one),
+            min(frame.seconds for frame in one),
             *_least(one, *_COUNTERS),
             image_types.index(first.traits.get("ImageType")),
             *_least(one, "EchoNumbers", "EchoTime", *indices),
             first.place,
         )
 
-    if len(passes := split_passes(shots)) == 1:
-        return [Stack("", [members[shot.place] for shot in passes[0]])]
+    if len(passes := split_passes(frames)) == 1:
+        return [Stack("", [members[frame.place] for frame in passes[0]])]
     return [
-        Stack("", [members[shot.place] for shot in one], {"repeated-position"})
+        Stack("", [members[frame.place] for frame in one], {"repeated-position"})
         for one in sorted(passes, key=acquisition_order)
     ]
 
 
-def _least(shots: list[Shot], *names: str) -> list[float]:
+def _least(frames: list[PassFrame], *names: str) -> list[float]:
     """Return the lowest value of each of these traits; infinity where it is no number."""
 
     def number(text: str) -> float:
         return float(text) if re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", text) else math.inf
 
-    return [min(map(number, {shot.traits.get(name, "") for shot in shots})) for name in names]
+    return [min(map(number, {frame.traits.get(name, "") for frame in frames})) for name in names]
 
 
 def _seconds(planes: Sequence[Plane]) -> list[float]:

@@ -26,7 +26,7 @@ def lossless(frame: Frame) -> Array:
         return stored if unscaled else calibration.modality_values(stored)
     if only_shifted and intercept == int(intercept):
         low, high = extremes(stored)
-        dtype = type_holding(low + intercept, high + intercept)
+        dtype = _type_holding(low + intercept, high + intercept)
         if dtype.kind != "f":  # whole numbers wrap on the way, and arrive right
             shift = np.array(int(intercept), np.int64).astype(dtype)
             words = (
@@ -36,11 +36,11 @@ def lossless(frame: Frame) -> Array:
     values = calibration.modality_values(stored)
     is_whole = (slope == int(slope) and intercept == int(intercept)) or (values % 1 == 0).all()
     if is_whole:
-        return values.astype(type_holding(values.min(), values.max()))
+        return values.astype(_type_holding(values.min(), values.max()))
     return values.astype(np.float32) if frame.bits <= 16 else values
 
 
-def type_holding(low: float, high: float) -> np.dtype[np.generic]:
+def _type_holding(low: float, high: float) -> np.dtype[np.generic]:
     """Return the first type that holds these whole numbers."""
     for dtype in _WHOLE_TYPES:
         if np.iinfo(dtype).min <= low and high <= np.iinfo(dtype).max:
@@ -66,7 +66,7 @@ class CommonType:
     @property
     def dtype(self) -> np.dtype[np.generic]:
         if not self._float_bytes:
-            return type_holding(self._low, self._high)
+            return _type_holding(self._low, self._high)
         fits_single = max(-self._low, self._high) <= 1 << 24
         return np.dtype(f"f{self._float_bytes if fits_single else 8}")
 
@@ -88,7 +88,7 @@ class Histogram(NamedTuple):
     def of(cls, stored: Array, calibration: Calibration) -> "Histogram":
         if stored.dtype.kind != "f" and stored.itemsize <= 2:
             unsigned = stored.view(f"u{stored.itemsize}")
-            counts = _count(unsigned, 1 << 8 * stored.itemsize)
+            counts = _count_words(unsigned, 1 << 8 * stored.itemsize)
             present = counts.nonzero()[0]
             distinct, counts = present.astype(unsigned.dtype).view(stored.dtype), counts[present]
         else:
@@ -119,19 +119,19 @@ class Histogram(NamedTuple):
         return float(below + (above - below) * (rank % 1))
 
 
-def is_plausible_suv(stored: Array, calibration: Calibration) -> bool:
-    """Whether a body could give this slice. A dose or weight in a wrong unit is 1,000 times off."""
-    values = calibration.modality_values(stored[::2, ::2])
-    hottest = values.max(where=np.isfinite(values), initial=0)
-    return bool(hottest == 0 or _PLAUSIBLE_PEAK_SUV[0] < hottest < _PLAUSIBLE_PEAK_SUV[1])
-
-
-def _count(words: Array, bins: int) -> Array:
+def _count_words(words: Array, bins: int) -> Array:
     # OpenCV counts in float32, which is exact up to 2**24: so, a band of rows at a time.
     step = max(1, (1 << 24) // words.shape[1])
     bands = (words[top : top + step] for top in range(0, len(words), step))
     counts = [cv2.calcHist([band], [0], None, [bins], [0, bins]).ravel() for band in bands]
     return np.asarray(np.sum(counts, axis=0, dtype=np.int64))
+
+
+def is_plausible_suv(stored: Array, calibration: Calibration) -> bool:
+    """Whether a body could give this slice. A dose or weight in a wrong unit is 1,000 times off."""
+    values = calibration.modality_values(stored[::2, ::2])
+    hottest = values.max(where=np.isfinite(values), initial=0)
+    return bool(hottest == 0 or _PLAUSIBLE_PEAK_SUV[0] < hottest < _PLAUSIBLE_PEAK_SUV[1])
 
 
 def check_wrapping(frame: Frame, repair: bool) -> Frame:
