@@ -6,7 +6,7 @@ from medprep.inputs.dicom.dictionary import private_vr_of, tag_of, vr_of
 from medprep.inputs.dicom.elements import (
     Element,
     Encoding,
-    Incomplete,
+    IncompleteError,
     split_items,
     starts_like_sequence,
 )
@@ -123,15 +123,15 @@ class Attributes:
     def values_at(self, tag: int) -> Values:
         if (element := self.elements.get(tag)) is None:
             return ()
-        key = tag, element, self.encoding.little, self.charset, self.signed
-        if (known := _memory.get(key)) is None:
+        entry = tag, element, self.encoding.little, self.charset, self.signed
+        if (known := _memory.get(entry)) is None:
             known, (stated, data), vr = ((), ""), element, self.vr_at(tag)
             if vr != "SQ" and vr not in BINARY_VRS:
                 known = to_values(vr, data, self.encoding.little or stated == b"UN", self.charset)
             if len(_memory) > _REMEMBERED:
                 _memory.clear()
             if len(data) <= _REMEMBERED_BYTES and not tag >> 16 & 1:  # private VRs vary by creator
-                _memory[key] = known
+                _memory[entry] = known
         if known[1]:
             self.notes.add(known[1])
         return known[0]
@@ -143,7 +143,7 @@ class Attributes:
         stated, data = self.elements[tag]
         try:
             items = split_items(data, self.encoding, stated, self.depth + 1)
-        except Incomplete:
+        except IncompleteError:
             self.notes.add("malformed-value")
             return None
         return [Attributes(found, encoding, self.notes, self) for found, encoding in items]

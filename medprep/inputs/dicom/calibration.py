@@ -12,10 +12,17 @@ ANGIOGRAPHY = ("XA", "RF")
 _RESCALE = ("RescaleSlope", "RescaleIntercept")
 
 
-def read_calibration(
-    groups: FunctionalGroups, layout: Layout, frame: int, for_display: bool = False
+def read_calibrations(
+    groups: FunctionalGroups, layout: Layout, for_display: bool
+) -> list[Calibration]:
+    """Return each frame's calibration, or one for all. `for_display`: values will be windowed."""
+    frames = range(layout.frames if groups.vary else 1)
+    return [_calibration(groups, layout, frame, for_display) for frame in frames]
+
+
+def _calibration(
+    groups: FunctionalGroups, layout: Layout, frame: int, for_display: bool
 ) -> Calibration:
-    """Return a frame's calibration. `for_display` says that its values will be windowed."""
     top = groups.top
     modality = modality_of(top).upper()
     source = groups.find(

@@ -15,7 +15,7 @@ from medprep.inputs.dicom.codestreams import (
     END,
     JPEG_OPENING,
     OPENINGS,
-    Jpeg,
+    JpegHeader,
     read_jpeg,
     read_jpeg2000,
 )
@@ -101,7 +101,7 @@ def _jpeg(data: bytes, layout: Layout, notes: set[str]) -> Words:
     )
 
 
-def _may_be_cut_short(array: Array, stream: Jpeg, ended: bool) -> bool:
+def _may_be_cut_short(array: Array, stream: JpegHeader, ended: bool) -> bool:
     if stream.is_ls:  # that decoder checks for itself
         return False
     return not ended or bool(np.all(array[-1, -1] == 1 << stream.bits - 1))  # the filling's grey
@@ -180,7 +180,7 @@ def _plain(data: bytes, layout: Layout, deflated: bool) -> Words:
     if len(data) < needed:
         raise InputError("damaged", "a frame has fewer bytes than its header describes")
     words = unpack(data, layout, 0, layout.frame_bits // layout.allocated)
-    return Words(arrange(words, layout, layout.planar), layout.allocated)
+    return Words(arrange(words, layout), layout.allocated)
 
 
 Decoder = Callable[[bytes], Array]

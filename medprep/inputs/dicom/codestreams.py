@@ -8,16 +8,16 @@ from medprep.errors import InputError
 _JPEG_LS = 0xF7
 _FRAME_MARKERS = {*range(0xC0, 0xD0), _JPEG_LS} - {0xC4, 0xC8, 0xCC}
 _LOSSLESS_MARKERS = (0xC3, 0xC7, 0xCB, 0xCF)
-J2K_OPENING = b"\xff\x4f\xff\x51"
+_J2K_OPENING = b"\xff\x4f\xff\x51"
 JPEG_OPENING, _JP2_OPENING = b"\xff\xd8\xff", b"\0\0\0\x0cjP  "
-OPENINGS = (JPEG_OPENING, J2K_OPENING, _JP2_OPENING)
+OPENINGS = (JPEG_OPENING, _J2K_OPENING, _JP2_OPENING)
 END = b"\xff\xd9"
 _YCC_BOX = b"colr\1\0\0\0\0\0\x12"
 # OpenJPEG takes components that are sampled 4:2:2 or 4:2:0 for YCbCr, and converts them.
 _HALVED_CHROMA = ((b"\1\2\2", b"\1\1\1"), (b"\1\2\2", b"\1\2\2"))
 
 
-class Jpeg(NamedTuple):
+class JpegHeader(NamedTuple):
     """The header of a JPEG or JPEG-LS codestream."""
 
     shape: tuple[int, int, int]
@@ -31,7 +31,7 @@ class Jpeg(NamedTuple):
     sequential: bool
 
 
-class Jpeg2000(NamedTuple):
+class Jpeg2000Header(NamedTuple):
     """The header of a JPEG 2000 codestream."""
 
     shape: tuple[int, int, int]
@@ -42,7 +42,7 @@ class Jpeg2000(NamedTuple):
     cut: int | None  # where its tiles end, if it lacks its end marker
 
 
-def read_jpeg(data: bytes) -> Jpeg:
+def read_jpeg(data: bytes) -> JpegHeader:
     """Return the header (ITU-T T.81 annex B, and T.87 annex C)."""
     position, frame, kind, adobe, jfif = 2, b"", 0, None, False
     while (position := data.find(b"\xff", position)) >= 0 and position + 4 <= len(data):
@@ -66,7 +66,9 @@ def read_jpeg(data: bytes) -> Jpeg:
             lossy = is_dct or (is_ls and body[-3] != 0)
             colour = _jpeg_colour(frame[6:], adobe, jfif) if samples == 3 else ""
             shape, sequential = (rows, columns, samples), kind in (0xC0, 0xC1)
-            return Jpeg(shape, bits, is_ls, is_dct, lossy, colour, after, after - 3, sequential)
+            return JpegHeader(
+                shape, bits, is_ls, is_dct, lossy, colour, after, after - 3, sequential
+            )
         position = max(after, position + 2)
     raise InputError("damaged", "its JPEG data has no sound header")
 
@@ -80,9 +82,9 @@ def _jpeg_colour(components: bytes, adobe: int | None, jfif: bool) -> str:
     return "YCbCr" if jfif or subsampled else ""
 
 
-def read_jpeg2000(data: bytes) -> Jpeg2000:
+def read_jpeg2000(data: bytes) -> Jpeg2000Header:
     """Return the header (ITU-T T.800 annex A)."""
-    start = data.find(J2K_OPENING)
+    start = data.find(_J2K_OPENING)
     try:
         right, bottom, left, top, tile_x, tile_y = struct.unpack_from(">6L", data, start + 8)
         samples, depth = struct.unpack_from(">HB", data, start + 40)
@@ -103,7 +105,7 @@ def read_jpeg2000(data: bytes) -> Jpeg2000:
         photometric = "RGB"
     else:
         photometric = "YBR_FULL" if _YCC_BOX in data[:start] else ""
-    return Jpeg2000(shape, (depth & 0x7F) + 1, start, photometric, lossy, cut)
+    return Jpeg2000Header(shape, (depth & 0x7F) + 1, start, photometric, lossy, cut)
 
 
 def _end_of_tiles(data: bytes, position: int, tiles: int) -> int:

@@ -44,7 +44,7 @@ class Stop(NamedTuple):
     length: int = 0
 
 
-class Incomplete(Exception):  # noqa: N818
+class IncompleteError(Exception):
     """The data ends inside a sequence."""
 
 
@@ -84,7 +84,7 @@ def split(
         if length == UNDEFINED:
             try:
                 after = _sequence_end(data, start, encoding, vr, depth + 1)
-            except Incomplete:
+            except IncompleteError:
                 return Stop(position, tag, vr, start, length)
             found[tag] = vr, data[start : after - 8]
         elif after > end:
@@ -98,7 +98,7 @@ def split(
 def split_items(
     value: bytes, encoding: Encoding, vr: bytes, depth: int
 ) -> list[tuple[dict[int, Element], Encoding]]:
-    """Return the items of a sequence. Raises `Incomplete` if it is not one."""
+    """Return the items of a sequence. Raises `IncompleteError` if it is not one."""
     _check_depth(depth)
     little = _items_are_little(value, 0, encoding, vr)
     items: list[tuple[dict[int, Element], Encoding]] = []
@@ -109,7 +109,7 @@ def split_items(
         if group << 16 | number in (ITEM_END, SEQUENCE_END):
             continue
         if group << 16 | number != ITEM:
-            raise Incomplete
+            raise IncompleteError
         found: dict[int, Element] = {}
         inner = item_encoding(value, position, little)
         if length == UNDEFINED:
@@ -119,7 +119,7 @@ def split_items(
             stop = split(value[position : position + length], 0, inner, found, depth=depth)
             position += length
         if 0 < stop.tag < ITEM:
-            raise Incomplete
+            raise IncompleteError
         items.append((found, inner))
         if len(items) > MAX_ITEMS:
             raise InputError("too-large", f"a sequence has over {MAX_ITEMS:,} items")
@@ -168,7 +168,7 @@ def _sequence_end(data: bytes, position: int, encoding: Encoding, vr: bytes, dep
             if stop.tag < ITEM:
                 break
             position = stop.start
-    raise Incomplete
+    raise IncompleteError
 
 
 def _items_are_little(data: bytes, position: int, outer: Encoding, vr: bytes) -> bool:

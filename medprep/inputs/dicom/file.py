@@ -17,7 +17,6 @@ from medprep.inputs.dicom.headers import Header, HeaderPolicy
 from medprep.inputs.dicom.kinds import kind_of, modality_of, skippable_kinds, sop_class_of
 from medprep.inputs.dicom.layout import Layout, read_layout
 from medprep.inputs.dicom.mosaic import Tiles, read_tiles
-from medprep.inputs.dicom.pages import count_pages
 from medprep.inputs.dicom.parser import GE_PRIVATE, parse, read_trailer
 from medprep.inputs.dicom.planes import read_planes
 from medprep.inputs.dicom.values import Values
@@ -28,7 +27,7 @@ from medprep.sources.readers import Reader
 
 if TYPE_CHECKING:
     from medprep.imaging.frame import Frame
-    from medprep.inputs.dicom.pixels import Pixels
+    from medprep.inputs.dicom.pixels import FrameDecoder
 
 _DICOMDIR = "1.2.840.10008.1.3.10"
 _INFERRED = {"Modality": modality_of, "SOPClassUID": sop_class_of}
@@ -78,18 +77,18 @@ class DicomFile(ImageFile):
         """Return the header, and notes on the values in it."""
         if self._parsed.pixels and policy.reaches_past_pixels:
             with suppress(InputError):  # a header can be shown though its pixels are damaged
-                read_trailer(self._parsed, self._pixels.end)
+                read_trailer(self._parsed, self._decoder.end)
         attributes = Attributes(self.attributes.elements, self.attributes.encoding, set())
         return policy.header(attributes), attributes.notes
 
     def check_pixels(self) -> None:
         """Raise unless the data can hold what the header claims. `frame` does this too."""
-        _ = self._pixels
+        _ = self._decoder
 
     def frame(self, index: int) -> "Frame":
         """Decode one frame, or one tile of a mosaic that is unpacked."""
         if not (self.unpacks_mosaic and self._picture.kind == "mosaic"):
-            return self._pixels.frame(index)
+            return self._decoder.frame(index)
         region = self._tiles.region(index)
         return self._mosaic._replace(stored=self._mosaic.stored[region].copy())
 
@@ -106,9 +105,7 @@ class DicomFile(ImageFile):
     @cached_property
     def layout(self) -> Layout:
         """How its pixels are laid out."""
-        layout = read_layout(self.attributes, self._pixel_data)
-        pages = count_pages(self._parsed, self._pixel_data, layout)
-        return layout._replace(frames=pages) if pages else layout
+        return read_layout(self._parsed, self._pixel_data)
 
     @cached_property
     def groups(self) -> FunctionalGroups:
@@ -130,10 +127,31 @@ class DicomFile(ImageFile):
 
     @cached_property
     def _picture(self) -> ImageHeader:
-        """The image as it is stored, with a mosaic still packed."""
-        image = describe(self.groups, self.layout, self._parsed.syntax)
-        image.when, image.pixel_sample = self.when, self._pixel_sample()
-        return image
+        """The image as it is stored, with a mosaic still packed. Its `--skip` kinds are noted."""
+        groups, layout, top = self.groups, self.layout, self.attributes
+        modality = modality_of(top)
+        planes = read_planes(groups, layout.frames, modality.upper())
+        kind = kind_of(top, modality.upper(), planes)
+        top.notes.update(skippable_kinds(top, kind))
+        return ImageHeader(
+            layout.rows,
+            layout.columns,
+            planes,
+            colour=layout.is_colour,
+            patient=top.text("PatientID"),
+            study=top.text("StudyInstanceUID"),
+            series=top.text("SeriesInstanceUID"),
+            instance=top.text("SOPInstanceUID"),
+            modality=modality,
+            number=top.integer("InstanceNumber"),
+            syntax=self._parsed.syntax,
+            manufacturer=top.text("Manufacturer"),
+            model=top.text("ManufacturerModelName"),
+            frame_of_reference=top.text("FrameOfReferenceUID"),
+            kind=kind,
+            when=self.when,
+            pixel_sample=self._pixel_sample(),
+        )
 
     def _pixel_sample(self) -> int:
         """Return a digest of a few of its pixels, which tells a copy from another image."""
@@ -154,15 +172,15 @@ class DicomFile(ImageFile):
 
     @cached_property
     def _mosaic(self) -> "Frame":
-        return self._pixels.frame(0)
+        return self._decoder.frame(0)
 
     @cached_property
-    def _pixels(self) -> "Pixels":
-        from medprep.inputs.dicom.pixels import Pixels  # reading headers alone needs no codec
+    def _decoder(self) -> "FrameDecoder":
+        from medprep.inputs.dicom.pixels import FrameDecoder  # reading headers alone needs no codec
 
         parsed, element, layout = self._parsed, self._pixel_data, self.layout
         try:
-            return Pixels(parsed, element, layout, self.groups, self.as_suv, self.for_display)
+            return FrameDecoder(parsed, element, layout, self.groups, self.as_suv, self.for_display)
         except InputError:
             is_short = 8 * element.length < layout.frames * layout.frame_bits
             if is_short and _has_private_pixels(self.attributes, parsed.syntax):
@@ -177,29 +195,3 @@ def _has_private_pixels(top: Attributes, syntax: str) -> bool:
     is_private_syntax = not syntax.startswith(("1.2.840.10008.", GE_PRIVATE))
     beside_pixels = any(tag >> 16 in range(0x7FD1, 0x7FFF, 2) for tag in top.elements)
     return bool(top.values("Rows")) and (is_private_syntax or beside_pixels)
-
-
-def describe(groups: FunctionalGroups, layout: Layout, syntax: str) -> ImageHeader:
-    """Return what the header says, and add to its notes the kinds that `--skip` knows."""
-    top = groups.top
-    modality = modality_of(top)
-    planes = read_planes(groups, layout.frames, modality.upper())
-    kind = kind_of(top, modality.upper(), planes)
-    top.notes.update(skippable_kinds(top, kind))
-    return ImageHeader(
-        layout.rows,
-        layout.columns,
-        planes,
-        colour=layout.is_colour,
-        patient=top.text("PatientID"),
-        study=top.text("StudyInstanceUID"),
-        series=top.text("SeriesInstanceUID"),
-        instance=top.text("SOPInstanceUID"),
-        modality=modality,
-        number=top.integer("InstanceNumber"),
-        syntax=syntax,
-        manufacturer=top.text("Manufacturer"),
-        model=top.text("ManufacturerModelName"),
-        frame_of_reference=top.text("FrameOfReferenceUID"),
-        kind=kind,
-    )

@@ -1,16 +1,20 @@
 """How the pixels are laid out: the Image Pixel module (PS3.3 C.7.6.3), checked and completed."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
 from medprep.errors import InputError
 from medprep.inputs.dicom.attributes import Attributes
 from medprep.inputs.dicom.elements import UNDEFINED, Stop
+from medprep.inputs.dicom.fragments import has_one_fragment, read_fragments
+from medprep.inputs.dicom.parser import Parsed
 from medprep.settings import MAX_PIXELS
 
 MAX_FRAMES = 250_000
 _FLOAT_BITS = {0x7FE00008: 32, 0x7FE00009: 64}
 _GREY = ("MONOCHROME1", "MONOCHROME2")
 _ONE_SAMPLE = (*_GREY, "PALETTE COLOR")
+_LOOKED_AT = 16 << 20  # bytes after the first frame, to tell further frames from padding
 
 
 class Layout(NamedTuple):
@@ -41,9 +45,24 @@ class Layout(NamedTuple):
         return self.rows * self.columns * self.samples * self.allocated
 
 
-def read_layout(attributes: Attributes, pixels: Stop) -> Layout:
-    """Return the layout, with a note wherever an attribute had to be assumed."""
+def read_layout(parsed: Parsed, pixels: Stop) -> Layout:
+    """Return the layout, with a note wherever something had to be assumed.
 
+    Frames that the header does not count, such as a scanned document's pages, are counted here.
+    """
+    top = parsed.attributes
+    layout = _stated_layout(top, pixels)
+    if top.raw("ImagePositionPatient") or top.integer("NumberOfFrames"):
+        return layout  # a file with one position is one slice
+    is_compressed = pixels.length == UNDEFINED
+    pages = _compressed_pages(parsed, pixels) if is_compressed else _pages(parsed, pixels, layout)
+    if not 1 < pages <= MAX_FRAMES:
+        return layout
+    top.notes.add("assumed-frames")
+    return layout._replace(frames=pages)
+
+
+def _stated_layout(attributes: Attributes, pixels: Stop) -> Layout:
     def assume(value: int) -> int:
         attributes.notes.add("assumed-attribute")
         return value
@@ -98,3 +117,20 @@ def read_layout(attributes: Attributes, pixels: Stop) -> Layout:
         bool(signed) and samples == 1 and allocated > 1,
         is_float,
     )
+
+
+def _pages(parsed: Parsed, pixels: Stop, layout: Layout) -> int:
+    pages, spare_bits = divmod(8 * pixels.length, layout.frame_bits)
+    if pages < 2 or spare_bits >= 16:
+        return 1
+    rest = parsed.pixel_bytes(-(-layout.frame_bits // 8), min(pixels.length, _LOOKED_AT))
+    is_padding = not rest[: pixels.length - layout.frame_bits // 8].strip(b"\0")
+    return 1 if is_padding else pages
+
+
+def _compressed_pages(parsed: Parsed, pixels: Stop) -> int:
+    if not has_one_fragment(parsed, pixels):
+        with suppress(InputError):  # decoding will say what is wrong
+            fragments, _ = read_fragments(parsed.reader, pixels, set())
+            return sum(fragment.opens_frame for fragment in fragments)
+    return 1

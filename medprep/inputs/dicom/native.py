@@ -57,7 +57,7 @@ class NativeFrames:
             words = words.reshape(-1, 4)[:, [0, 2, 3, 1, 2, 3]]  # from Y Y Cb Cr
             whole = layout.photometric.removesuffix("_422")
             return Words(words.reshape(layout.shape), layout.allocated, photometric=whole)
-        return Words(arrange(words, layout, layout.planar), layout.allocated)
+        return Words(arrange(words, layout), layout.allocated)
 
 
 def unpack(data: bytes, layout: Layout, skip: int, count: int, little: bool = True) -> Array:
@@ -77,8 +77,8 @@ def unpack(data: bytes, layout: Layout, skip: int, count: int, little: bool = Tr
     return words.astype(dtype.newbyteorder("="), copy=not (dtype.isnative and words.flags.aligned))
 
 
-def arrange(samples: Array, layout: Layout, planar: bool) -> Array:
+def arrange(samples: Array, layout: Layout) -> Array:
     """Return a frame's samples as rows, columns and colours."""
-    if planar and layout.samples > 1:
+    if layout.planar:
         return np.dstack(list(samples.reshape(layout.samples, layout.rows, layout.columns)))
     return samples.reshape(layout.shape)

@@ -1,4 +1,7 @@
-"""Recognises a DICOM file by its content, and reads it up to its pixels (PS3.10)."""
+"""Recognises a DICOM file by its content, and reads it up to its pixels (PS3.10).
+
+A header that does not split is read once more, in case only the lengths of its sequences are wrong.
+"""
 
 import struct
 import zlib
@@ -24,18 +27,20 @@ from medprep.inputs.dicom.elements import (
 )
 from medprep.sources.readers import InflatingReader, Reader, holds
 
-MAX_HEADER = 64 << 20
+_MAX_HEADER = 64 << 20
 _FIRST_READ = 16 << 10
 _BULK = 1 << 20  # a longer value that is no sequence is passed over unread
 _MENDED = 4 << 20  # of a header that seems damaged, this much is read once more
 _TRANSFER_SYNTAX = 0x00020010
 _AFTER_FILE_META, _FIRST_PIXEL_TAG = 0x00030000, min(PIXEL_TAGS)
 
-IMPLICIT, EXPLICIT, BIG_ENDIAN = "1.2.840.10008.1.2", "1.2.840.10008.1.2.1", "1.2.840.10008.1.2.2"
+_IMPLICIT, _EXPLICIT = "1.2.840.10008.1.2", "1.2.840.10008.1.2.1"
+_BIG_ENDIAN = "1.2.840.10008.1.2.2"
 _DEFLATED = ("1.2.840.10008.1.2.1.99", "1.2.840.10008.1.2.4.95", "1.2.840.10008.1.2.4.205")
 GE_PRIVATE = "1.2.840.113619.5.2"  # implicit and little-endian, but with big-endian pixels
-NATIVE_SYNTAXES = (IMPLICIT, EXPLICIT, BIG_ENDIAN, GE_PRIVATE, *_DEFLATED)
-_WRITTEN_AS = {IMPLICIT: IMPLICIT, GE_PRIVATE: IMPLICIT, BIG_ENDIAN: BIG_ENDIAN}  # else explicit
+NATIVE_SYNTAXES = (_IMPLICIT, _EXPLICIT, _BIG_ENDIAN, GE_PRIVATE, *_DEFLATED)
+# Any other syntax is written as explicit.
+_WRITTEN_AS = {_IMPLICIT: _IMPLICIT, GE_PRIVATE: _IMPLICIT, _BIG_ENDIAN: _BIG_ENDIAN}
 _COMMAND_SET = b"\0\0\0\0\4\0\0\0"
 
 
@@ -66,7 +71,7 @@ def parse(reader: Reader) -> Parsed:
     if data[start : start + 2] == b"\2\0":
         meta = Encoding(data[start + 4 : start + 6] in VRS, little=True)
         start = _read_meta(reader, data, start, meta, found)
-    syntax = found.get(_TRANSFER_SYNTAX, (b"", b""))[1].strip(b"\0 ").decode("ascii", "replace")
+    syntax = _stated_syntax(found)
     if syntax in _DEFLATED:
         reader = InflatingReader(_inflater(reader, start), reader.size or 0)
         data, start = reader.read(0, _FIRST_READ), 0
@@ -74,16 +79,16 @@ def parse(reader: Reader) -> Parsed:
         start = split(data, start, Encoding(explicit=False, little=True), {}, 0x00010000).start
     first = data[start : start + 8] if start + 8 <= len(data) else reader.read(start, 8)
     encoding = _encoding_of(first)
-    plain = BIG_ENDIAN if not encoding.little else EXPLICIT if encoding.explicit else IMPLICIT
+    plain = _BIG_ENDIAN if not encoding.little else _EXPLICIT if encoding.explicit else _IMPLICIT
     if not syntax:
         notes.add("no-file-meta")
-    elif first and plain != _WRITTEN_AS.get(syntax, EXPLICIT):
+    elif first and plain != _WRITTEN_AS.get(syntax, _EXPLICIT):
         notes.add("syntax-mismatch")
     try:
         pixels = _read_elements(reader, data, start, encoding, found)
     except InputError:
         found = {tag: element for tag, element in found.items() if tag >> 16 == 2}
-        pixels = split_mending_lengths(reader.read(0, _MENDED), start, encoding, found)
+        pixels = _split_mending_lengths(reader.read(0, _MENDED), start, encoding, found)
         if pixels is None:
             raise
         notes.add("bad-sequence-length")
@@ -132,11 +137,37 @@ def _read_meta(
     stop = split(data, start, encoding, found, _AFTER_FILE_META)
     if stop.tag >> 16 == 2 and len(data) == _FIRST_READ:
         stop = split(reader.read(0, _BULK), start, encoding, found, _AFTER_FILE_META)
-    syntax = found.get(_TRANSFER_SYNTAX, (b"", b""))[1].strip(b"\0 ")
-    if syntax.decode("latin-1") in _DEFLATED and len(found.get(0x00020000, (b"", b""))[1]) == 4:
+    if _stated_syntax(found) in _DEFLATED and len(found.get(0x00020000, (b"", b""))[1]) == 4:
         # Deflated bytes can pass for one more element, so go by the group's own length.
         return start + 12 + int(struct.unpack("<L", found[0x00020000][1])[0])
     return stop.start
+
+
+def _stated_syntax(found: dict[int, Element]) -> str:
+    return found.get(_TRANSFER_SYNTAX, (b"", b""))[1].strip(b"\0 ").decode("ascii", "replace")
+
+
+def _inflater(reader: Reader, offset: int) -> Callable[[int], bytes]:
+    stream = zlib.decompressobj(-zlib.MAX_WBITS)
+
+    def pull(length: int) -> bytes:
+        nonlocal offset
+        while not stream.eof:
+            packed = stream.unconsumed_tail
+            if not packed:
+                packed = reader.read(offset, 1 << 16)
+                offset += len(packed)
+            try:
+                block = stream.decompress(packed, length)
+            except zlib.error:
+                raise InputError("damaged", "its deflated data is corrupt") from None
+            if block:
+                return block
+            if not packed:
+                raise InputError("damaged", "the file ends inside its deflated data")
+        return b""
+
+    return pull
 
 
 def _read_elements(
@@ -169,10 +200,10 @@ def _read_elements(
             if stop.start < len(data) or len(found) == before:
                 raise _cut_short()
             return None
-        elif start - passed_over + len(data) - stop.start > MAX_HEADER:
-            raise InputError("too-large", f"its header is over {MAX_HEADER >> 20} MB")
+        elif start - passed_over + len(data) - stop.start > _MAX_HEADER:
+            raise InputError("too-large", f"its header is over {_MAX_HEADER >> 20} MB")
         else:
-            asked = min(4 * asked, MAX_HEADER + 1)
+            asked = min(4 * asked, _MAX_HEADER + 1)
         if start > base + stop.start:
             asked = _FIRST_READ
         base, data, position = start, reader.read(start, asked), 0
@@ -190,30 +221,7 @@ def _cut_short() -> InputError:
     return InputError("damaged", "the file ends inside its header")
 
 
-def _inflater(reader: Reader, offset: int) -> Callable[[int], bytes]:
-    stream = zlib.decompressobj(-zlib.MAX_WBITS)
-
-    def pull(length: int) -> bytes:
-        nonlocal offset
-        while not stream.eof:
-            packed = stream.unconsumed_tail
-            if not packed:
-                packed = reader.read(offset, 1 << 16)
-                offset += len(packed)
-            try:
-                block = stream.decompress(packed, length)
-            except zlib.error:
-                raise InputError("damaged", "its deflated data is corrupt") from None
-            if block:
-                return block
-            if not packed:
-                raise InputError("damaged", "the file ends inside its deflated data")
-        return b""
-
-    return pull
-
-
-def split_mending_lengths(
+def _split_mending_lengths(
     data: bytes, position: int, encoding: Encoding, found: dict[int, Element]
 ) -> Stop | None:
     """Add the elements before the pixel data to `found`, and return where that is.

@@ -1,11 +1,11 @@
-"""A parsed file's frames, decoded one at a time."""
+"""A parsed file's frames, decoded one at a time: grey with its calibration, and colour as RGB."""
 
 import numpy as np
 
 from medprep.errors import InputError
 from medprep.imaging.frame import Array, Calibration, Frame, Lut
 from medprep.imaging.values import is_plausible_suv
-from medprep.inputs.dicom.calibration import read_calibration
+from medprep.inputs.dicom.calibration import read_calibrations
 from medprep.inputs.dicom.codestreams import OPENINGS
 from medprep.inputs.dicom.elements import UNDEFINED, Stop, starts_like_sequence
 from medprep.inputs.dicom.encapsulated import EncapsulatedFrames
@@ -23,7 +23,7 @@ _RGB = ("RGB", "YBR_RCT", "YBR_ICT")
 _FROM_YBR = np.array([[1, 1, 1], [0, -0.344136, 1.772], [1.402, -0.714136, 0]], np.float32)
 
 
-class Pixels:
+class FrameDecoder:
     """Decodes a file's frames. Making one checks that the data can hold what the header claims."""
 
     def __init__(
@@ -50,8 +50,7 @@ class Pixels:
         self._palette = read_palette(top, layout.signed) if is_palette else None
         self._calibrations: list[Calibration] = []
         if not layout.is_colour:
-            frames = range(layout.frames if groups.vary else 1)
-            self._calibrations = [read_calibration(groups, layout, n, for_display) for n in frames]
+            self._calibrations = read_calibrations(groups, layout, for_display)
             if as_suv and modality_of(top).upper() == "PT":
                 factor = suv_factor(top)
                 self._calibrations = [one.as_suv(factor) for one in self._calibrations]
@@ -62,9 +61,9 @@ class Pixels:
         words = self._frames.read(index, notes)
         stored = stored_values(words, layout, notes)
         if self._palette:
-            return palette_frame(stored, self._palette, notes)
+            return _palette_frame(stored, self._palette, notes)
         if layout.is_colour:
-            return colour_frame(stored, words, layout, notes)
+            return _colour_frame(stored, words, layout, notes)
         calibration = self._calibrations[index if self._groups.vary else 0]
         if calibration.is_suv and not is_plausible_suv(stored, calibration):
             notes.add("implausible-suv")
@@ -82,7 +81,7 @@ def _is_compressed(parsed: Parsed, at: Stop, layout: Layout) -> bool:
     return starts_like_sequence(head) or (not fits and head.startswith(OPENINGS))
 
 
-def colour_frame(samples: Array, words: Words, layout: Layout, notes: set[str]) -> Frame:
+def _colour_frame(samples: Array, words: Words, layout: Layout, notes: set[str]) -> Frame:
     """Return a frame of three samples a pixel as RGB."""
     bits = min(layout.stored, words.bits) if words.bits <= layout.allocated else words.bits
     photometric = words.photometric or layout.photometric
@@ -104,7 +103,7 @@ def colour_frame(samples: Array, words: Words, layout: Layout, notes: set[str]) 
     return Frame(np.rint(rgb).clip(0, top).astype(samples.dtype), None, bits, frozenset(notes))
 
 
-def palette_frame(indices: Array, palette: list[Lut], notes: set[str]) -> Frame:
+def _palette_frame(indices: Array, palette: list[Lut], notes: set[str]) -> Frame:
     """Return a frame of palette indices as RGB."""
     bits = max(lut.bits for lut in palette)
     rgb = np.dstack([lut.look_up(indices) for lut in palette])

@@ -45,9 +45,9 @@ _GE_B_OFFSET = 1_000_000_000  # some of GE's software adds this to a b-value
 def read_planes(groups: FunctionalGroups, frames: int, modality: str) -> list[Plane]:
     """Return a plane for each frame."""
     top = groups.top
-    traits = file_traits(top, modality)
+    traits = _file_traits(top, modality)
     if groups.vary:
-        return [_plane(groups, n, traits | frame_traits(groups, n)) for n in range(frames)]
+        return [_plane(groups, n, traits | _frame_traits(groups, n)) for n in range(frames)]
     first = _plane(groups, 0, traits)
     if modality == "NM" and is_spect_volume(top):
         return _spect_planes(top, first, frames, traits)
@@ -78,8 +78,8 @@ def _plane(groups: FunctionalGroups, frame: int, traits: dict[str, str]) -> Plan
         ),
         spacing,
         None if spacing else _as_pair(groups.top.numbers("PixelAspectRatio")),
-        join_traits(traits),
-        acquisition_time(groups, frame),
+        _join_traits(traits),
+        _acquisition_time(groups, frame),
     )
 
 
@@ -124,7 +124,7 @@ def _spect_planes(
     slots = top.numbers("TimeSlotVector")  # of a gated study
     if len(slots) != frames:
         return planes
-    phases = (join_traits(traits | {"TemporalPositionIdentifier": str(slot)}) for slot in slots)
+    phases = (_join_traits(traits | {"TemporalPositionIdentifier": str(slot)}) for slot in slots)
     return [replace(plane, phase=phase) for plane, phase in zip(planes, phases, strict=True)]
 
 
@@ -150,36 +150,7 @@ def _as_orientation(cosines: Vector) -> Vector | None:
     return cosines if max(map(abs, faults)) < 0.05 else None
 
 
-def file_traits(top: Attributes, modality: str) -> dict[str, str]:
-    """Return the traits that the top level of a header gives, by their names in `TRAITS`."""
-    traits = top.texts(_STANDARD)
-    if modality == "MR":
-        traits |= _diffusion_traits(top)
-    return traits
-
-
-def frame_traits(groups: FunctionalGroups, frame: int) -> dict[str, str]:
-    """Return the traits that an enhanced file gives for one frame."""
-    traits = {}
-    for name, (macro, keyword) in _IN_GROUPS.items():
-        if (found := groups.find(frame, macro, keyword)) is not groups.top:
-            traits[name] = found.text(keyword)
-    diffusion = groups.find(frame, "MRDiffusionSequence", "DiffusionGradientDirectionSequence")
-    if direction := diffusion.item("DiffusionGradientDirectionSequence"):
-        gradient = direction.numbers("DiffusionGradientOrientation")
-        traits["DiffusionGradientOrientation"] = _rounded(gradient)
-    content = groups.find(frame, "FrameContentSequence", "DimensionIndexValues")
-    traits["DimensionIndices"] = content.text("DimensionIndexValues")
-    return traits
-
-
-def join_traits(traits: dict[str, str]) -> str:
-    """Return traits in the form of `Plane.phase`."""
-    named = [traits[name].replace("|", " ") if name in traits else "" for name in TRAITS]
-    return "|".join([*named, *traits.get("DimensionIndices", "").split("\\")]).rstrip("|")
-
-
-def acquisition_time(groups: FunctionalGroups, frame: int) -> float | None:
+def _acquisition_time(groups: FunctionalGroups, frame: int) -> float | None:
     """Return when a frame was acquired, in seconds on a clock that is its series' own.
 
     The time of day could identify a patient, and only differences are needed.
@@ -196,6 +167,14 @@ def acquisition_time(groups: FunctionalGroups, frame: int) -> float | None:
     return round((seconds + zlib.crc32(top.raw("SeriesInstanceUID").strip(b"\0 "))) % DAY, 3)
 
 
+def _file_traits(top: Attributes, modality: str) -> dict[str, str]:
+    """Return the traits that the top level of a header gives, by their names in `TRAITS`."""
+    traits = top.texts(_STANDARD)
+    if modality == "MR":
+        traits |= _diffusion_traits(top)
+    return traits
+
+
 def _diffusion_traits(top: Attributes) -> dict[str, str]:
     """Most vendors keep the b-value and the gradient in private attributes."""
     traits = {"AcquisitionOrder": _rounded(top.private_numbers(private.PHILIPS_ACQUISITION_ORDER))}
@@ -209,6 +188,27 @@ def _diffusion_traits(top: Attributes) -> dict[str, str]:
         traits["DiffusionBValue"] = _rounded([b_value[0] % _GE_B_OFFSET])
         traits["DiffusionGradientOrientation"] = _rounded(gradient)
     return traits
+
+
+def _frame_traits(groups: FunctionalGroups, frame: int) -> dict[str, str]:
+    """Return the traits that an enhanced file gives for one frame."""
+    traits = {}
+    for name, (macro, keyword) in _IN_GROUPS.items():
+        if (found := groups.find(frame, macro, keyword)) is not groups.top:
+            traits[name] = found.text(keyword)
+    diffusion = groups.find(frame, "MRDiffusionSequence", "DiffusionGradientDirectionSequence")
+    if direction := diffusion.item("DiffusionGradientDirectionSequence"):
+        gradient = direction.numbers("DiffusionGradientOrientation")
+        traits["DiffusionGradientOrientation"] = _rounded(gradient)
+    content = groups.find(frame, "FrameContentSequence", "DimensionIndexValues")
+    traits["DimensionIndices"] = content.text("DimensionIndexValues")
+    return traits
+
+
+def _join_traits(traits: dict[str, str]) -> str:
+    """Return traits in the form of `Plane.phase`."""
+    named = [traits[name].replace("|", " ") if name in traits else "" for name in TRAITS]
+    return "|".join([*named, *traits.get("DimensionIndices", "").split("\\")]).rstrip("|")
 
 
 def _rounded(numbers: Sequence[float]) -> str:

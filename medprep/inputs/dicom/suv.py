@@ -26,12 +26,12 @@ def suv_factor(top: Attributes) -> float:
         kind = "BSA" if units == "CM2ML" else top.text("SUVType").upper() or "BW"
         return 1 if kind == "BW" else _kilograms(top) / _normaliser(top, kind)
     if units != "CNTS":
-        raise _refusal("Units of BQML, GML, CM2ML or CNTS")
+        raise _lacks("Units of BQML, GML, CM2ML or CNTS")
     if factor := _first_positive(top.private_numbers(private.PHILIPS_SUV_FACTOR)):
         return factor
     if factor := _first_positive(top.private_numbers(private.PHILIPS_ACTIVITY_FACTOR)):
         return factor * _per_becquerel(top)
-    raise _refusal("a scale factor in (7053,1000) or (7053,1009), as its Units are CNTS")
+    raise _lacks("a scale factor in (7053,1000) or (7053,1009), as its Units are CNTS")
 
 
 def _per_becquerel(top: Attributes) -> float:
@@ -46,7 +46,7 @@ def _per_becquerel(top: Attributes) -> float:
     half_life = _positive(tracer, "RadionuclideHalfLife")
     uptake = _uptake(tracer, _reference_time(top, half_life), half_life)
     if abs(uptake) > _MOST_HALF_LIVES * half_life:
-        raise _refusal("a RadiopharmaceuticalStartTime that fits the time of the scan")
+        raise _lacks("a RadiopharmaceuticalStartTime that fits the time of the scan")
     return grams / dose * math.pow(2, uptake / half_life)
 
 
@@ -54,7 +54,7 @@ def _reference_time(top: Attributes, half_life: float) -> Moment:
     """Return the moment whose activity the pixels show."""
     correction = top.text("DecayCorrection").upper()
     if correction not in ("START", "NONE"):
-        raise _refusal("a DecayCorrection of START, ADMIN or NONE")
+        raise _lacks("a DecayCorrection of START, ADMIN or NONE")
     acquired = read_moment(top, "Acquisition") or parse_date_time(top.text("AcquisitionDateTime"))
     if correction == "START":
         for value in top.private_values(private.GE_SCAN_DATE_TIME):
@@ -64,13 +64,13 @@ def _reference_time(top: Attributes, half_life: float) -> Moment:
         if series and not (acquired and series.after(acquired) > 0):  # else it was saved later
             return series
     if acquired is None:
-        raise _refusal("AcquisitionTime")
+        raise _lacks("AcquisitionTime")
     decay = math.log(2) / half_life
     decayed = decay * _positive(top, "ActualFrameDuration") / 1000
     delay = math.log(decayed / -math.expm1(-decayed)) / decay  # until the frame's mean activity
     if correction == "START":
         if not (since_start := top.numbers("FrameReferenceTime")):
-            raise _refusal("FrameReferenceTime, as its SeriesTime is not the start of the scan")
+            raise _lacks("FrameReferenceTime, as its SeriesTime is not the start of the scan")
         delay -= since_start[0] / 1000
     return acquired._replace(seconds=acquired.seconds + delay)
 
@@ -86,9 +86,9 @@ def _uptake(tracer: Attributes, reference: Moment, half_life: float) -> float:
         injected.seconds if injected else parse_time(tracer.text("RadiopharmaceuticalStartTime"))
     )
     if clock is None:
-        raise _refusal("RadiopharmaceuticalStartDateTime or RadiopharmaceuticalStartTime")
+        raise _lacks("RadiopharmaceuticalStartDateTime or RadiopharmaceuticalStartTime")
     if half_life >= _LONG_LIVED:
-        raise _refusal(
+        raise _lacks(
             "a RadiopharmaceuticalStartDateTime that fits the date of the scan, as the uptake of "
             "this tracer can last over a day"
         )
@@ -98,7 +98,7 @@ def _uptake(tracer: Attributes, reference: Moment, half_life: float) -> float:
 def _normaliser(top: Attributes, kind: str) -> float:
     """Return what stood for the weight in an SUV of another type, in kilograms."""
     if kind not in ("BSA", "LBM", "LBMJAMES128", "LBMJANMA", "IBW"):
-        raise _refusal("an SUVType of BW, BSA, LBM, LBMJAMES128, LBMJANMA or IBW")
+        raise _lacks("an SUVType of BW, BSA, LBM, LBMJAMES128, LBMJANMA or IBW")
     weight, height = _kilograms(top), _positive(top, "PatientSize")
     height *= 100 if height < 3 else 1  # to centimetres, unless it is in them already
     if kind == "BSA":
@@ -112,9 +112,9 @@ def _normaliser(top: Attributes, kind: str) -> float:
     }[kind]
     mass = {"M": male, "F": female, "O": (male + female) / 2}.get(top.text("PatientSex").upper())
     if mass is None:
-        raise _refusal("PatientSex")
+        raise _lacks("PatientSex")
     if mass <= 0:
-        raise _refusal("a PatientSize and PatientWeight that give its SUVType a positive mass")
+        raise _lacks("a PatientSize and PatientWeight that give its SUVType a positive mass")
     return mass
 
 
@@ -132,7 +132,7 @@ def _note_unless_within(top: Attributes, value: float, usual: tuple[float, float
 
 def _positive(attributes: Attributes, keyword: str) -> float:
     if not (number := _first_positive(attributes.numbers(keyword))):
-        raise _refusal(f"a positive {keyword}")
+        raise _lacks(f"a positive {keyword}")
     return number
 
 
@@ -140,5 +140,5 @@ def _first_positive(numbers: tuple[float, ...]) -> float | None:
     return numbers[0] if numbers and 1e-15 < numbers[0] < 1e15 else None
 
 
-def _refusal(needed: str) -> InputError:
+def _lacks(needed: str) -> InputError:
     return InputError("no-suv", f"--suv needs {needed}, which it lacks")

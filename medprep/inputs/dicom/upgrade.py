@@ -3,7 +3,7 @@
 import re
 
 from medprep.inputs.dicom.attributes import Attributes
-from medprep.inputs.dicom.calibration import ANGIOGRAPHY, read_calibration
+from medprep.inputs.dicom.calibration import ANGIOGRAPHY, read_calibrations
 from medprep.inputs.dicom.groups import FunctionalGroups
 from medprep.inputs.dicom.layout import Layout
 from medprep.records import ImageHeader
@@ -29,8 +29,7 @@ def misread_values(
         is_lossless_jpeg = image.syntax.endswith((".4.57", ".4.70", ".4.80", ".4.81"))
         is_halved = layout.photometric.endswith("_422") and not image.syntax.endswith(".4.50")
         return "colours" if "YBR" in layout.photometric and (is_lossless_jpeg or is_halved) else ""
-    frames = range(layout.frames if groups.vary else 1)
-    calibrations = [read_calibration(groups, layout, frame) for frame in frames]
+    calibrations = read_calibrations(groups, layout, for_display=False)
     if image.modality in ANGIOGRAPHY and any(one.modality_lut for one in calibrations):
         return "Modality LUT"
     if "bad-lut" in top.notes:

@@ -33,7 +33,7 @@ def to_values(vr: str, data: bytes, little: bool, charset: bytes) -> tuple[Value
     """Return the values, and a note if they break their format. A malformed one stays text."""
     if vr in _NUMBER_CODES:
         return _binary_numbers(vr, data, little)
-    text, note = decode_text(data, charset, vr)
+    text, note = _decode_text(data, charset, vr)
     parts = [text] if vr in _PARAGRAPH_VRS else text.split("\\")
     parts = [part.replace("\0", "").strip(" ") for part in parts]
     if parts == [""]:
@@ -55,14 +55,6 @@ def as_meant(text: str) -> tuple[float, ...] | None:
     return None
 
 
-def _text_number(text: str, vr: str) -> Value:
-    if vr == "IS":
-        return int(match[1]) if (match := _WHOLE.fullmatch(text)) else text or None
-    if len(text) < 64 and _DECIMAL.fullmatch(text) and math.isfinite(number := float(text)):
-        return number
-    return text or None
-
-
 def _binary_numbers(vr: str, data: bytes, little: bool) -> tuple[Values, str]:
     layout = struct.Struct(("<" if little else ">") + _NUMBER_CODES[vr])
     if len(data) % layout.size:
@@ -75,7 +67,15 @@ def _binary_numbers(vr: str, data: bytes, little: bool) -> tuple[Values, str]:
     return tuple(n if math.isfinite(n) else str(n) for n in numbers), "malformed-value"
 
 
-def decode_text(data: bytes, charset: bytes, vr: str) -> tuple[str, str]:
+def _text_number(text: str, vr: str) -> Value:
+    if vr == "IS":
+        return int(match[1]) if (match := _WHOLE.fullmatch(text)) else text or None
+    if len(text) < 64 and _DECIMAL.fullmatch(text) and math.isfinite(number := float(text)):
+        return number
+    return text or None
+
+
+def _decode_text(data: bytes, charset: bytes, vr: str) -> tuple[str, str]:
     """Return the text, and a note if the character set is unknown or does not fit it."""
     if data.isascii() and b"\x1b" not in data:
         return data.decode("ascii"), ""
