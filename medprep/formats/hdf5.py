@@ -103,7 +103,7 @@ def copy_stacks(file: IO[bytes], stacks: Iterable[str], root: Any) -> list[str]:
     return absent
 
 
-class _Forgiving:
+class _DeferredErrorFile:
     """A file that keeps a failed write to itself, since HDF5 cannot close a file after one."""
 
     def __init__(self, file: IO[bytes]) -> None:
@@ -138,7 +138,7 @@ class _Forgiving:
 def _creating(path: Path) -> Iterator[Any]:
     """Through a Python file, which also takes no HDF5 lock: those fail on some NFS."""
     with path.open("w+b", buffering=0) as raw:
-        file = _Forgiving(raw)
+        file = _DeferredErrorFile(raw)
         try:
             with h5py.File(file, "w") as root:
                 yield root

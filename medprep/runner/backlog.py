@@ -51,14 +51,14 @@ class Backlog(Generic[Item]):
         self._batch_size = max(1, min(ideal, 4 * self._batch_size, _LARGEST_BATCH))
 
 
-class Singly(Backlog[Item]):
+class SingleItems(Backlog[Item]):
     """Items that each go in a batch of their own."""
 
     def take(self, workers: int) -> list[Item]:
         return [self.waiting.popleft()]
 
 
-class Together(Backlog[Item]):
+class OneBatch(Backlog[Item]):
     """Items that are one batch already."""
 
     seconds = 0.0  # that they took

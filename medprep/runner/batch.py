@@ -57,7 +57,7 @@ def run_batch(order: BatchOrder, slot: int, items: list[Any]) -> BatchAnswer:
     if order.id != _current.order_id:
         if not order.job:
             return BatchAnswer(slot, None)
-        _take_up(order)
+        _load_job(order)
     job, writes = _current.job, _current.writes
     start, busy = time.monotonic(), time.process_time()
     with heartbeat.holding(slot if _current.board else None):
@@ -89,7 +89,7 @@ def _run_in_step(job: Job[Any, Any], items: list[Any], writes: WriteQueue) -> li
     return results
 
 
-def _take_up(order: BatchOrder) -> None:
+def _load_job(order: BatchOrder) -> None:
     if _current.board:
         with suppress(OSError):  # another machine need not have the folder
             os.chdir(order.folder)

@@ -52,7 +52,7 @@ class Cluster(Workers):
                 "`dask scheduler` runs there."
             ) from error
         self._to_close.callback(self._client.close)
-        self._dask_engine = _Dask(self._client, check)
+        self._dask_engine = _DaskEngine(self._client, check)
 
     def _engine(self) -> Engine:
         return self._dask_engine
@@ -77,7 +77,7 @@ class _DaskExecutor(Executor):
         self._client.cancel(list(self._tasks))
 
 
-class _Dask(Engine):
+class _DaskEngine(Engine):
     def __init__(self, client: Any, check: Callable[[], str], alone: bool = False) -> None:
         self._client, self._check, self._alone = client, check, alone
         self._inspected = alone
@@ -122,7 +122,7 @@ class _Dask(Engine):
         return self._count_threads() > self.size
 
     def for_suspects(self) -> Engine:
-        return _Dask(self._client, self._check, alone=True)
+        return _DaskEngine(self._client, self._check, alone=True)
 
     @cached_property
     def _packed_check(self) -> bytes:
@@ -161,11 +161,8 @@ def _run_batch(
     version: str, check: bytes, order: BatchOrder, slot: int, items: list[Any]
 ) -> BatchAnswer:
     """Runs in a Dask worker, which may have joined after the others were inspected."""
-    if (
-        trouble := _other_version(__version__)
-        if version != __version__
-        else _inspect(order.id, check)
-    ):
+    trouble = _other_version(__version__) if version != __version__ else _inspect(order.id, check)
+    if trouble:
         raise UsageError(f"A Dask worker {trouble}")
     return relay_batch(order, slot, items)
 

@@ -7,7 +7,7 @@ from typing import Any
 import joblib
 from joblib.parallel import LokyBackend, get_active_backend
 
-from medprep.runner.backlog import Together
+from medprep.runner.backlog import OneBatch
 from medprep.runner.batch import BatchAnswer, BatchOrder, run_batch
 from medprep.runner.feeder import Engine, Feeder
 from medprep.runner.processes import Processes
@@ -19,10 +19,10 @@ def configured_engine(jobs: int | None) -> Engine:
     # Inside a task of the caller's own `Parallel`, the backend is a fallback that nobody chose.
     if type(backend) is LokyBackend or backend.nesting_level:
         return Processes(n_jobs if n_jobs > 0 else max(joblib.cpu_count() + 1 + n_jobs, 1))
-    return CallersBackend(backend, n_jobs)
+    return _CallersBackend(backend, n_jobs)
 
 
-class CallersBackend(Engine):
+class _CallersBackend(Engine):
     """Threads do the work themselves. Any other worker relays it to a process of medprep's."""
 
     def __init__(self, backend: Any, n_jobs: int) -> None:
@@ -38,7 +38,7 @@ class CallersBackend(Engine):
 
 def relay_batch(order: BatchOrder, slot: int, items: list[Any]) -> BatchAnswer:
     """Run a batch in a child process, so that a crash or a hang spares the worker that asks."""
-    batch, feeder = Together(items), Feeder[Any, Any](pickle.loads(order.job), order)
+    batch, feeder = OneBatch(items), Feeder[Any, Any](pickle.loads(order.job), order)
     pairs = list(feeder.run(batch, Processes(1)))
     items, results = [item for item, _ in pairs], [result for _, result in pairs]
     return BatchAnswer(slot, results, batch.seconds, items=items, losses=feeder.losses)

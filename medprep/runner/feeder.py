@@ -15,7 +15,7 @@ import joblib
 from joblib.parallel import ParallelBackendBase
 
 from medprep.errors import MedprepError
-from medprep.runner.backlog import Backlog, Singly
+from medprep.runner.backlog import Backlog, SingleItems
 from medprep.runner.batch import BatchAnswer, BatchOrder
 from medprep.runner.job import Item, Job, Loss, Result, Retry
 
@@ -106,13 +106,13 @@ class Feeder(Generic[Item, Result]):
 
     def run(self, backlog: Backlog[Item], engine: Engine) -> Iterator[tuple[Item, Result]]:
         """Yield each item with its result. One death ends a `Parallel` call, so make new ones."""
-        suspects: Backlog[Item] = Singly(())
+        suspects: Backlog[Item] = SingleItems(())
         while suspects or backlog:
             alone = bool(suspects)
-            queue, place = (suspects, engine.for_suspects()) if alone else (backlog, engine)
-            feed = _Feed(queue, place, self._order, self._starting)
+            queue, chosen = (suspects, engine.for_suspects()) if alone else (backlog, engine)
+            feed = _Feed(queue, chosen, self._order, self._starting)
             try:
-                with place.running(self._order) as backend, closing(feed.run(backend)) as answers:
+                with chosen.running(self._order) as backend, closing(feed.run(backend)) as answers:
                     for answer, pairs in answers:
                         self._false_starts = 0
                         self.losses += answer.losses

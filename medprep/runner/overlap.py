@@ -111,20 +111,20 @@ class ReadAhead(Generic[T]):
         self._overlap = Overlap()
         self._coming: OrderedDict[Hashable, tuple[Callable[[], T], int]] = OrderedDict()
         self._running: dict[Hashable, tuple[Future[T], int]] = {}
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
 
     def expect(self, reads: Iterable[tuple[Hashable, Callable[[], T], int]]) -> None:
-        """Announce reads, each with its key and its size in bytes, in place of any earlier ones."""
-        with self._turn:
+        """Announce reads, each with its name and size in bytes, in place of any earlier ones."""
+        with self._lock:
             self._running.clear()
-            self._coming = OrderedDict((key, (read, size)) for key, read, size in reads)
+            self._coming = OrderedDict((name, (read, size)) for name, read, size in reads)
             self._top_up()
 
-    def take(self, key: Hashable, read: Callable[[], T]) -> T:
-        """Return what was read ahead for `key`, or else what `read` returns."""
-        with self._turn:
-            begun = self._running.pop(key, None)
-            while key in self._coming:  # the caller has passed over all that came before
+    def take(self, name: Hashable, read: Callable[[], T]) -> T:
+        """Return what was read ahead for `name`, or else what `read` returns."""
+        with self._lock:
+            begun = self._running.pop(name, None)
+            while name in self._coming:  # the caller has passed over all that came before
                 self._running.clear()
                 self._coming.popitem(last=False)
             self._top_up()
@@ -134,8 +134,8 @@ class ReadAhead(Generic[T]):
         while self._coming and len(self._running) < THREADS and self._overlap.pays:
             if sum(size for _, size in self._running.values()) >= MOST_BYTES:
                 return
-            key, (read, size) = self._coming.popitem(last=False)
-            self._running[key] = self._overlap.submit(read), size
+            name, (read, size) = self._coming.popitem(last=False)
+            self._running[name] = self._overlap.submit(read), size
 
 
 class WriteQueue:
@@ -145,7 +145,7 @@ class WriteQueue:
         self._overlap = Overlap()
         self._running: deque[tuple[Future[None], int, int]] = deque()
         self._bytes = 0
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
         self.place = 0  # in its batch, of the item in hand
         self.refused: set[int] = set()  # the places of items whose write raised an InputError
 
@@ -163,13 +163,13 @@ class WriteQueue:
         if not self._overlap.pays:
             self._overlap.call(write)
             return
-        with self._turn:
+        with self._lock:
             self._running.append((self._overlap.submit(write), size, self.place))
             self._bytes += size
         self.wait(MOST_CALLS)
 
     def wait(self, calls_left: int = 0) -> None:
-        with self._turn:
+        with self._lock:
             while len(self._running) > calls_left or self._bytes > MOST_BYTES:
                 write, size, place = self._running.popleft()
                 self._bytes -= size

@@ -50,24 +50,24 @@ class Processes(Engine):
     @contextmanager
     def running(self, order: BatchOrder) -> Iterator[ExecutorBackend]:
         self._watchdog = Watchdog(order.timeout, self.size)
-        self._crew = crew = _idle.take(self.size) or _Crew(self.size)
+        self._pool = pool = _idle.take(self.size) or _Pool(self.size)
         self._have_job: set[int] = set()  # the workers that need not be sent it again
         self._watchdog.start()
         try:
-            yield ExecutorBackend(crew.executor)
+            yield ExecutorBackend(pool.executor)
         except BaseException as error:
             self._watchdog.stop()
-            crew.kill()
+            pool.kill()
             death = self._watchdog.explain_death()
-            crew.close()
+            pool.close()
             if isinstance(error, loky.process_executor.TerminatedWorkerError):
                 raise death from None
             raise
         self._watchdog.stop()
-        _idle.keep(crew)
+        _idle.keep(pool)
 
     def task(self, order: BatchOrder, slot: int, items: list[Any]) -> Any:
-        self._watchdog.watch(slot, self._crew.clear_slot(slot, self._alone))
+        self._watchdog.watch(slot, self._pool.clear_slot(slot, self._alone))
         if len(self._have_job) >= self.size:
             order = order._replace(job=b"")
         return delayed(run_batch)(order, slot, items)
@@ -83,7 +83,7 @@ class Processes(Engine):
         return Processes(1, alone=True)
 
 
-class _Crew:
+class _Pool:
     """A loky executor, and the shared memory in which its workers show where they are."""
 
     def __init__(self, size: int) -> None:
@@ -125,26 +125,26 @@ class _Crew:
         self.executor.shutdown(kill_workers=True)
 
 
-class _Idle(threading.local):
-    """Crews between calls, by size. Each thread has its own, since its workers die with it."""
+class _IdlePools(threading.local):
+    """Pools between calls, by size. Each thread has its own, since its workers die with it."""
 
     def __init__(self) -> None:
-        self._crews: dict[int, _Crew] = {}
+        self._pools: dict[int, _Pool] = {}
 
-    def take(self, size: int) -> _Crew | None:
-        if crew := self._crews.pop(size, None):
-            if crew.inherited == _inheritance():
+    def take(self, size: int) -> _Pool | None:
+        if pool := self._pools.pop(size, None):
+            if pool.inherited == _inheritance():
                 with suppress(loky.BrokenProcessPool):
-                    crew.wake()
-                    return crew
-            crew.close()
+                    pool.wake()
+                    return pool
+            pool.close()
         return None
 
-    def keep(self, crew: _Crew) -> None:
-        self._crews[crew.size] = crew
+    def keep(self, pool: _Pool) -> None:
+        self._pools[pool.size] = pool
 
 
-_idle = _Idle()
+_idle = _IdlePools()
 
 
 def _inheritance() -> object:

@@ -67,7 +67,7 @@ class Archive(Tree):
         start = member.offset + _LOCAL_HEADER.size + name_length + extra_length
         if at_once:
             return BytesReader(_unpack(archive.read(start, member.packed), member, source.size))
-        pull = _stream(_Window(archive, start), member, source.size)
+        pull = _stream(_Cursor(archive, start), member, source.size)
         return InflatingReader(pull, member.packed, source.size)
 
     def _open_file(self) -> IO[bytes]:
@@ -82,7 +82,7 @@ class Archive(Tree):
         return FileReader(self._open_file())
 
 
-class _Window:
+class _Cursor:
     """The archive from an offset on, as the file that `zipfile` wants."""
 
     def __init__(self, reader: Reader, offset: int) -> None:
@@ -125,11 +125,11 @@ def _unpack(data: bytes, member: ZipMember, size: int) -> bytes:
     return data
 
 
-def _stream(window: _Window, member: ZipMember, size: int) -> Callable[[int], bytes]:
+def _stream(cursor: _Cursor, member: ZipMember, size: int) -> Callable[[int], bytes]:
     info = zipfile.ZipInfo()
     info.compress_type, info.compress_size = member.method, member.packed
     info.file_size, info.CRC = size, member.checksum
-    stream = zipfile.ZipExtFile(window, "r", info)
+    stream = zipfile.ZipExtFile(cursor, "r", info)
 
     def pull(length: int) -> bytes:
         try:

@@ -41,7 +41,7 @@ class FileReader:
 
     def __init__(self, file: IO[bytes], head: int = 0) -> None:
         self._file = file
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
         self._head = file.read(head)
         self._end = file.seek(0, io.SEEK_END)
         self.size: int | None = self._end
@@ -64,7 +64,7 @@ class FileReader:
     def _read_some(self, offset: int, length: int) -> bytes:
         if hasattr(os, "pread"):  # one call, and threads need not take turns
             return os.pread(self._file.fileno(), length, offset)
-        with self._turn:
+        with self._lock:
             self._file.seek(offset)
             return self._file.read(length)
 
@@ -83,12 +83,12 @@ class InflatingReader:
         self._packed = packed
         self._spool = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
         self._have = 0
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
 
     def read(self, offset: int, length: int) -> bytes:
         end = offset + length if self.size is None else min(offset + length, self.size)
         refuse_bomb(end, self._packed)
-        with self._turn:
+        with self._lock:
             self._spool.seek(self._have)
             while self._have < end and (block := self._pull(min(_BLOCK, end - self._have + 4096))):
                 self._have += self._spool.write(block)
