@@ -48,6 +48,28 @@ class Balance:
     """How many groups have rows in more than one fold."""
 
 
+def measure_folds(
+    table: Table, fold: Integers, labels: Sequence[str] = (), joined: Join | None = None
+) -> Balance:
+    """Return the balance of what `require_folds` read, without its holdout.
+
+    Args:
+        table: The rows, which are grouped by their own ids.
+        fold: Each row's fold.
+        labels: Names or globs of columns. By default, all that look like labels.
+        joined: The table's join, which says where a long table's ids end and its labels start.
+    """
+    rows = np.intersect1d(np.flatnonzero(fold != HELD_OUT), counted_rows(table))
+    if not len(rows):
+        raise UsageError(f"{table.path} has no rows.")
+    long = LongIds.found_by(joined)
+    data, fold = LabelTable(table.take(rows), long.take(rows) if long else None), fold[rows]
+    groups = choose_groups(data, ())
+    names = choose_labels(data, labels) if labels else likely_labels(data.table, besides=groups)
+    row_group = bind(link_rows(data, groups).values(), len(data))
+    return measure(read_indicators(data, names), row_group, fold, int(fold.max()) + 1)
+
+
 def measure(
     indicators: Sequence[Indicator], group: Integers, fold: Integers, folds: int
 ) -> Balance:
@@ -74,25 +96,3 @@ def measure(
         mean_bound=fsum(bounds) / len(bounds),
         leaked_groups=int(np.count_nonzero(np.bincount(groups) > 1)),
     )
-
-
-def measure_folds(
-    table: Table, fold: Integers, labels: Sequence[str] = (), joined: Join | None = None
-) -> Balance:
-    """Return the balance of what `require_folds` read, without its holdout.
-
-    Args:
-        table: The rows, which are grouped by their own ids.
-        fold: Each row's fold.
-        labels: Names or globs of columns. By default, all that look like labels.
-        joined: The table's join, which says where a long table's ids end and its labels start.
-    """
-    rows = np.intersect1d(np.flatnonzero(fold != HELD_OUT), counted_rows(table))
-    if not len(rows):
-        raise UsageError(f"{table.path} has no rows.")
-    long = LongIds.found_by(joined)
-    data, fold = LabelTable(table.take(rows), long.take(rows) if long else None), fold[rows]
-    groups = choose_groups(data, ())
-    names = choose_labels(data, labels) if labels else likely_labels(data.table, besides=groups)
-    row_group = bind(link_rows(data, groups).values(), len(data))
-    return measure(read_indicators(data, names), row_group, fold, int(fold.max()) + 1)

@@ -1,4 +1,7 @@
-"""Groups: the rows of a table that must stay together, directly or through other rows."""
+"""Groups: the rows of a table that must stay together, directly or through other rows.
+
+`choose_groups` names the columns, `link_rows` reads ties from them, and `bind` numbers the groups.
+"""
 
 import logging
 import re
@@ -31,12 +34,27 @@ _WHOLE_NUMBER = re.compile(r"0*([0-9]+)([.,]0)?")
 _SEPARATOR = "\x01"  # sorts before any text
 
 
-def unlinked(links: Collection[Link], row_count: int) -> Integers:
-    """Return the rows that have no tie."""
-    alone = np.ones(row_count, bool)
-    for link in links:
-        alone[link.index] = False
-    return np.flatnonzero(alone)
+def choose_groups(data: LabelTable, given: Sequence[str]) -> list[str]:
+    """Return the `--group` values that were given, or else the evident patient."""
+    if given:
+        return list(dict.fromkeys(given))
+    if patient := _evident_patient(data):
+        log.info("No --group was given, so patients are taken from '%s'.", patient)
+    return [patient] if patient else []
+
+
+def link_rows(data: LabelTable, groups: Sequence[str]) -> dict[str, Link]:
+    """Return the ties that give every row a group, named so that two tables' can be merged."""
+    links = {
+        _link_name(g): _ties(_group_cells(data, g)) for g in sorted(groups, key=canonical_name)
+    }
+    if len(loose := _unlinked(links.values(), len(data))):
+        links |= _lesser_links(data, loose)
+    if data.long:
+        links["--long"] = _ties(pd.Series(data.long.images, dtype=object))
+    if data.join:
+        links["--join"] = _ties(pd.Series(data.join.ids, dtype=object))
+    return links | {"": _own_ties(data.table, _unlinked(links.values(), len(data)))}
 
 
 def bind(links: Collection[Link], row_count: int) -> Integers:
@@ -61,43 +79,6 @@ def bind(links: Collection[Link], row_count: int) -> Integers:
             leader = leader[leader]
 
 
-def _evident_patient(data: LabelTable) -> str | None:
-    """Return what `--group` would be for the patient, if the table or its manifest shows that."""
-    table = data.table
-    if (index := table.find(*PATIENT_COLUMNS)) is not None:
-        return table.columns[index].strip()
-    named = [index for index, name in enumerate(table.columns) if name.strip()]
-    for index in [index for index in named if is_id_name(table.columns[index])] or named[:1]:
-        cells = [cell for cell in table.column(index) if cell.strip()]
-        for part, sign in _PATIENTS_IN_IDS.items():
-            if cells and all(re.search(sign, cell) for cell in cells):
-                return f"{table.columns[index].strip()}~{part}"
-    return "PatientID" if data.join and any(data.join.manifest.column("PatientID")) else None
-
-
-def choose_groups(data: LabelTable, given: Sequence[str]) -> list[str]:
-    """Return the `--group` values that were given, or else the evident patient."""
-    if given:
-        return list(dict.fromkeys(given))
-    if patient := _evident_patient(data):
-        log.info("No --group was given, so patients are taken from '%s'.", patient)
-    return [patient] if patient else []
-
-
-def link_rows(data: LabelTable, groups: Sequence[str]) -> dict[str, Link]:
-    """Return the ties that give every row a group, named so that two tables' can be merged."""
-    links = {
-        _link_name(g): _ties(_group_cells(data, g)) for g in sorted(groups, key=canonical_name)
-    }
-    if len(loose := unlinked(links.values(), len(data))):
-        links |= _lesser_links(data, loose)
-    if data.long:
-        links["--long"] = _ties(pd.Series(data.long.images, dtype=object))
-    if data.join:
-        links["--join"] = _ties(pd.Series(data.join.ids, dtype=object))
-    return links | {"": _own_ties(data.table, unlinked(links.values(), len(data)))}
-
-
 def warn_of_weak_groups(data: LabelTable, groups: Sequence[str], links: dict[str, Link]) -> None:
     """Log where `link_rows` merged two spellings of an id, or had no id to go by."""
     for group in groups:
@@ -109,7 +90,7 @@ def warn_of_weak_groups(data: LabelTable, groups: Sequence[str], links: dict[str
                 "(%d).",
                 *(group, respelt),
             )
-        if len(blank := unlinked([link], len(data))):
+        if len(blank := _unlinked([link], len(data))):
             log.warning(
                 "'%s' is unknown in %s. Blanks are not taken for one group, so a patient "
                 "among them may be in two folds.",
@@ -136,6 +117,28 @@ def warn_of_split_patients(data: LabelTable, groups: Sequence[str], fold: Intege
             "Patients in more than one fold: %d. Add --group '%s' to keep each in one.",
             *(count, patient),
         )
+
+
+def _evident_patient(data: LabelTable) -> str | None:
+    """Return what `--group` would be for the patient, if the table or its manifest shows that."""
+    table = data.table
+    if (index := table.find(*PATIENT_COLUMNS)) is not None:
+        return table.columns[index].strip()
+    named = [index for index, name in enumerate(table.columns) if name.strip()]
+    for index in [index for index in named if is_id_name(table.columns[index])] or named[:1]:
+        cells = [cell for cell in table.column(index) if cell.strip()]
+        for part, sign in _PATIENTS_IN_IDS.items():
+            if cells and all(re.search(sign, cell) for cell in cells):
+                return f"{table.columns[index].strip()}~{part}"
+    return "PatientID" if data.join and any(data.join.manifest.column("PatientID")) else None
+
+
+def _unlinked(links: Collection[Link], row_count: int) -> Integers:
+    """Return the rows that have no tie."""
+    alone = np.ones(row_count, bool)
+    for link in links:
+        alone[link.index] = False
+    return np.flatnonzero(alone)
 
 
 def _link_name(group: str) -> str:

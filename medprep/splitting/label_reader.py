@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 _MOST_CATEGORIES = 1000
 _FEW_VALUES = 16
-_SAMPLE_ROWS = 5000
+_INSPECTED_ROWS = 5000
 _CLASS_COLUMNS = ("class", "class_id", "class_name", "organ")
 _READINGS: dict[Kind, str] = {
     "categories": "categories",
@@ -110,15 +110,15 @@ def read_indicators(data: LabelTable, names: Sequence[str]) -> list[Indicator]:
 
 def likely_labels(table: Table, besides: Sequence[str] = ()) -> list[str]:
     """Return the columns that look like labels: a few distinct values, or lists, or masks."""
-    sample = table.cells.iloc[:: 1 + len(table) // _SAMPLE_ROWS]
+    cells = table.cells.iloc[:: 1 + len(table) // _INSPECTED_ROWS]
     if is_manifest(table):
         besides = (*besides, *OUTCOME_COLUMNS, *OUTPUT_COLUMNS, *HEADER_COLUMNS, *PLACE_COLUMNS)
     likely = []
     for index, name in enumerate(map(str.strip, table.columns)):
         if not name or is_id_name(name) or name in (*besides, "fold"):
             continue
-        count, label = sample[index].nunique(), next(parse_label(name, sample[index]), None)
-        is_few = count <= min(_FEW_VALUES, len(sample) // 2)
+        count, label = cells[index].nunique(), next(parse_label(name, cells[index]), None)
+        is_few = count <= min(_FEW_VALUES, len(cells) // 2)
         if count > 1 and (is_few or (label and label.kind in ("0/1", "list", "masks"))):
             likely.append(name)
     return likely

@@ -23,11 +23,9 @@ class LongIds(NamedTuple):
     @classmethod
     def found_by(cls, joined: Join | None) -> "LongIds | None":
         """Return the ids and labels as a join told them apart; None if the table is not long."""
-        return (
-            cls(joined.id_columns[-1], joined.ids, joined.labels)
-            if joined and joined.labels
-            else None
-        )
+        if not (joined and joined.labels):
+            return None
+        return cls(joined.id_columns[-1], joined.ids, joined.labels)
 
     def take(self, rows: Integers) -> "LongIds":
         return LongIds(self.column, [self.images[r] for r in rows], [self.labels[r] for r in rows])

@@ -105,13 +105,13 @@ def parse_label(name: str, cells: "pd.Series[str]") -> Iterator[Label]:
             for item in map(str.strip, text.split("|")):
                 holders[item.casefold()].append(code)
                 items.add(item)
-        for key, spelling in _spellings(items).items():
+        for folded, spelling in _spellings(items).items():
             yield label(
-                f"{name}={spelling}", "list", np.bincount(holders[key], None, len(texts)) > 0
+                f"{name}={spelling}", "list", np.bincount(holders[folded], None, len(texts)) > 0
             )
     else:
         spellings = _spellings(texts)
-        places = {key: float(place) for place, key in enumerate(spellings)}
+        places = {folded: float(place) for place, folded in enumerate(spellings)}
         values = [places.get(text.casefold(), np.nan) for text in texts]
         yield label(name, "categories", values, spellings.values())
 
@@ -135,8 +135,8 @@ def _as_numbers(texts: list[str]) -> list[float] | None:
 
 def _spellings(texts: Iterable[str]) -> dict[str, str]:
     """Return one spelling for each text whatever its case, in alphabetical order."""
-    by_key = {text.casefold(): text for text in sorted(set(texts) - {""}, reverse=True)}
-    return dict(sorted(by_key.items()))
+    by_folded = {text.casefold(): text for text in sorted(set(texts) - {""}, reverse=True)}
+    return dict(sorted(by_folded.items()))
 
 
 def _written(value: np.float32) -> str:

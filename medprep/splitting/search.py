@@ -41,7 +41,7 @@ def split(
     if (part != FREE).all():
         return part
     search = _Search(_canonical(counts), shares, part, SeededRandom(seed))
-    search.plan_placement()
+    search.place_groups()
     return search.improve()
 
 
@@ -59,13 +59,12 @@ class _Search:
         self.weights = 1 / (self.totals * self.totals)
         self.urgency = np.ones(len(self.totals))
 
-    def plan_placement(self) -> None:
+    def place_groups(self) -> None:
         """Heaviest in rare labels first, each group goes where its labels are most lacking."""
         weights = _whole_numbers(self.weights, 3 * self.totals * self.totals)
         heft = np.einsum("kl,kl,l->k", self.kinds, self.kinds, weights, dtype=float)
-        heft *= 1024 + self.random.below(
-            1024, len(heft)
-        )  # so that seeds differ in large groups too
+        # Jittered, so that seeds differ in large groups too.
+        heft *= 1024 + self.random.below(1024, len(heft))
         groups = self.random.shuffled(self.free)
         groups = groups[np.argsort(self.kind[groups], kind="stable")]
         edges = np.searchsorted(self.kind[groups], np.arange(len(heft) + 1)).tolist()
@@ -150,9 +149,8 @@ class _Search:
         members = self.free[self.part[self.free] == part]
         if not len(members):
             return offers[:1]
-        carriers = self.random.some(
-            members[self.kinds[self.kind[members], label] > 0], _SINGLES // 2
-        )
+        has_label = self.kinds[self.kind[members], label] > 0
+        carriers = self.random.some(members[has_label], _SINGLES // 2)
         drawn = np.concatenate([carriers, self.random.some(members, 4 * _SINGLES)])
         first_of_kind = np.sort(np.unique(self.kind[drawn], return_index=True)[1])
         singles = drawn[first_of_kind[:_SINGLES]]
@@ -172,7 +170,7 @@ def _canonical(counts: Counts) -> Counts:
         for column in counts[1:]
         if len(column.groups)
     }
-    return [counts[0], *(distinct[key] for key in sorted(distinct))]
+    return [counts[0], *(distinct[packed] for packed in sorted(distinct))]
 
 
 def _kinds(counts: Counts) -> tuple[Integers, NDArray[np.unsignedinteger]]:

@@ -14,7 +14,7 @@ _FIRST_CHARACTER, _MORE, _SIGN = 48, 32, 16
 _MOST_GROUPS = 7
 
 
-def unpack(text: str) -> NDArray[np.int64]:
+def unpack_coco_counts(text: str) -> NDArray[np.int64]:
     damaged = InputError("bad-rle", "its counts are not a COCO string; export the file again")
     if not text or not text.isascii():
         raise damaged

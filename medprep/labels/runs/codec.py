@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from medprep.errors import InputError, UsageError
-from medprep.labels.runs import coco_counts as coco
+from medprep.labels.runs.coco_counts import pack_coco_counts, unpack_coco_counts
 from medprep.labels.runs.dialects import Dialect
 from medprep.settings import parse_size
 
@@ -176,7 +176,7 @@ def read_runs(text: str, size: Size, dialect: Dialect) -> Runs:
     height, width = size
     if dialect.is_coco:
         is_list = re.fullmatch(r"\[[0-9, ]*\]|[0-9]+( [0-9]+)+", text)
-        numbers = parse_numbers(text) if is_list else coco.unpack(text)
+        numbers = parse_numbers(text) if is_list else unpack_coco_counts(text)
         if (total := int(numbers.sum())) != height * width:
             message = f"its counts add up to {total:,}, and not to {height}x{width} pixels"
             raise InputError("bad-rle", message)
@@ -213,7 +213,7 @@ def write_runs(mask: NDArray[Any], dialect: Dialect) -> str:
     if dialect.is_coco:
         closed = edges if scan[-2] else np.append(edges, mask.size)
         counts = np.diff(closed, prepend=0).tolist()
-        return coco.pack_coco_counts(counts) if dialect.name == "coco" else str(counts)
+        return pack_coco_counts(counts) if dialect.name == "coco" else str(counts)
     edges += dialect.base
     if dialect.relative:
         edges = np.diff(edges, prepend=0)

@@ -39,7 +39,8 @@ class Dialect:
     @property
     def code(self) -> str:
         """For a table's cell, such as `kaggle` or `kaggle/row/0/absolute`."""
-        if self.counting == DIALECTS[self.name].counting:
+        usual = DIALECTS[self.name]
+        if (self.order, self.base, self.relative) == (usual.order, usual.base, usual.relative):
             return self.name
         return f"{self.name}/{self.order}/{self.base}/{'relative' if self.relative else 'absolute'}"
 

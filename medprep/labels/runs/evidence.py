@@ -17,10 +17,10 @@ class ParsedCell(NamedTuple):
     size: Size
 
 
-def find_relative(samples: Sequence[ParsedCell]) -> bool | None:
+def find_relative(cells: Sequence[ParsedCell]) -> bool | None:
     """Return whether the starts are relative: such hardly ever rise, and their sum fits."""
     for_absolute = for_relative = 0
-    for numbers, (height, width) in samples:
+    for numbers, (height, width) in cells:
         fits = numbers.sum() <= height * width + 1
         if len(numbers) < 4:
             continue

@@ -18,6 +18,7 @@ from medprep.lists import group_by
 SAME_PLANE = 0.1
 """Millimetres within which pieces lie on one plane, whatever rounding their positions had."""
 _LONE_THICKNESS = 1.0  # millimetres, where neither the label nor the images tell
+_MOST_THICKNESS = 10.5  # millimetres
 _ROUGHLY_PARALLEL = math.cos(math.radians(15))  # a tiny contour's own normal is this uncertain
 
 
@@ -37,11 +38,11 @@ class Coverage:
         """Return whether each point is in a slice's field, and within `reach` or half a gap."""
         is_held = np.zeros(points.shape[:-1], bool)
         for first, offsets, gaps in self._slabs:
-            places = first.to_index(points)
-            nearest = np.searchsorted((offsets[1:, 0] + offsets[:-1, 0]) / 2, places[..., 0])
-            places -= offsets[nearest]
-            is_near = np.abs(places[..., 0]) <= (reach or gaps[nearest] / 2 + SAME_PLANE)
-            in_field = (places[..., 1:] >= -0.5) & (places[..., 1:] + 0.5 <= first.shape[1:])
+            indices = first.to_index(points)
+            nearest = np.searchsorted((offsets[1:, 0] + offsets[:-1, 0]) / 2, indices[..., 0])
+            indices -= offsets[nearest]
+            is_near = np.abs(indices[..., 0]) <= (reach or gaps[nearest] / 2 + SAME_PLANE)
+            in_field = (indices[..., 1:] >= -0.5) & (indices[..., 1:] + 0.5 <= first.shape[1:])
             is_held |= is_near & in_field.all(axis=-1)
         return is_held
 
@@ -172,18 +173,18 @@ def find_levels(heights: Floats) -> Floats:
     return np.asarray(heights[np.diff(heights, prepend=-np.inf) > SAME_PLANE])
 
 
-def find_thickness(shapes: Sequence[Layered], most: float = 10.5) -> float | None:
+def find_thickness(shapes: Sequence[Layered]) -> float | None:
     """Return the usual distance between planes, unless there are too few to show one."""
     levels = (find_levels(shape.centres @ shape.normal) for shape in shapes)
     gaps = np.sort(np.concatenate([[], *map(np.diff, levels)]))
     usual = float(gaps[(len(gaps) - 1) // 2]) if len(gaps) > 1 else math.inf
-    return usual if usual <= most else None
+    return usual if usual <= _MOST_THICKNESS else None
 
 
 def _box_around(points: Floats, canvas: Canvas) -> Box:
     assert canvas.grid
-    places = canvas.grid.to_index(points.reshape(-1, 3))[:, 1:]
-    (top, left), (bottom, right) = places.min(axis=0).tolist(), places.max(axis=0).tolist()
+    indices = canvas.grid.to_index(points.reshape(-1, 3))[:, 1:]
+    (top, left), (bottom, right) = indices.min(axis=0).tolist(), indices.max(axis=0).tolist()
     filled = canvas.filled()
     return Box(
         max(math.floor(top), filled.top),

@@ -78,8 +78,8 @@ class Voxels(Layered):
         lasts = columns + (runs.ends - runs.starts - 1)
         top, left = (np.minimum.reduceat(a, self._firsts) - 0.5 for a in (rows, columns))
         bottom, right = (np.maximum.reduceat(a, self._firsts) + 0.5 for a in (rows, lasts))
-        places = np.transpose([(y, x) for y in (top, bottom) for x in (left, right)], (2, 0, 1))
-        corners = origins[self._slices, None] + places @ grid.steps[1:]
+        positions = np.transpose([(y, x) for y in (top, bottom) for x in (left, right)], (2, 0, 1))
+        corners = origins[self._slices, None] + positions @ grid.steps[1:]
         normal = grid.steps[0]
         is_reversed = (origins[-1] - origins[0]) @ normal < 0
         super().__init__(-normal if is_reversed else normal, corners, thickness)
@@ -90,8 +90,8 @@ class Voxels(Layered):
         for piece in np.flatnonzero(~coverage.holds(inset).all(axis=1)):
             part = slice(bounds[piece], bounds[piece + 1])
             _, indices = expand_ranges(self._runs.starts[part], self._runs.ends[part])
-            places = np.transpose(np.divmod(indices % np.prod(self._size), self._size[1]))
-            points = self._origins[self._slices[piece]] + places @ self._grid.steps[1:]
+            positions = np.transpose(np.divmod(indices % np.prod(self._size), self._size[1]))
+            points = self._origins[self._slices[piece]] + positions @ self._grid.steps[1:]
             count += int(np.count_nonzero(~coverage.holds(points)))
         return count
 
@@ -100,7 +100,7 @@ class Voxels(Layered):
         pixels = np.zeros((len(rows), len(columns)), bool)
         corner = grid.to_patient([(0, 0, 0), (0, 1, 0), (0, 0, 1)])
         for index in self._slices[pieces]:
-            first, below, beside = self._place(corner, index)
+            first, below, beside = self._locate(corner, index)
             down, across = below - first, beside - first
             y, x = (rows * down[n] + (columns * across[n] + first[n]) for n in (0, 1))
             pixels |= self._holds(index, y, x)
@@ -109,10 +109,10 @@ class Voxels(Layered):
     def _cut(self, points: Floats, thickness: float) -> Pixels:
         slices = self._slices[np.argsort(self.centres @ self.normal)]
         levels = nearest_level(self._origins[slices] @ self.normal, points @ self.normal, thickness)
-        y, x = np.moveaxis(self._place(points, slices[levels]), -1, 0)
+        y, x = np.moveaxis(self._locate(points, slices[levels]), -1, 0)
         return np.asarray(self._holds(slices[levels], y, x) & (levels >= 0))
 
-    def _place(self, points: Floats, slices: Numbers) -> Floats:
+    def _locate(self, points: Floats, slices: Numbers) -> Floats:
         """Return the fractional row and column of points on their slices."""
         offsets = points - self._origins[slices]
         return self._grid.to_index(offsets + self._grid.affine[:3, 3])[..., 1:]
@@ -120,7 +120,7 @@ class Voxels(Layered):
     def _holds(self, slices: Numbers, y: Floats, x: Floats) -> Pixels:
         """Return whether the voxel nearest to each fractional row and column is set."""
         height, width = self._size
-        rows, columns = (np.floor(place + (0.5 + 1e-6)).astype(np.int64) for place in (y, x))
+        rows, columns = (np.floor(at + (0.5 + 1e-6)).astype(np.int64) for at in (y, x))
         indices = (slices * height + rows) * width + columns
         runs = np.searchsorted(self._runs.starts, indices, "right") - 1
         is_inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
