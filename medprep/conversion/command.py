@@ -20,7 +20,7 @@ from medprep.recipe import Recipe
 from medprep.recipe_files import resolve_recipe
 from medprep.runner.workers import Workers
 from medprep.settings import Location
-from medprep.sources.kinds import open_tree
+from medprep.sources.opening import open_tree
 from medprep.store.destination import Destination
 from medprep.summary import Summary
 

@@ -15,7 +15,7 @@ from medprep.conversion.selecting.selection import RunOptions, spread_sample
 from medprep.conversion.selecting.walk import walk
 from medprep.converted.journal import records_in, stacks_in
 from medprep.converted.layout import MANIFEST
-from medprep.imaging.sampling import plan_stack
+from medprep.imaging.stack_plan import plan_stack
 from medprep.options import LedgerOptions
 from medprep.recipe import Recipe
 from medprep.records import ImageHeader

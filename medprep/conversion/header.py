@@ -12,7 +12,7 @@ from medprep.inputs.registry import as_failure, open_image
 from medprep.options import command
 from medprep.privacy.keys import given_key
 from medprep.recipe import Recipe
-from medprep.sources.kinds import open_tree
+from medprep.sources.opening import open_tree
 
 
 @command(HeaderOptions)

@@ -17,8 +17,8 @@ from medprep.formats import decode
 from medprep.imaging.channels import from_picture
 from medprep.imaging.frame import Array, Frame
 from medprep.imaging.render import Rendered
-from medprep.imaging.sampling import plan_stack
 from medprep.imaging.stack_geometry import StackGeometry
+from medprep.imaging.stack_plan import plan_stack
 from medprep.imaging.stack_render import StackRenderer
 from medprep.imaging.stacks import Member, find_stacks
 from medprep.inputs.image_file import ImageFile
@@ -26,7 +26,7 @@ from medprep.inputs.registry import open_image
 from medprep.recipe import Recipe
 from medprep.recipe_files import RecipeSource, resolve_recipe
 from medprep.records import ImageHeader
-from medprep.sources.kinds import open_tree
+from medprep.sources.opening import open_tree
 from medprep.sources.readers import BytesReader, FileReader
 
 

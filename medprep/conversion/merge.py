@@ -16,7 +16,7 @@ from medprep.converted.layout import GEOMETRY, MANIFEST
 from medprep.errors import UsageError
 from medprep.options import LedgerOptions, command
 from medprep.privacy.keys import given_key
-from medprep.sources.kinds import open_tree
+from medprep.sources.opening import open_tree
 from medprep.sources.tree import Source
 from medprep.store.destination import Destination
 from medprep.store.ledger import open_ledger

@@ -19,7 +19,7 @@ from medprep.options import command
 from medprep.privacy.keys import Originals
 from medprep.recipe import Recipe
 from medprep.runner.workers import Workers
-from medprep.sources.kinds import open_tree
+from medprep.sources.opening import open_tree
 from medprep.sources.tree import Source
 from medprep.store.destination import Destination
 from medprep.store.ledger import open_ledger

@@ -12,8 +12,8 @@ from medprep.conversion.selecting.walk import walk
 from medprep.converted import Geometries
 from medprep.converted.journal import records_in
 from medprep.imaging.placement import Placement
-from medprep.imaging.sampling import plan_stack
 from medprep.imaging.stack_geometry import StackGeometry
+from medprep.imaging.stack_plan import plan_stack
 from medprep.imaging.stacks import Stack
 from medprep.recipe import Recipe
 from medprep.settings import Location

@@ -11,7 +11,7 @@ from medprep.imaging.frame import Array
 from medprep.imaging.grid import Grid, Turn, axes_of
 from medprep.imaging.placement import Placement
 from medprep.imaging.planes import have_one_orientation, heights
-from medprep.imaging.sampling import Blend, StackPlan
+from medprep.imaging.stack_plan import Blend, StackPlan
 from medprep.imaging.stacks import Member
 from medprep.records import Plane, Vector
 

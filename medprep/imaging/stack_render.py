@@ -19,8 +19,8 @@ from medprep.imaging.intensity import greys_of_value
 from medprep.imaging.placement import Box, Placement
 from medprep.imaging.planes import have_one_spacing
 from medprep.imaging.render import Rendered, placement_of, render
-from medprep.imaging.sampling import Blend, PlannedSlice, plan_stack
 from medprep.imaging.stack_geometry import StackGeometry
+from medprep.imaging.stack_plan import Blend, PlannedSlice, plan_stack
 from medprep.imaging.stacks import Member
 from medprep.imaging.values import AIR, CommonType, Histogram
 from medprep.recipe import Recipe

@@ -20,8 +20,8 @@ from medprep.converted.layout import (
 from medprep.errors import InputError
 from medprep.imaging.placement import Box, Placement
 from medprep.imaging.planes import have_one_orientation, measure_spacing
-from medprep.imaging.sampling import plan_stack
 from medprep.imaging.stack_geometry import StackGeometry
+from medprep.imaging.stack_plan import plan_stack
 from medprep.imaging.stacks import Member, Stack
 from medprep.records import ImageHeader, Slice, Vector
 from medprep.store.cells import path_cell, text_cell

@@ -23,8 +23,8 @@ from medprep.formats.volumes import Volume, VolumeWriter
 from medprep.imaging.frame import Array, Frame
 from medprep.imaging.grid import are_parallel
 from medprep.imaging.render import Rendered, describe_slice
-from medprep.imaging.sampling import PlannedSlice
 from medprep.imaging.stack_geometry import StackGeometry, uneven_spacing
+from medprep.imaging.stack_plan import PlannedSlice
 from medprep.imaging.stack_render import MemberError, StackRenderer
 from medprep.imaging.stacks import Member
 from medprep.inputs.registry import as_failure, open_image

@@ -27,7 +27,7 @@ from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.runner.job import Job, Loss
 from medprep.runner.workers import Workers
 from medprep.settings import Location
-from medprep.sources.kinds import open_tree
+from medprep.sources.opening import open_tree
 from medprep.sources.tree import Source, Tree
 from medprep.store.destination import origin_of
 from medprep.summary import Progress

@@ -18,7 +18,7 @@ from medprep.privacy.identifiers import UID
 from medprep.privacy.pseudonyms import without_extension
 from medprep.runner.job import Job, Loss
 from medprep.runner.workers import Workers
-from medprep.sources.kinds import open_tree
+from medprep.sources.opening import open_tree
 from medprep.sources.tree import Source, Tree
 from medprep.store.destination import Destination
 from medprep.tables import Manifest, Table, id_columns_alone, join, join_names, read_table

@@ -12,7 +12,7 @@ from medprep.errors import InputError, UsageError
 from medprep.labels.annotation import Annotation, ImageReference, Labels, clean_name
 from medprep.labels.readers.file import LabelFile
 from medprep.labels.shapes.canvas import Shape
-from medprep.labels.shapes.flat import Polygon, RunText, Union
+from medprep.labels.shapes.flat import Parts, Polygon, RunText
 from medprep.lists import natural_order
 from medprep.tables import Table, text
 
@@ -94,7 +94,7 @@ def _shape(segmentation: object, image: ImageReference, where: str) -> Shape:
             return _shape([segmentation], image, where)
         case [_, *_] if isinstance(segmentation, list):
             parts = [_part(part, image, where) for part in segmentation]
-            return parts[0] if len(parts) == 1 else Union(parts)
+            return parts[0] if len(parts) == 1 else Parts(parts)
     raise InputError("unsupported", "it has no segmentation; use `medprep boxes` for boxes")
 
 

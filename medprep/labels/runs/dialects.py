@@ -32,6 +32,7 @@ class Dialect:
 
     @property
     def counting(self) -> str:
+        """In words. It is a part of stored digests, so rewording it would redo every mask."""
         return (
             f"{self.order} order, {self.base}-based, {'relative' if self.relative else 'absolute'}"
         )

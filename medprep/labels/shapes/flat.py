@@ -87,7 +87,7 @@ class Polygon(msgspec.Struct):
         return x, y
 
 
-class Union(msgspec.Struct):
+class Parts(msgspec.Struct):
     """The parts of one COCO object."""
 
     parts: list[Shape]

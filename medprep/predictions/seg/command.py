@@ -15,7 +15,7 @@ from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.runner.overlap import overlapped
 from medprep.runner.workers import Workers
 from medprep.settings import Location
-from medprep.sources.kinds import open_tree
+from medprep.sources.opening import open_tree
 from medprep.sources.tree import Source, Tree
 from medprep.store.cells import path_cell, text_cell
 from medprep.store.destination import Destination, choose_destination

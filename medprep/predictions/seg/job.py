@@ -16,7 +16,7 @@ from medprep.imaging.stack_geometry import StackGeometry
 from medprep.labels import MOST_LABEL
 from medprep.predictions.reading import Prediction, PredictionReader
 from medprep.predictions.seg.sources import read_sources
-from medprep.predictions.seg.volumes import checked_label, read_labels, write_labels
+from medprep.predictions.seg.volumes import checked_label, read_label_volume, write_label_volume
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.runner import heartbeat
 from medprep.sources.tree import Source, Tree
@@ -74,7 +74,9 @@ class SegMaker(Maker[SegWork, Written]):
             if item.geometry.source_grid is None:
                 notes["no-affine"] = "its source slices have no single affine, so the file has none"
             with writer.building(item.name) as scratch:
-                write_labels(scratch, flat.astype(np.min_scalar_type(max(classes))), item.geometry)
+                write_label_volume(
+                    scratch, flat.astype(np.min_scalar_type(max(classes))), item.geometry
+                )
             return Written(classes, voxels, notes)
 
         from medprep.predictions.seg.dicom_seg import encode_seg  # needs the extra `labels`
@@ -92,7 +94,9 @@ class SegMaker(Maker[SegWork, Written]):
         """Return label maps on the source frames, their classes, and notes."""
         if predictions.volume:
             path, threshold = self.reader.disk.locate(predictions.volume), self.reader.threshold
-            labels, classes, notes = read_labels(path, geometry, predictions.classes, threshold)
+            labels, classes, notes = read_label_volume(
+                path, geometry, predictions.classes, threshold
+            )
             return [labels], classes, notes
         notes = {}
         layers, classes = self._paint(predictions, geometry, notes)

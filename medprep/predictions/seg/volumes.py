@@ -26,7 +26,7 @@ def checked_label(value: int) -> int:
     return value
 
 
-def read_labels(
+def read_label_volume(
     path: str, geometry: StackGeometry, named: dict[int, str], threshold: float | None
 ) -> tuple[Array, dict[int, str], dict[str, str]]:
     """Return a NIfTI file's labels as `(frames, rows, columns)`, each value's class, and notes."""
@@ -54,7 +54,7 @@ def read_labels(
     return labels, classes, {}
 
 
-def write_labels(path: Path, labels: Array, geometry: StackGeometry) -> None:
+def write_label_volume(path: Path, labels: Array, geometry: StackGeometry) -> None:
     planes = [frame.plane for frame in geometry.frames]
     volume = Volume(planes, geometry.source_grid, labels.shape[1:], labels.dtype)
     with closing(formats.open_writer("nifti", path, volume)) as writer:
