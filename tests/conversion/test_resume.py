@@ -77,6 +77,29 @@ def test_a_changed_slice_redoes_its_neighbours_alone(project):
     project.assert_clean(**settings)
 
 
+def test_every_slice_is_redone_when_one_file_moves_the_box_of_the_body(project):
+    def put(number, right):
+        hu = np.full((64, 64), -1000, np.int16)
+        hu[16:40, 16:right] = 40 + number
+        save(project.src / f"a/{number}.dcm", slice_at(number, number, pixels=hu))
+
+    def widths():
+        return [np.load(project.out / f"npy/a/{n}.dcm.npy").shape[1] for n in range(6)]
+
+    settings = {"crop": "body", "format": "npy", "window": "none", "headers": False}
+    for number in range(6):
+        put(number, right=40)
+    project.convert(**settings)
+    assert widths() == [26] * 6  # 24, and its margins
+    put(2, right=56)
+    assert project.convert(**settings) == {
+        *(f"npy/a/{n}.dcm.npy" for n in range(6)),
+        "manifest.csv",
+    }
+    assert widths() == [44] * 6  # 40, and its margins
+    project.assert_clean(**settings)
+
+
 def test_a_changed_box_redoes_its_image_alone(project):
     table = project.folder / "boxes.csv"
     for width in (10, 12):

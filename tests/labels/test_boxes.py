@@ -27,6 +27,13 @@ pytestmark = pytest.mark.usefixtures("in_process")
 CORNERS = ("x_min", "y_min", "x_max", "y_max")
 
 
+def corners_and_codes(path):
+    return [
+        (" ".join(row[name] for name in CORNERS).strip(), row["reason"] + row["notes"])
+        for row in read_rows(path)
+    ]
+
+
 @st.composite
 def marked_images(draw):
     """A source's size, a marked block of it, and a geometry whose crop keeps the block."""
@@ -109,6 +116,42 @@ def test_every_row_is_kept_and_accounted_for(tmp_path):
     assert {row["status"] for row in made} == {"=kept"}
     with pytest.raises(UsageError, match="already"):
         medprep.boxes(tmp_path / "boxes.csv", images, out=tmp_path / "again")
+
+
+@pytest.mark.parametrize(
+    ("geometry", "whole", "corner"),
+    [
+        ({}, "0 0 20 10", "15 6 20 10"),
+        ({"size": (40, 40)}, "0 10 40 30", "30 22 40 30"),
+        ({"size": (20, 80)}, "20 0 60 20", "50 12 60 20"),
+        ({"size": (40, 60), "spacing": (1, 1)}, "20 15 40 25", "35 21 40 25"),
+        ({"size": (20, 32), "fit": "crop"}, "0 0 32 20", "26 12 32 20"),
+    ],
+    ids=["no margin", "above and below", "at the sides", "all round", "cut further"],
+)
+def test_a_box_is_cut_to_the_crop_and_never_lies_on_padding(tmp_path, geometry, whole, corner):
+    images = manifest(tmp_path, frame("a.dcm", crop=Box(12, 25, 22, 45), **geometry))
+    overlapping = [0, 0, 60, 40], [40, 18, 50, 30]
+    beside = [30, 8, 40, 11], [30, 23, 40, 26], [20, 14, 24, 20], [46, 14, 50, 20]
+    rows = (["a", *box] for box in (*overlapping, *beside))
+    medprep.boxes(table(tmp_path, "id," + ",".join(CORNERS), *rows), images)
+    assert corners_and_codes(tmp_path / "boxes.csv") == [
+        (whole, "clipped"),
+        (corner, "clipped"),
+        *[("", "outside")] * 4,
+    ]
+
+
+def test_a_box_that_comes_back_from_the_padding_is_cut_to_the_crop(tmp_path):
+    geometry = {"crop": Box(12, 25, 22, 45), "size": (40, 60), "spacing": (1, 1)}
+    images = manifest(tmp_path, frame("a.dcm", **geometry))
+    rows = ["a", 0, 0, 60, 40], ["a", 22, 16, 30, 20], ["a", 22, 8, 30, 14]
+    medprep.boxes(table(tmp_path, "id," + ",".join(CORNERS), *rows), images, inverse=True)
+    assert corners_and_codes(tmp_path / "t_boxes.csv") == [
+        ("25 12 45 22", "clipped"),
+        ("27 13 35 17", ""),
+        ("", "outside"),
+    ]
 
 
 def test_points_are_matched_by_several_columns(tmp_path):

@@ -13,6 +13,7 @@ import nibabel
 import nrrd
 import numpy as np
 import pytest
+from dicoms import dataset
 from label_support import (
     BLOCK,
     DOT,
@@ -218,6 +219,21 @@ def test_a_seg_of_a_radiograph_lies_on_the_image_that_it_cites(tmp_path):
     path = save(segmentation(images[1:], {"nodule": DOT[3:4]}), tmp_path / "seg")
     [row] = make_masks(path, convert(tmp_path / "src", tmp_path), tmp_path)[1]
     assert row["source"] == "1.dcm"
+    assert np.array_equal(np.load(tmp_path / row["mask"]), DOT[3])
+
+
+@pytest.mark.parametrize(("cited", "frame"), [(1, "0"), (3, "2"), (5, "4")])
+def test_a_seg_of_a_cine_loop_lies_on_the_frame_that_it_cites_from_one(tmp_path, cited, frame):
+    kind = {"SOPClassUID": uid.UltrasoundMultiFrameImageStorage, "Modality": "US"}
+    save(dataset(np.zeros(SHAPE, np.uint8), **kind), tmp_path / "src/loop.dcm")
+    # highdicom takes only a single frame without a position, so a still of that UID stands in.
+    still = dataset(np.zeros(SHAPE[1:], np.uint8), SOPClassUID=uid.UltrasoundImageStorage)
+    seg = segmentation([still], {"valve": DOT[3:4]})
+    [group] = seg.PerFrameFunctionalGroupsSequence
+    group.DerivationImageSequence[0].SourceImageSequence[0].ReferencedFrameNumber = cited
+    manifest = convert(tmp_path / "src", tmp_path)
+    [row] = make_masks(save(seg, tmp_path / "seg"), manifest, tmp_path)[1]
+    assert (row["source"], row["frame"], row["status"]) == ("loop.dcm", frame, "ok")
     assert np.array_equal(np.load(tmp_path / row["mask"]), DOT[3])
 
 

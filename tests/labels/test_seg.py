@@ -158,6 +158,20 @@ def test_a_multi_frame_source_is_referred_to_by_frame(tmp_path, is_placed):
     assert (seg.PatientName, "FrameOfReferenceUID" in seg) == ("Müller^Jörg", is_placed)
 
 
+def test_masks_of_a_cine_loop_cite_their_frames_from_one_and_are_read_back_onto_them(tmp_path):
+    kind = {"SOPClassUID": uid.UltrasoundMultiFrameImageStorage, "Modality": "US"}
+    save(tmp_path / "src/a.dcm", dataset(TRUTH, **kind))
+    images, runs = predict_slices(tmp_path)["images"], tmp_path / "runs.csv"
+    runs.write_text("id,frame,class,rle\na,0,valve,1 10\na,2,valve,1 20\na,4,valve,1 30\n")
+    medprep.masks(runs, images=images, dialect="kaggle")
+    medprep.seg(tmp_path / "o/masks.csv", images, source=tmp_path / "src")
+    cited = {key[2]: np.sum(pixels) for key, pixels in by_reference(read_seg(tmp_path)).items()}
+    assert cited == {1: 10, 3: 20, 5: 30}
+    medprep.masks(tmp_path / "o/seg", images=images, out=tmp_path / "back")
+    back = [(row["frame"], row["pixels"]) for row in read_rows(tmp_path / "back/masks.csv")]
+    assert back == [("0", "10"), ("2", "20"), ("4", "30")]
+
+
 def test_slices_at_differing_angles_each_keep_their_own(tmp_path):
     uids = save_series(tmp_path / "src", ImageOrientationPatient=lambda n: [AXIAL, TILTED][n > 2])
     given = predict_slices(tmp_path, stack_by="series")

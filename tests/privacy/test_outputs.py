@@ -1,11 +1,14 @@
 """No command writes an original id into a pseudonymised output, or prints one, given the key."""
 
+import os
+import re
 import shutil
 from pathlib import Path
 
 import joblib
 import pytest
-from dicoms import save, slice_at
+from dicoms import anatomy, save, slice_at
+from mask_support import ellipse, write_png
 from support import read_rows, run
 
 SECRET = "ZQ"  # in every original id, folder and file name
@@ -18,6 +21,7 @@ TABLES = {
     "labels.csv": ("y", "1"),
     "folds.csv": ("y,fold", "1,0"),
 }
+SOURCE_TIME = 1_083_749_261
 KEY = ["--key-file", "../site.key"]
 COMMANDS = {
     "boxes": "boxes ../boxes.csv --images out/manifest.csv",
@@ -89,6 +93,29 @@ def test_with_the_key_no_original_is_written_or_printed(command):
     assert done.returncode == 0, done.stderr
     assert not leaks()
     assert SECRET not in (done.stdout + done.stderr).replace("ZQsrc", "")  # as it was typed
+
+
+def test_no_resume_state_holds_the_time_or_the_size_of_a_source():
+    image = save(Path("src/a.dcm"), slice_at(0, 1, pixels=anatomy(300, 200)))
+    write_png(Path("drawn/a.png"), ellipse(300, 200))
+    Path("boxes.csv").write_text("path,x,y,width,height\na.dcm,20,20,80,80\n")
+    for path in (image, "drawn/a.png"):
+        os.utime(path, (SOURCE_TIME, SOURCE_TIME))
+    for command in (
+        "convert src --privacy pseudonymise -f png -f h5 --size 16 --out o",
+        "scan src --privacy pseudonymise --out o",
+        "masks drawn --images o/manifest.csv",
+        "patches boxes.csv --images o/manifest.csv --size 4",
+        "seg o/masks.csv --images o/manifest.csv -f nifti",
+        "export webdataset o/manifest.csv --out o/shards",
+    ):
+        done = run(*command.split(), *KEY)
+        assert done.returncode == 0, done.stderr
+    logs = {path: path.read_text() for path in Path("o").glob("**/.medprep/*/*.log")}
+    commands = {"convert", "scan", "masks", "patches", "seg", "export"}
+    assert {path.parent.name for path in logs} == commands
+    telling = re.compile(rf"{SOURCE_TIME}|(?<![\w.]){image.stat().st_size}\b")
+    assert [path for path, text in logs.items() if telling.search(text)] == []
 
 
 @pytest.mark.parametrize("command", WITHOUT_A_KEY)

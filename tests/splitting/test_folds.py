@@ -87,6 +87,24 @@ def test_a_spreadsheet_may_change_separators_zeros_and_truth_values(tmp_path):
     assert fold_by("image_id") == fold_by("image_id", "excel_folds.csv")
 
 
+@pytest.mark.parametrize("group", [(), "patient_id", r"patient_id~\w+"], ids=str)
+def test_ids_that_differ_only_in_case_are_one_patient(tmp_path, caplog, group):
+    rows = [[f"{word}{n}"] for word in ("pat", "PAT", "Pat") for n in range(10)]
+    result = medprep.folds(save(tmp_path, rows, ["patient_id"]), group=group)
+    folds = fold_by("patient_id")
+    assert [cell for cell in folds if folds[cell] != folds[cell.lower()]] == []
+    assert (list(folds), result.balance.groups) == ([cell for [cell] in rows], [2] * 5)
+    assert "are one group (20)" in caplog.text
+
+
+def test_extending_knows_a_patient_whose_id_has_changed_its_case(tmp_path):
+    medprep.folds(save(tmp_path, [[f"pat{n}"] for n in range(20)], ["patient_id"]))
+    before = {cell.upper(): fold for cell, fold in fold_by("patient_id").items()}
+    name = save(tmp_path, [[f"PAT{n}"] for n in range(30)], ["patient_id"])
+    medprep.folds(name, extend="train_folds.csv", seed=5)
+    assert before.items() <= fold_by("patient_id").items()
+
+
 def test_several_groups_bind_through_each_other(tmp_path):
     rows = [[f"p{n // 2}", f"f{(n + 1) // 2}" if n % 10 not in (0, 9) else ""] for n in range(100)]
     result = medprep.folds(save(tmp_path, rows, ["patient", "family"]), group=["patient", "family"])

@@ -197,6 +197,36 @@ def test_an_id_under_two_patients_is_ambiguous_where_the_images_show_no_patient(
     assert named(join(rows, manifest("1.dcm 2.dcm"))) == ["ambiguous", "ambiguous", [1]]
 
 
+@pytest.mark.parametrize("key", [None, KEY], ids=["plain", "pseudonymised"])
+@pytest.mark.parametrize(
+    ("column", "headers", "wanted"),
+    [
+        ("series_id", {}, "ambiguous"),
+        ("series_id", {"SeriesInstanceUID": "1.2.1 1.2.1 1.2.2 1.2.3"}, "ambiguous"),
+        ("series_id", {"SeriesInstanceUID": "1.2.1 1.2.1 1.2.1 1.2.3"}, [0, 1, 2]),
+        ("study_id", {}, "ambiguous"),
+        ("study_id", {"StudyInstanceUID": "1.2.1 1.2.1 1.2.2 1.2.3"}, "ambiguous"),
+        ("study_id", {"StudyInstanceUID": "1.2.1 1.2.1 1.2.1 1.2.3"}, [0, 1, 2]),
+        ("patient_id", {"PatientID": "P P Q Q"}, "ambiguous"),
+        ("patient_id", {"PatientID": "P P P Q"}, [0, 1, 2]),
+        ("id", {"PatientID": "P P Q Q"}, "ambiguous"),
+        ("id", {"PatientID": "P P P Q"}, [0, 1, 2]),
+    ],
+    ids=str,
+)
+def test_folders_of_one_name_are_one_only_if_their_headers_say_so(column, headers, wanted, key):
+    images = manifest("p1/s1/a.dcm p1/s1/b.dcm p2/s1/c.dcm p2/s2/d.dcm", key, **headers)
+    assert named(join(table(column, "s1", "s2"), images, pseudonyms=key)) == [wanted, [3]]
+
+
+def test_the_refusal_of_a_name_that_two_patients_folders_have_gives_both():
+    images = manifest("p1/s1/x/a.dcm p1/s1/y/b.dcm p2/s1/x/c.dcm", PatientID="P P Q")
+    result = join(table("id", "s1", "p1/s1", "p2/s1"), images)
+    assert named(result) == ["ambiguous", [0, 1], [2]]
+    with pytest.raises(InputError, match="fits both p1/s1 and p2/s1; give their paths"):
+        result.images(0)
+
+
 def test_a_file_without_a_patient_goes_to_the_one_row_that_claims_it():
     images = Manifest.of({"source": ["a.dcm", "b.dcm", "c.dcm"], "PatientID": ["P", "", ""]})
     rows = table("patient_id,image_id", "P,a", "Q,b", "Q,c", "R,c", "Q,a")

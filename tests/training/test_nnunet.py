@@ -115,6 +115,21 @@ def test_channels_are_put_on_the_first_ones_grid(tmp_path):
     assert labelled.tolist() == [[2, 0, 0], [2, 1, 0], [3, 0, 0], [3, 1, 0]]
 
 
+def test_labels_from_another_channels_grid_gain_no_class_where_two_meet(tmp_path):
+    write_series(tmp_path, 1, 1, heights=[0, 2], Modality="CT")
+    write_series(tmp_path, 1, 2, step=2, slices=2, Modality="PT")
+    medprep.convert(tmp_path / "src", out=tmp_path, window="none", format="nifti")
+    manifest, masks = tmp_path / "manifest.csv", tmp_path / "masks.csv"
+    columns = {"a": "1 4", "c": "5 4", "b": "13 4"}
+    runs = [f"1/2/{n}.dcm,{name},{rle}" for n in range(2) for name, rle in columns.items()]
+    (tmp_path / "runs.csv").write_text("\n".join(["path,class,rle", *runs]))
+    medprep.masks(tmp_path / "runs.csv", images=manifest, dialect="kaggle")
+    channels = ["CT:Modality=CT", "PET:Modality=PT"]
+    medprep.export("nnunet", manifest, tmp_path / "d", masks=masks, channel=channels)
+    [path] = tmp_path.glob("d/labelsTr/*")
+    assert volume(path).T.tolist() == [[[1, 1, 3, 3, 0, 0, 2, 2]] * 8] * 2
+
+
 def test_the_channel_with_the_most_classes_gives_the_labels(tmp_path):
     write_series(tmp_path, 1, 1, Modality="PT")
     write_series(tmp_path, 1, 2, Modality="CT")
