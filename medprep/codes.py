@@ -238,7 +238,10 @@ _IMAGE_NOTES = {
     ),
     "copy": _note("Another file holds the same image.", "Remove or --exclude the copy."),
     "duplicate-uid": _note("Two files have one SOP Instance UID.", "Remove or --exclude the copy."),
-    "incomplete": _note("A file of this stack failed, so a slice is missing.", "Mend that file."),
+    "incomplete": _doubtful(
+        "A file of this stack failed or was left out, so a slice is missing.",
+        "Mend or select that file.",
+    ),
     "no-affine": _note(
         "The stack has no single affine: its slices have no positions, or are not parallel."
     ),
@@ -252,12 +255,12 @@ _LABEL_REASONS = {
     "bad-box": _failed("A coordinate is missing or unusable.", _CORRECT),
     "no-id": _failed("The row has no id.", _CORRECT),
     "no-class": _failed("The row has runs and no class.", _CORRECT),
-    "no-size": _failed("Nothing gives its size.", "Give --images or --source-size."),
+    "no-size": _failed("Nothing gives its size.", "In `masks`, give --images or --source-size."),
     "bad-size": _failed("Its size is not in whole pixels, or it has two.", _CORRECT),
     "bad-frame": _failed("Its frame is not a number.", _CORRECT),
     "ambiguous": _failed(
         "The id fits several images, or the label file several stacks.",
-        "Give paths or a `frame` column, or name the label file after its series.",
+        "In a table, give paths or a `frame` column. Name a label file after its series.",
     ),
     "duplicate": _failed("Two ids or files are for one image.", "Spell the ids alike."),
     "unsupported": _failed(
@@ -379,7 +382,9 @@ _LABEL_NOTES = {
         "The volume has the stack's shape and no usable affine, so it was laid on voxel by voxel.",
         "Look for flips with `medprep preview --masks`.",
     ),
-    "unlisted-slices": _note("Slices that have no label are blank in the volume."),
+    "unlisted-slices": _doubtful(
+        "Slices that have no label are blank in the volume.", "Label them, or use -f png."
+    ),
     "clipped": _note("The box was cut to the part of the image that is kept."),
     "no-affine": _note("The source slices have no single affine, so the NIfTI file has none."),
 }
@@ -447,7 +452,7 @@ _SAMPLE_NOTES = {
         "A class has no voxel left on the first channel's grid.", "Put the finest channel first."
     ),
     "no-affine": _note("The slices have no positions, and are taken as 1 mm apart."),
-    "incomplete": _note("A file of the stack failed, so a slice is missing."),
+    "incomplete": _doubtful("The stack lacks a slice.", "The manifest says why; convert it whole."),
 }
 
 _VERIFY_REASONS = {

@@ -7,12 +7,14 @@ stand in modules that load no library, so that `--help` is quick.
 
 import functools
 import inspect
+import os
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from typing import Annotated, Any, ClassVar, NamedTuple, ParamSpec, TypeVar, get_args
 
-from medprep.settings import Flag, Location, choice, flag_of
+from medprep.errors import UsageError
+from medprep.settings import Flag, Location, choice, flag_of, whole
 from medprep.summary import Progress
 
 P = ParamSpec("P")
@@ -73,6 +75,9 @@ IdColumns = Annotated[
         "Columns",
     ),
 ]
+_JOBS = Flag(
+    "N", "Worker processes. Default: one for each core.", RUNNING, "-j", parse=whole(1, 9999)
+)
 OnProgress = Annotated[Progress | None, Keyword("Called with the inputs done and those known.")]
 
 
@@ -82,17 +87,18 @@ class Options:
 
     examples: ClassVar[str]
 
-    jobs: Annotated[
-        int | None,
-        Flag("N", "Worker processes. Default: the cores that this process may use.", RUNNING, "-j"),
-    ] = None
+    jobs: Annotated[int | None, _JOBS] = None
     dry_run: Annotated[bool, Flag("", "Say what would be done, and write nothing.", RUNNING)] = (
         False
     )
 
     def __post_init__(self) -> None:
-        for name, _, _, declared in self.declared():
+        for name, kind, _, declared in self.declared():
             value = getattr(self, name)
+            if isinstance(value, str) and not value and os.PathLike[str] in get_args(kind):
+                # As an unset variable gives. It must not pass for a flag that was left out.
+                typed = declared.metavar if isinstance(declared, Argument) else flag_of(name)
+                raise UsageError(f"{typed} is empty. Give a path, or leave it out.")
             if isinstance(declared, Flag) and declared.parse and value is not None:
                 object.__setattr__(self, name, declared.parse(value, flag_of(name)))
 

@@ -91,6 +91,7 @@ class LabelKind(Struct, array_like=True, gc=False):
     """What `scan` takes a file of labels for."""
 
     format: str  # the `NAME` of its reader
+    series: tuple[str, ...] = ()  # the UIDs that it cites, under the privacy level
 
 
 class Greys(Struct, array_like=True, gc=False):

@@ -11,7 +11,7 @@ from medprep.conversion.planning.planner import Planner
 from medprep.conversion.request import Request
 from medprep.conversion.selecting.walk import refuse_no_images, walk
 from medprep.conversion.shards import Shard, parse_shard, tree_digest
-from medprep.converted.journal import recipe_of, runs_in
+from medprep.converted.journal import recipe_of, records_in, runs_in
 from medprep.converted.layout import GEOMETRY, MANIFEST
 from medprep.errors import UsageError
 from medprep.options import LedgerOptions, command
@@ -50,6 +50,9 @@ def merge(options: MergeOptions) -> Summary:
         planner = Planner(ledger, request)
         sources = _finished_sources(planner, walk(request, options.src), list(shards.values()))
         refuse_no_images(planner, [name for name, _ in sources], options.src)
+        excluded = (one for one in records_in(ledger.journal) if one.reason == "excluded")
+        if options.prune and not all(record.excluded_by for record in excluded):
+            raise UsageError("An older medprep ran the shards. For --prune, run them again first.")
         if not options.dry_run:
             sweep(destination, everywhere=True)
             save_recipe(ledger, run)

@@ -71,6 +71,10 @@ class Request:
         parts = self.recipe.fingerprint(), self.key_id, *self.tags, "", *sorted(self.excluded_ids)
         return self.keyed_digest("\n".join(parts))
 
+    def shown_size(self, name: str, size: int) -> str:
+        """Return a source's size as an output may show it. It would tie a pseudonym to its file."""
+        return self.pseudonyms.id(f"{name} {size}") if self.pseudonyms else str(size)
+
     def keyed_digest(self, text: str) -> str:
         """For text that may hold ids: without the key, a guess could be tested against it."""
         return digest((self.pseudonyms.id(text) if self.pseudonyms else text).encode())

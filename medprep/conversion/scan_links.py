@@ -1,10 +1,13 @@
 """For `scan`: the stacks that each label file of a tree is for, as `masks` would find them."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from msgspec import Struct, json
 
 from medprep import labels
+from medprep.conversion.jobs.jobs import HeaderJob
+from medprep.conversion.jobs.work import Work
 from medprep.conversion.planning.dispatcher import Dispatcher
 from medprep.conversion.planning.header_manifest import header_manifest
 from medprep.conversion.planning.stack_index import StackIndex
@@ -14,10 +17,11 @@ from medprep.converted.journal import records_in
 from medprep.imaging.placement import Placement
 from medprep.imaging.stack_geometry import StackGeometry
 from medprep.imaging.stack_plan import plan_stack
-from medprep.imaging.stacks import Stack
+from medprep.imaging.stacks import Member, Stack, split_series
 from medprep.recipe import Recipe
 from medprep.settings import Location
-from medprep.store.records import encode
+from medprep.sources.tree import Source
+from medprep.store.records import decode_record, encode
 from medprep.summary import Progress
 
 _RECORD = "/labels"
@@ -25,9 +29,8 @@ _PASSING = ("unreadable", "crashed", "timeout")  # the next scan tries these aga
 
 
 class LabelLink(Struct, array_like=True):
-    format: str
-    series: list[str]  # the UIDs that it cites, under the privacy level
     stacks: list[str]
+    reason: str  # why `masks` would not draw it
 
 
 class _Links(Struct, array_like=True):
@@ -41,8 +44,8 @@ def link_label_files(
     """Return the link of each label file by its name. They are kept until some file changes."""
     planner, pseudonyms = dispatcher.planner, dispatcher.request.pseudonyms
     journal = planner.journal
-    formats = {one.source: one.label.format for one in records_in(journal) if one.label}
-    if not formats:
+    label_files = {record.source for record in records_in(journal) if record.label}
+    if not label_files:
         if _RECORD in journal.entries:
             journal.drop(_RECORD)
         return {}
@@ -51,20 +54,33 @@ def link_label_files(
     if known.records == records and not planner.ledger.force:
         return known.by_source
     tree = labels.LabelTree(src, None, pseudonyms)
-    tree.files = {one.name: one for one in walk(planner.request, src) if one.name in formats}
+    sources = {source.name: source for source in walk(planner.request, src)}
+    tree.files = {name: sources[name] for name in sorted(label_files & sources.keys())}
     stacks = [stack for series in stack_index for stack in series.stacks]
+    _unpack_mosaics(dispatcher, stacks, sources)
     manifest = header_manifest(planner, dispatcher.names, src, stacks)
     linker = labels.Linker(tree, manifest, lambda: Geometries(_geometries(stacks)), pseudonyms)
     links = _Links(records, {})
     for file in linker.link_quickly(dispatcher.workers, progress):
-        format, reason = formats[file.source.name], file.problem.reason if file.problem else ""
-        if reason in _PASSING:
-            links.records = ""
-        if not (reason and format == "PNG"):  # most pictures are no masks
-            series = [pseudonyms.uid(uid) if pseudonyms else uid for uid in file.series]
-            links.by_source[file.source.name] = LabelLink(format, series, file.stacks)
+        reason = file.problem.reason if file.problem else ""
+        links.by_source[file.source.name] = LabelLink(file.stacks, reason)
+        links.records = "" if reason in _PASSING else links.records
     journal.put(_RECORD, encode(links))
     return links.by_source
+
+
+def _unpack_mosaics(
+    dispatcher: Dispatcher, stacks: list[Stack], sources: dict[str, Source]
+) -> None:
+    """Give each stack of one mosaic its tiles as members, as a conversion to volumes would."""
+    lone = {stack.members[0].source: stack for stack in stacks if len(stack.members) == 1}
+    mosaics = [Work(sources[n]) for n, s in lone.items() if s.members[0].image.kind == "mosaic"]
+    request = replace(dispatcher.request, recipe=dispatcher.request.recipe.replace(format="h5"))
+    for work, answer in dispatcher.workers.map(HeaderJob(request), mosaics):
+        name, image = work.source.name, decode_record(answer.record).image
+        if image:
+            tiles = [Member(name, frame, image, name) for frame in range(len(image.planes))]
+            lone[name].members = split_series(name, tiles)[0].members
 
 
 def _geometries(stacks: list[Stack]) -> Iterator[bytes]:

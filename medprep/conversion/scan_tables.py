@@ -4,6 +4,8 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
+from msgspec.structs import astuple
+
 from medprep.codes import IMAGE_CODES
 from medprep.conversion.finishing.manifest import identity_cells
 from medprep.conversion.planning.stack_index import Lookup, Series, StackIndex
@@ -17,7 +19,7 @@ from medprep.store.records import Record
 from medprep.summary import Summary, Tally
 
 _IMAGE_COLUMNS = (*HEADER_COLUMNS, "frames", "TransferSyntaxUID", "series", "stack", "slice")
-_LABEL_COLUMNS = ("label_format", "referenced_series", "refers_to")
+_LABEL_COLUMNS = ("label_format", "referenced_series", "refers_to", "label_reason")
 INDEX_COLUMNS = (
     *("source", "status", "reason", "message", "notes", "bytes"),
     *_IMAGE_COLUMNS,
@@ -43,7 +45,7 @@ class ScanTables:
         request: Request,
     ) -> None:
         self._stack_index, self._lookup, self._links = stack_index, lookup, links
-        self._sizes = sizes
+        self._sizes, self._request = sizes, request
         self._tags, self._stack_by = request.tags, request.recipe.stack_by
         self._places: dict[str, tuple[str, int]] = {}  # stack and slice of each file's first frame
         self._files, self._stacks = Tally(IMAGE_CODES), Tally(IMAGE_CODES)
@@ -72,7 +74,7 @@ class ScanTables:
                 self._files.note(name, code)
             yield (
                 *(path_cell(name), record.status, record.reason, text_cell(record.message)),
-                *(";".join(sorted(notes)), self._sizes[name]),
+                *(";".join(sorted(notes)), self._request.shown_size(name, self._sizes[name])),
                 *self._image_cells(record),
                 *self._label_cells(record),
                 *(_tag_cell(record.tags.get(typed, "")) for typed in self._tags),
@@ -123,11 +125,11 @@ class ScanTables:
         )
 
     def _label_cells(self, record: Record) -> Row:
-        if (label := self._links.get(record.source)) is None:
+        if (label := record.label) is None:
             return [None] * len(_LABEL_COLUMNS)
         self._counts["label_files"][label.format] += 1
-        stacks = ";".join(label.stacks)
-        return label.format, text_cell(";".join(label.series)), stacks and path_cell(stacks)
+        stacks, reason = astuple(self._links.get(record.source, LabelLink([], "unreadable")))
+        return label.format, text_cell(";".join(label.series)), path_cell(";".join(stacks)), reason
 
 
 def _tag_cell(text: str) -> str:

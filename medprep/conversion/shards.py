@@ -49,7 +49,7 @@ def convert_shard(request: Request, options: RunOptions, workers: Workers, shard
     with open_run(request, options, workers, str(shard), wanted) as run:
         if needs_stacks:
             series = (
-                _read_index(options.index, everything, request.recipe.stack_by)
+                _read_index(options.index, everything, request)
                 if options.index
                 else _read_series(run.dispatcher, everything)
             )
@@ -156,7 +156,7 @@ def _own_series(shard: Shard, series: Mapping[str, tuple[str, int]]) -> set[str]
 
 
 def _read_index(
-    index: Location, sources: Iterable[Source], stack_by: str
+    index: Location, sources: Iterable[Source], request: Request
 ) -> dict[str, tuple[str, int]]:
     """Return each source's series and number of frames, as `scan` found them."""
     disk, file_name = Destination.of_table(index).disk, os.path.basename(index)
@@ -173,8 +173,9 @@ def _read_index(
     series = {}
     for source in sources:
         row = known.get(source.name) or known.get(printable(source.path))
-        if row is None or row[2] != str(source.size):
+        sizes = str(source.size), request.shown_size(source.name, source.size)
+        if row is None or row[2] not in sizes:
             raise UsageError(f"{source.name} is new or changed since {index}: scan again.")
         by_path = {"folder": "/" + source.name.rpartition("/")[0], "file": source.name}
-        series[source.name] = by_path.get(stack_by, row[0]), int(row[1] or 0)
+        series[source.name] = by_path.get(request.recipe.stack_by, row[0]), int(row[1] or 0)
     return series

@@ -43,7 +43,8 @@ class Mark(NamedTuple):
     source: str
     """Changes with the UID or the stored pixels of its frame, or of any frame of a resliced stack.
 
-    Touching or moving a file leaves it be. It is blank, for unknown, before release 0.3.
+    A neighbour that is a channel of it, or is blended into it, has a mark of its own. Touching or
+    moving a file changes none. It is blank, for unknown, before release 0.3.
     """
     geometry: str
     """Changes with its size, crop and mirroring, and with the grid of a resliced stack."""

@@ -3,7 +3,6 @@ from .boxes.by_image import ImageBoxes as ImageBoxes
 from .boxes.by_image import image_boxes as image_boxes
 from .linking.linker import Linker as Linker
 from .linking.tree import LabelTree as LabelTree
-from .linking.tree import label_format as label_format
 from .mask_files import MOST_LABEL as MOST_LABEL
 from .mask_files import SHARING_LAYOUTS as SHARING_LAYOUTS
 from .mask_files import VOLUME_FORMAT as VOLUME_FORMAT
@@ -25,6 +24,7 @@ from .options import Order as Order
 from .options import PatchesOptions as PatchesOptions
 from .options import Relative as Relative
 from .options import Sides as Sides
+from .readers import label_kind as label_kind
 from .readers.box_table import Form as Form
 from .readers.box_table import read_boxes as read_boxes
 from .readers.label_map import is_default_grid as is_default_grid

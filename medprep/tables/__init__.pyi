@@ -1,10 +1,10 @@
 from .competitions import competition_ids as competition_ids
 from .join_result import Join as Join
 from .joining import id_columns_alone as id_columns_alone
+from .joining import ids_within_owners as ids_within_owners
 from .joining import join as join
 from .joining import join_names as join_names
 from .joining import split_long as split_long
-from .joining import with_owners as with_owners
 from .manifest import Manifest as Manifest
 from .manifest import ManifestRow as ManifestRow
 from .pseudonymise import public_table as public_table

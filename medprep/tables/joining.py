@@ -13,9 +13,18 @@ from medprep.tables.id_finder import IdFinder
 from medprep.tables.join_result import Join
 from medprep.tables.manifest import Manifest
 from medprep.tables.naming import IdColumn, Naming, repeated_ids
-from medprep.tables.paths import is_number
-from medprep.tables.roles import FRAME_COLUMNS, GROUPS, IMAGE_COLUMNS, NUMBERS, Level, Role, role_of
-from medprep.tables.table import Table, canonical_name
+from medprep.tables.paths import is_number, without_point_zero
+from medprep.tables.roles import (
+    FRAME_COLUMNS,
+    GROUPS,
+    IMAGE_COLUMNS,
+    NUMBERS,
+    Level,
+    Role,
+    owns,
+    role_of,
+)
+from medprep.tables.table import Table, canonical_name, is_blank
 
 log = logging.getLogger(__name__)
 
@@ -115,7 +124,7 @@ def join_names(
 
 
 def id_columns_alone(table: Table, besides: Collection[int]) -> list[int]:
-    """Return the columns that name a row's image, by their names alone. `with_owners` follows."""
+    """Return the columns that name a row's image, by their names alone."""
     if (found := table.find(*IMAGE_COLUMNS)) is not None and found not in besides:
         return [found]
     names = table.possible_ids(besides, "--id-column")
@@ -127,30 +136,29 @@ def id_columns_alone(table: Table, besides: Collection[int]) -> list[int]:
     return places
 
 
-def with_owners(table: Table, places: list[int], besides: Collection[int | None]) -> list[int]:
-    """Return id columns with each other that tells their ids apart, as `join` would take it.
+def ids_within_owners(table: Table, ids: Sequence[str]) -> list[str | None]:
+    """Return each row's id, with its owners where those tell it apart, as `join` would take it.
 
-    Image 7 of one patient is not image 7 of another, nor is one slice of a volume the next.
+    Image 7 of one patient is `1/7` if another has one too. It is None if the row does not say
+    whose it is. The table's first column is the one that `ids` come from.
     """
-    columns = [_id_column(table, place) for place in places]
-    own = columns[-1]
-    if own.role is Role.FILE and canonical_name(own.name).endswith("uid"):
-        return places
-    owners = (*GROUPS, Role.CASE, Role.FOLDER)
-    for place, name in enumerate(table.columns):
-        role = None if place in (*besides, *places) else role_of(name)
-        # Beside a file's name an "instance" is one object in it, as it is under that bare word.
-        is_object = own.role is Role.FILE or canonical_name(name) in ("instance", "instanceid")
-        if role in owners or (role in NUMBERS and not (role is Role.INSTANCE_NUMBER and is_object)):
-            column = _id_column(table, place)
-            columns += [column] if repeated_ids(columns, column) else []
-    if len(columns) == len(places):
-        return places
-    columns.sort(key=lambda c: (c.role in NUMBERS, -list(Role).index(c.role)))
-    log.info(
-        "%s: an image is named by %s.", table.path, " and ".join(f"'{c.name}'" for c in columns)
-    )
-    return [column.place for column in columns]
+    own = IdColumn(0, table.columns[0], role_of(table.columns[0]) or Role.ANY, list(ids))
+    owners = [_id_column(table, n) for n, name in enumerate(table.columns) if owns(name, own.name)]
+    repeated = [(column, repeated_ids([own], column)) for column in owners]
+    spellings: dict[tuple[str, str], str] = {}  # the first of those that differ only in case
+
+    def within(row: int, text: str) -> str | None:
+        apart = [column for column, ids in repeated if (text,) in ids]
+        if not apart:
+            return text
+        ordered = sorted(
+            [own, *apart], key=lambda c: (c.role in NUMBERS, -list(Role).index(c.role))
+        )
+        cells = [without_point_zero(column.cells[row]) for column in ordered]
+        whole = spellings.setdefault((text, "/".join(cells).casefold()), "/".join(cells))
+        return None if any(is_blank(column.cells[row]) for column in apart) else whole
+
+    return [within(row, text) for row, text in enumerate(ids)]
 
 
 def split_long(table: Table, column: int) -> tuple[list[str], list[str]]:

@@ -123,7 +123,7 @@ def intersect(parts: Sequence[Part], rows: Collection[Ids]) -> dict[Ids, list[in
 def repeated_ids(columns: Sequence[IdColumn], other: IdColumn) -> set[Ids]:
     """Return the ids of `columns` that stand beside several cells of another column."""
     rows = zip(*(column.cells for column in columns), strict=True)
-    pairs = set(zip(rows, map(without_point_zero, other.cells), strict=True))
+    pairs = set(zip(rows, (without_point_zero(c).casefold() for c in other.cells), strict=True))
     owners = Counter(ids for ids, owner in pairs if not is_blank(owner))
     return {ids for ids, count in owners.items() if count > 1}
 

@@ -67,3 +67,14 @@ def role_of(name: str) -> Role | None:
         ends = (r for r in GROUPS if re.search(f"{r.name.lower()}(instance)?u?id$", canonical))
         return next(ends, Role.ANY)
     return role
+
+
+def owns(name: str, ids: str) -> bool:
+    """Whether rows that differ in the column `name` are other images, whatever their `ids` say."""
+    role, own, canonical = role_of(name), role_of(ids), canonical_name(name)
+    if own is Role.FILE and canonical_name(ids).endswith("uid"):
+        return False
+    if role is Role.INSTANCE_NUMBER:  # beside a file's name, or bare, it counts the objects in one
+        return own is not Role.FILE and canonical not in ("instance", "instanceid")
+    is_scan = re.fullmatch("(scan|volume|visit|session)(u?id|name)", canonical)
+    return bool(is_scan) or role in (*GROUPS, *NUMBERS, Role.CASE, Role.FOLDER)

@@ -250,6 +250,8 @@ def test_a_dry_run_estimates_and_writes_nothing(tmp_path):
         (["--neighbours=-1,0,1"], "-w brain"),
         (["--where", "Modality=MR"], "No image was found"),
         (["--device", "cpu"], "No such option"),
+        (["--exclude", ""], "--exclude is empty"),
+        (["--privacy", "pseudonymise", "--key-file", ""], "--key-file is empty"),
     ],
 )
 def test_wrong_usage_exits_2_with_advice(tmp_path, flags, advice):
@@ -324,3 +326,12 @@ def test_a_batch_script_without_srun_does_all_the_work(
     project.convert(shard="auto")
     assert project.summary.ok == converted
     assert ("Put `srun` before" in caplog.text) == (not step)
+
+
+def test_a_box_does_not_go_to_the_namesake_of_an_excluded_file(tmp_path):
+    for patient in (1, 2):
+        save_series(tmp_path / f"src/p{patient}", heights=[0], series=patient)
+    (tmp_path / "boxes.csv").write_text("image_id,x,y,width,height\n0,2,3,4,5\n")
+    (tmp_path / "out.txt").write_text("p1\n")
+    done = run("convert", "src", "--crop", "boxes.csv", "--exclude", "out.txt", cwd=tmp_path)
+    assert (done.returncode, "fits both" in done.stderr) == (2, True)

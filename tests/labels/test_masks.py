@@ -281,6 +281,8 @@ def test_a_table_is_never_replaced_by_its_own_masks(tmp_path):
         ("id,slice", ["a,0", "a,1"], {"a/0": "4", "a/1": "6"}),
         ("patient_id,image_id", ["1,7", "2,8"], {"7": "4", "8": "6"}),
         ("patient_id,image_id", ["1,7", "1.0,7"], {"7": "10"}),
+        ("scan_id,image_id", ["s1,7", "s2,7"], {"s1/7": "4", "s2/7": "6"}),
+        ("path,slice", ["a.dcm,1", "b.dcm,"], {"a.dcm": "4", "b.dcm": "6"}),
         ("id,instance_id", ["a,1", "a,2"], {"a": "10"}),
         ("id,annotation_id", ["a,1", "a,2"], {"a": "10"}),
     ],
@@ -290,3 +292,11 @@ def test_without_a_manifest_an_id_counts_within_its_owner(tmp_path, columns, ids
     path = table(tmp_path, f"{columns},EncodedPixels", *rows)
     medprep.masks(path, source_size="16x12", dialect="kaggle", out=tmp_path)
     assert {name: row["pixels"] for (name, _), row in listed(tmp_path).items()} == pixels
+
+
+def test_only_the_ids_that_repeat_gain_their_owner_and_no_owner_passes_for_a_class(tmp_path):
+    rows = [["p1", 7, "1 1"], ["P1", 7, "3 2"], ["p2", 7, "1 4"], ["p2", 8, "1 5"], ["", 7, "1 6"]]
+    path = table(tmp_path, "patient_id,image_id,rle", *rows)
+    medprep.masks(path, source_size="8x8", dialect="kaggle", out=tmp_path)
+    found = {name: row["pixels"] or row["reason"] for name, row in listed(tmp_path).items()}
+    assert found == {("p1/7", ""): "3", ("p2/7", ""): "4", ("8", ""): "5", ("7", ""): "ambiguous"}

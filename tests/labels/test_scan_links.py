@@ -3,6 +3,8 @@
 import shutil
 import sys
 
+import dicoms
+import nibabel
 import numpy as np
 import pytest
 from label_support import (
@@ -16,7 +18,6 @@ from label_support import (
     series,
     structure_set,
 )
-from mask_support import write_png
 from support import read_rows, run
 
 import medprep
@@ -31,7 +32,6 @@ LINKS = {
     "labels/PAT2_liver.nii.gz": ("NIfTI", SECOND),
     "labels/spleen.nii.gz": ("NIfTI", FIRST),
     "labels/PAT1_wide.nii.gz": ("NIfTI", FIRST),
-    "labels/case2/3_mask.png": ("PNG", SECOND),
     "labels/lost": ("RTSTRUCT", ""),
 }
 
@@ -52,9 +52,6 @@ def tree(tmp_path_factory):
     # Its middle is far off the images, so only its voxels show that it is for them.
     wide = np.pad(BLOCK * np.uint8(4), [(0, 40), (0, 0), (0, 0)])
     save_nifti(labels / "PAT1_wide.nii.gz", wide, ras_affine(first))
-    (labels / "case2").mkdir()
-    write_png(labels / "case2/3_mask.png", BLOCK[2] * np.uint8(5))
-    write_png(labels / "logo.png", np.eye(4, dtype="u1"))
     return src
 
 
@@ -71,7 +68,7 @@ def test_scan_names_the_stacks_that_masks_draws_on(tree, tmp_path):
     rows = (row for row in read_rows(tmp_path / "masks.csv") if row["pixels"] not in ("", "0"))
     drawn = {(row["class"], row["stack"]) for row in rows}
     on_first = {(name, FIRST) for name in ("cited", "seg", "spleen", "wide")}
-    assert drawn == on_first | {(name, SECOND) for name in ("by-frame", "liver", "mask")}
+    assert drawn == on_first | {(name, SECOND) for name in ("by-frame", "liver")}
 
 
 def test_links_are_kept_until_the_tree_changes(tree, tmp_path, monkeypatch):
@@ -100,6 +97,25 @@ def test_a_file_that_fits_two_stacks_equally_refers_to_both(tmp_path):
     save_nifti(tmp_path / "src/PAT1.nii.gz", BLOCK, ras_affine(images))
     medprep.scan(tmp_path / "src", out=tmp_path)
     assert links(tmp_path / "index.csv") == {"PAT1.nii.gz": ("NIfTI", f"{FIRST};1.2.1/1.2.1.2")}
+
+
+def test_a_damaged_file_says_which_series_it_cites_and_why_it_is_not_drawn(tmp_path):
+    contours = structure_set(series(tmp_path / "src"), {"liver": outlines(BLOCK)})
+    del contours.ROIContourSequence
+    save(contours, tmp_path / "src/rs")
+    medprep.scan(tmp_path / "src", out=tmp_path)
+    [row] = (row for row in read_rows(tmp_path / "index.csv") if row["label_format"])
+    cells = row["referenced_series"], row["refers_to"], row["label_reason"]
+    assert cells == ("1.2.1.1", "", "damaged")
+
+
+def test_a_volume_is_linked_to_the_tiles_of_a_mosaic(tmp_path):
+    dicoms.save(tmp_path / "src/a.dcm", dicoms.mosaic(4))
+    [row, *_] = read_rows(convert(tmp_path / "src", tmp_path / "o", format="nifti"))
+    image = nibabel.load(tmp_path / "o" / row["nifti"])
+    save_nifti(tmp_path / "src/liver.nii.gz", np.ones(image.shape[::-1], bool), image.affine)
+    medprep.scan(tmp_path / "src", out=tmp_path)
+    assert links(tmp_path / "index.csv") == {"liver.nii.gz": ("NIfTI", row["stack"])}
 
 
 def test_the_references_are_pseudonymised_and_still_found(tree, tmp_path):

@@ -115,7 +115,10 @@ def test_no_resume_state_holds_the_time_or_the_size_of_a_source():
     commands = {"convert", "scan", "masks", "patches", "seg", "export"}
     assert {path.parent.name for path in logs} == commands
     telling = re.compile(rf"{SOURCE_TIME}|(?<![\w.]){image.stat().st_size}\b")
+    logs["index"] = Path("o/index.csv").read_text()
     assert [path for path, text in logs.items() if telling.search(text)] == []
+    sharded = "convert src --privacy pseudonymise -f h5 --shard 0/1 --index o/index.csv -o s"
+    assert run(*sharded.split(), *KEY).returncode == 0
 
 
 @pytest.mark.parametrize("command", WITHOUT_A_KEY)

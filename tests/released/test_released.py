@@ -105,3 +105,9 @@ def test_a_stored_image_has_no_mark_of_its_source_until_the_next_run():
     assert not source_mark()
     run(*JOBS["plain"].split())
     assert source_mark()
+
+
+@later_releases
+def test_merge_does_not_prune_without_knowing_why_a_file_was_left_out():
+    done = run("merge", "src", "--out", "excluded", "--prune")
+    assert (done.returncode, "run them again" in done.stderr) == (2, True)

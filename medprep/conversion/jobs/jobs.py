@@ -16,7 +16,7 @@ from medprep.errors import InputError, MedprepError
 from medprep.inputs.dicom.dictionary import parse_tag
 from medprep.inputs.image_file import ImageFile
 from medprep.inputs.registry import as_failure, open_image
-from medprep.records import REVISION, LabelKind
+from medprep.records import REVISION
 from medprep.runner.job import Job, Loss, Retry, Steps, run_to_end
 from medprep.store.records import Record, decode_record, encode
 
@@ -98,9 +98,11 @@ class ScanJob(HeaderJob):
     def complete(self, work: Work, record: Record) -> None:
         is_seg = record.image is not None and record.image.kind == "segmentation"
         if is_seg or record.reason in OTHER_FILES:
-            with suppress(InputError, OSError):
-                if format := labels.label_format(self.request.tree, work.source):
-                    record.label = LabelKind(format)
+            tree, key = self.request.tree, self.request.pseudonyms
+            with suppress(InputError, OSError), closing(tree.open(work.source, False)) as reader:
+                record.label = labels.label_kind(reader, work.source.path)
+            if record.label and key:
+                record.label.series = tuple(map(key.uid, record.label.series))
 
 
 class FrameJob(HeaderJob):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from medprep.codes import NOT_IMAGES
 from medprep.conversion.planning.planner import Planner
 from medprep.imaging.stacks import Stack
 from medprep.settings import Location
@@ -23,7 +24,9 @@ def header_manifest(
         for name in names:
             record = planner.record(name)
             if record is None or (image := record.image) is None or record.reason == "excluded":
-                yield name, "", "skipped", record.reason if record else "", *[""] * 7
+                # A file that is left out stays a rival, or its box would go to its namesake.
+                reason = record.reason if record and record.reason in NOT_IMAGES else ""
+                yield name, "", "skipped", reason, *[""] * 7
                 continue
             number = "" if image.number is None else str(image.number)
             ids = image.patient, image.study, image.series, image.instance, image.modality, number

@@ -21,6 +21,7 @@ from medprep.store.destination import origin_of
 from medprep.summary import Progress
 from medprep.tables import Join, Manifest, ManifestRow, join_names
 
+_VOLUME_ENDINGS = (".nii", ".nii.gz", ".nrrd")
 UNLINKED = StackReference()
 """Takes the place of a reference, which is large, once it has served."""
 
@@ -38,8 +39,6 @@ class LinkedFile:
     """The stacks that it may be for, if it has a problem."""
     notes: dict[str, str] = field(default_factory=dict)
     patient: str = ""
-    series: list[str] = field(default_factory=list)
-    """The UIDs that it cites, whether or not they are here."""
     id_in_name: str = ""
     """The part of its name that names its images."""
     needs_voxels: bool = False
@@ -92,13 +91,13 @@ class Linker:
 
     def _linked(self, source: Source, survey: Survey | InputError) -> LinkedFile:
         if isinstance(survey, InputError):
-            named = self._named[source.name].stacks if self._manifest else ()
+            is_volume = self._manifest and source.path.lower().endswith(_VOLUME_ENDINGS)
+            named = self._named[source.name].stacks if is_volume else ()
             return LinkedFile(source, problem=survey, candidates=list(named))
         file = LinkedFile(source, survey.labels)
         for reference in survey.labels.references:
             if isinstance(reference, StackReference):
-                file.patient, file.series = reference.patient, sorted(reference.series)
-                file.needs_voxels = reference.is_volume
+                file.patient, file.needs_voxels = reference.patient, reference.is_volume
                 try:
                     if self._manifest:
                         self._link_to_stacks(file, reference, survey)

@@ -28,7 +28,7 @@ from medprep.runner.job import Job, Loss
 from medprep.runner.workers import Workers
 from medprep.settings import Location
 from medprep.sources.opening import open_tree
-from medprep.sources.tree import Source, Tree
+from medprep.sources.tree import Source
 from medprep.store.destination import origin_of
 from medprep.summary import Progress
 from medprep.tables import Manifest
@@ -151,13 +151,6 @@ class LabelTree:
             raise InputError("damaged", f"it cannot be read ({cause}); export it again") from error
 
 
-def label_format(tree: Tree, source: Source) -> str:
-    """Return the name of a source's format if it is a label file, from its first bytes."""
-    with closing(tree.open(source, whole=False)) as reader:
-        format = format_of(LabelFile(Path(source.path), reader, ReadOptions()))
-    return format.NAME if format else ""
-
-
 @dataclass
 class _Recognise(Job[Source, bool]):
     """Tells whether a file is a label file. One that cannot be opened may be, so it gets a row."""
@@ -169,7 +162,8 @@ class _Recognise(Job[Source, bool]):
 
     def run(self, item: Source) -> bool:
         try:
-            return bool(label_format(self.labels.tree, item))
+            with closing(self.labels.tree.open(item, whole=False)) as reader:
+                return bool(format_of(LabelFile(Path(item.path), reader, ReadOptions())))
         except (InputError, OSError):
             return True
 

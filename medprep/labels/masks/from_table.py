@@ -17,8 +17,9 @@ from medprep.labels.runs.dialects import Dialect
 from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.runner.workers import Workers
 from medprep.settings import Location
-from medprep.tables import Table, join
+from medprep.tables import Table, ids_within_owners, join
 
+_NO_OWNER = InputError("ambiguous", "several images have its id; fill in its other id columns")
 _NO_SIZE = InputError("no-size", "no image was found for it; give --images or --source-size")
 
 
@@ -69,6 +70,10 @@ class TableImages:
         is_unsized = not given and not any(image.size for image in self._images)
         if images is True and is_unsized:
             read_sizes_beside(path, self._images)
+        rows = self._ids.take([image.row for image in self._images])
+        ids = ids_within_owners(rows, [image.id for image in self._images])
+        for image, own in zip(self._images, ids, strict=True):
+            image.id, image.problem = own or image.id, _NO_OWNER if own is None else image.problem
         pairs = self._targets([image.id for image in self._images])
         targets = [target for _, target in pairs]
         _name_by_id(targets)

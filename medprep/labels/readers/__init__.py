@@ -1,10 +1,15 @@
 """A module for each format that labels come in. A new format is added to one of the two lists."""
 
+from pathlib import Path
 from typing import Protocol
 
+from medprep.inputs.dicom.file import DicomFile
 from medprep.labels.annotation import Labels
 from medprep.labels.readers import coco, nifti, nrrd, png, rtstruct, run_table, seg
-from medprep.labels.readers.file import LabelFile
+from medprep.labels.readers.dicom import cited_series
+from medprep.labels.readers.file import LabelFile, ReadOptions
+from medprep.records import LabelKind
+from medprep.sources.readers import Reader
 
 
 class LabelFormat(Protocol):
@@ -28,3 +33,13 @@ def format_of(
 ) -> LabelFormat | None:
     """Return the first of `formats` that the file is in."""
     return next((format for format in formats if format.matches(file)), None)
+
+
+def label_kind(reader: Reader, path: str) -> LabelKind | None:
+    """Return what a file is if it holds the labels of a stack, from its header alone."""
+    format = format_of(LabelFile(Path(path), reader, ReadOptions()), (rtstruct, seg, nifti, nrrd))
+    if format in (rtstruct, seg):
+        return LabelKind(
+            format.NAME, tuple(dict.fromkeys(cited_series(DicomFile(reader).attributes)))
+        )
+    return LabelKind(format.NAME) if format else None

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from medprep.errors import InputError
+from medprep.inputs.dicom.attributes import Attributes
 from medprep.labels.annotation import StackReference
 from medprep.labels.readers.file import LabelFile
 from medprep.labels.shapes.canvas import Floats
@@ -19,6 +20,10 @@ if TYPE_CHECKING:
 
 MOST_BYTES = 1 << 30
 """Of an RTSTRUCT, and of any deflated label file once it is inflated."""
+_REFERENCES = (
+    *("ReferencedFrameOfReferenceSequence", "RTReferencedStudySequence"),
+    *("RTReferencedSeriesSequence", "ReferencedSeriesSequence"),
+)
 _UNDEFINED_LENGTH = 0xFFFFFFFF
 _DEFLATED = re.compile(rb"\x02\0\x10\0UI\x16\x001\.2\.840\.10008\.1\.2\.1\.99")
 # The SOP class of the file meta or the data set, or the modality, after a tag and four more bytes.
@@ -95,6 +100,13 @@ def cited_images(dataset: "Dataset", keyword: str) -> list[str]:
         return [uid.decode() for uid in found]
     uids = (code(item, "ReferencedSOPInstanceUID") for item in items_of(dataset, keyword))
     return [uid for uid in uids if uid]
+
+
+def cited_series(parent: Attributes) -> Iterator[str]:
+    """Yield the Series Instance UIDs that a header refers to, though the rest may be damaged."""
+    for keyword in _REFERENCES:
+        for item in parent.items(keyword):
+            yield from filter(None, (item.text("SeriesInstanceUID"), *cited_series(item)))
 
 
 def reference_of(dataset: "Dataset") -> StackReference:

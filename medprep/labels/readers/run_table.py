@@ -12,8 +12,8 @@ from medprep.labels.readers.file import LabelFile
 from medprep.labels.runs.codec import is_empty
 from medprep.labels.shapes.flat import RunText
 from medprep.lists import natural_order
-from medprep.tables import Table, canonical_name, id_columns_alone, read_table, with_owners
-from medprep.tables.roles import FRAME_COLUMNS, ID_AND_CLASS_COLUMNS, role_of
+from medprep.tables import Table, canonical_name, id_columns_alone, read_table
+from medprep.tables.roles import FRAME_COLUMNS, ID_AND_CLASS_COLUMNS, owns, role_of
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +60,6 @@ def read(file: LabelFile) -> Labels:
     if classes is not None and classes in own_ids:
         ids, class_cells = map(list, zip(*map(_split_id, class_cells), strict=True))
         table = table.with_columns({classes: ids})
-    own_ids = own_ids if named else with_owners(table, own_ids, (*rles, classes))
     others = () if named else (c for c, name in enumerate(table.columns) if role_of(name))
     id_columns = [*own_ids, *(c for c in others if c not in (*own_ids, *rles, classes, frame))]
     images = _images(table, own_ids, id_columns, frame)
@@ -175,7 +174,7 @@ def _find_classes(table: Table, own_ids: Sequence[int], rle: int) -> int | None:
     found = table.find(*_WEAK_CLASS_NAMES)
     if found is None and len(table.columns) == 3:
         found = next((column for column in range(3) if column not in taken), None)
-    if found is None or found in taken:
+    if found is None or found in taken or owns(table.columns[found], table.columns[own_ids[-1]]):
         return None
     rows, values = list(zip(*map(table.column, own_ids), strict=True)), table.column(found)
     differs_in_an_image = len(set(zip(rows, values, strict=True))) > len(set(rows))
