@@ -389,6 +389,7 @@ _LABEL_NOTES = {
     "no-affine": _note("The source slices have no single affine, so the NIfTI file has none."),
 }
 
+# A sample is left out for the first of these that it has.
 _SAMPLE_REASONS = {
     "not-converted": _skipped(
         "`convert` failed on it, or did not write it in this format.",
@@ -397,14 +398,14 @@ _SAMPLE_REASONS = {
     "no-row": _skipped(
         "--folds does not list it.", "If that means no finding, give --unlabelled negative."
     ),
+    "failed-mask": _skipped(
+        "Its mask failed; masks.csv says why.", "Mend it, and run `masks` again."
+    ),
     "no-mask": _skipped(
         "--masks does not list it.", "If that means no finding, give --unmasked empty."
     ),
     "missing-class": _skipped(
         "Its label files lack a class.", "If that means no finding, give --unmasked empty-classes."
-    ),
-    "failed-mask": _skipped(
-        "Its mask failed; masks.csv says why.", "Mend it, and run `masks` again."
     ),
     "failed-box": _skipped(
         "One of its boxes failed; boxes.csv says why.", "Mend it, and run `boxes` again."

@@ -14,7 +14,7 @@ from medprep.privacy.pseudonyms import Pseudonyms
 from medprep.settings import Location
 from medprep.training.joined_table import ClassOrders, JoinedTable, check_orders, spread_folds
 from medprep.training.options import UNLABELLED, UNMASKED
-from medprep.training.samples import UNLISTED, LabelValues, Omission, Omitted, Samples
+from medprep.training.samples import UNLISTED, LabelValues, Omitted, Samples
 
 log = logging.getLogger(__name__)
 
@@ -107,7 +107,7 @@ def _omit_unlisted(samples: Samples, joined: JoinedTable, negatives: bool) -> No
     if not negatives:
         unlisted = samples.places.reduce(np.logical_and, joined.subject == UNLISTED)
         cause = f"no row in {joined.table.path}"
-        samples.omitted[Omission.NO_ROW] = Omitted(unlisted, cause, ("unlabelled", "negative"))
+        samples.omitted["no-row"] = Omitted(unlisted, cause, ("unlabelled", "negative"))
     elif joined.doubtful_line:
         raise UsageError(
             f"{joined.table.path}, line {joined.doubtful_line}: it is not clear which image that "
@@ -181,16 +181,16 @@ def _column(
 def _add_masks(samples: Samples, table: Location, images: Converted, unmasked: str) -> None:
     samples.masks = masks = MaskTable(table).on(images)
 
-    def omit(why: Omission, by_place: np.ndarray, cause: str, remedy: str = "") -> None:
+    def omit(why: str, by_place: np.ndarray, cause: str, remedy: str = "") -> None:
         flags = samples.places.reduce(np.logical_or, by_place)
         samples.omitted[why] = Omitted(flags, cause, ("unmasked", remedy) if remedy else None)
 
-    omit(Omission.FAILED_MASK, masks.failed, f"a failed mask in {table}")
+    omit("failed-mask", masks.failed, f"a failed mask in {table}")
     if unmasked != "empty":
-        omit(Omission.NO_MASK, ~masks.listed, f"a frame that {table} does not list", "empty")
+        omit("no-mask", ~masks.listed, f"a frame that {table} does not list", "empty")
     if unmasked == "skip":
         lacking = masks.listed & ~masks.failed & ~masks.has.all(axis=1)
-        omit(Omission.MISSING_CLASS, lacking, "label files that lack a class", "empty-classes")
+        omit("missing-class", lacking, "label files that lack a class", "empty-classes")
 
 
 def _add_boxes(
@@ -208,7 +208,7 @@ def _add_boxes(
     ]
     samples.box_rows, samples.box_classes = PackedLists(rows, np.float32), found.classes
     failed = samples.places.reduce(np.logical_or, np.isin(range(len(images)), [*found.failed]))
-    samples.omitted[Omission.FAILED_BOX] = Omitted(failed, f"a box that failed in {table}")
+    samples.omitted["failed-box"] = Omitted(failed, f"a box that failed in {table}")
     # A box that was cut across is on its middle slice alone, so the others are no negatives.
     listed = {*found.by_image, *found.failed}
     cut = [
@@ -218,6 +218,6 @@ def _add_boxes(
     if not samples.by_stack:
         flags = np.isin(samples.places.items, [*beside])
         cause = "a box in its resliced stack that may reach into it"
-        samples.omitted[Omission.BESIDE_BOX] = Omitted(flags, cause)
+        samples.omitted["beside-box"] = Omitted(flags, cause)
     if unlisted := len(set(samples.places.items.tolist()) - listed - beside):
         log.warning("Images without a row in %s, taken to have no finding: %d.", table, unlisted)

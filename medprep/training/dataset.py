@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from medprep.codes import SAMPLE_CODES
 from medprep.converted import Converted
 from medprep.errors import MedprepError, UsageError
 from medprep.settings import Location
@@ -16,7 +17,7 @@ from medprep.splitting import HELD_OUT, Integers
 from medprep.store.destination import is_url
 from medprep.tables import Manifest
 from medprep.training.assembly import check_choice, read_samples
-from medprep.training.samples import Flags, Omission, Samples
+from medprep.training.samples import Flags, Samples
 
 log = logging.getLogger(__name__)
 
@@ -163,19 +164,19 @@ def _for_tensors(array: Any) -> Any:
 
 def _choose(samples: Samples, fold: int | None, split: str) -> Flags:
     """Return which samples are in the split and can be trained on, and warn of the others."""
-    chosen = _leave_out(np.ones(len(samples), bool), samples, Omission.NO_ROW)
+    chosen = _leave_out(np.ones(len(samples), bool), samples, "no-row")
     chosen &= _in_split(samples, fold, split)
     if not chosen.any():
         raise UsageError(
             f"No converted image is in split={split!r} of fold={fold}. Convert the table's images"
             + (", and make the folds with --holdout." if split == "holdout" else ".")
         )
-    for omission in Omission:
+    for omission in SAMPLE_CODES.reasons:
         chosen = _leave_out(chosen, samples, omission)
     return chosen
 
 
-def _leave_out(chosen: Flags, samples: Samples, omission: Omission) -> Flags:
+def _leave_out(chosen: Flags, samples: Samples, omission: str) -> Flags:
     if omission not in samples.omitted:
         return chosen
     flags, cause, remedy = samples.omitted[omission]

@@ -7,12 +7,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from enum import Enum
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from medprep.codes import SAMPLE_CODES
 from medprep.converted import PackedLists, PackedTexts, PixelReader, StoredFrame, StoredFrames
 from medprep.imaging.frame import Array
 from medprep.splitting import Integers
@@ -27,19 +27,8 @@ UNLISTED = -1
 """In place of a subject or a fold, for an image that has no row."""
 
 
-class Omission(Enum):
-    """Why a sample cannot be trained on. Each value is a reason's code."""
-
-    NO_ROW = "no-row"
-    FAILED_MASK = "failed-mask"
-    NO_MASK = "no-mask"
-    MISSING_CLASS = "missing-class"
-    FAILED_BOX = "failed-box"
-    BESIDE_BOX = "beside-box"
-
-
 class Omitted(NamedTuple):
-    """The samples that share an `Omission`."""
+    """The samples that share a reason of `SAMPLE_CODES` for which they cannot be trained on."""
 
     flags: Flags
     cause: str
@@ -96,16 +85,16 @@ class Samples:
     box_rows: PackedLists | None = None
     """For each place, a row a box: its four edges and its class."""
     box_classes: list[str] = field(default_factory=list)
-    omitted: dict[Omission, Omitted] = field(default_factory=dict)
+    omitted: dict[str, Omitted] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.places)
 
-    def omission(self, index: int) -> Omission | None:
+    def omission(self, index: int) -> str | None:
         """Return the first reason for which a sample cannot be trained on, if there is one."""
-        return next((why for why in Omission if self.is_omitted(index, why)), None)
+        return next((why for why in SAMPLE_CODES.reasons if self.is_omitted(index, why)), None)
 
-    def is_omitted(self, index: int, why: Omission) -> bool:
+    def is_omitted(self, index: int, why: str) -> bool:
         return why in self.omitted and bool(self.omitted[why].flags[index])
 
     @property

@@ -9,11 +9,10 @@ from medprep.privacy.guard import guard_output
 from medprep.privacy.keys import given_key
 from medprep.review.options import ReportOptions
 from medprep.review.report import overview
+from medprep.review.report.checks import EXAMPLES, check_images, check_opened, check_outcomes
 from medprep.review.report.folds import FoldReview
 from medprep.review.report.inventory import Inventory
 from medprep.review.report.masks import MaskReview
-from medprep.review.report.oddities import check_images
-from medprep.review.report.outcomes import EXAMPLES, check_opened, check_outcomes
 from medprep.review.report.page import Panel, render_page
 from medprep.review.report.plots import Plot
 from medprep.review.report.thumbnails import gallery

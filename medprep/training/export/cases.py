@@ -15,14 +15,13 @@ from medprep.imaging.stack_geometry import StackGeometry
 from medprep.predictions import case_name
 from medprep.training.export.channels import fitting_channels, parse_channels
 from medprep.training.export.exporter import TEST, Entry, Exporter
-from medprep.training.samples import Omission
 
 if TYPE_CHECKING:
     from medprep.converted import Converted
 
 log = logging.getLogger(__name__)
 
-_MASK_OMISSIONS = (Omission.FAILED_MASK, Omission.NO_MASK, Omission.MISSING_CLASS)
+_MASK_OMISSIONS = ("failed-mask", "no-mask", "missing-class")
 
 
 class Channel(NamedTuple):
@@ -119,7 +118,7 @@ class CasePlanner:
             if len(parts) > 1:
                 raise InputError("ambiguous", "its stacks are in several folds; fold by patient")
             if not parts:
-                raise self._exporter.explain(Omission.NO_ROW, chosen[0])
+                raise self._exporter.explain("no-row", chosen[0])
             labelled = self._find_labels(entry)
             entry.details = Case([self._channel(entry, index) for index in chosen], labelled)
             self._check_overlap(entry)

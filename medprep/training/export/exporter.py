@@ -18,7 +18,7 @@ from medprep.predictions import case_name
 from medprep.store.records import Failure
 from medprep.store.tasks import Maker
 from medprep.store.writer import Writer
-from medprep.training.samples import UNLISTED, Omission, Samples
+from medprep.training.samples import UNLISTED, Samples
 
 if TYPE_CHECKING:
     from medprep.converted import Converted
@@ -103,7 +103,7 @@ class Exporter(Maker[list[Entry], list[EntryOutcome]]):
             elif counts[source] > 1 or source == frame.stack:
                 source = f"{frame.stack}/{frame.slice:04}"
             entries.append(entry := Entry(case_name(source), [index], self.part(index)))
-            if omission := samples.omission(index) if entry.part else Omission.NO_ROW:
+            if omission := samples.omission(index) if entry.part else "no-row":
                 entry.fail(self.explain(omission, index))
         return entries
 
@@ -154,14 +154,14 @@ class Exporter(Maker[list[Entry], list[EntryOutcome]]):
             splits |= {f"{fold}_train": set(self.folds) - {fold}, f"{fold}_val": {fold}}
         return splits
 
-    def explain(self, omission: Omission, index: int) -> InputError:
+    def explain(self, omission: str, index: int) -> InputError:
         """Return an omission as a row's reason and message."""
         _, cause, remedy = self.samples.omitted.get(omission, (None, "no fold", None))
-        if omission is Omission.MISSING_CLASS and self.samples.masks:
+        if omission == "missing-class" and self.samples.masks:
             lacking = self.samples.masks.lacking(self.samples.places[index][0])
             cause += f" ({', '.join(lacking[:5])})"
         advice = f"; if that means no finding, give --{' '.join(remedy)}" if remedy else ""
-        return InputError(omission.value, f"it has {cause}{advice}")
+        return InputError(omission, f"it has {cause}{advice}")
 
     @property
     def is_for_training(self) -> bool:

@@ -1,12 +1,14 @@
-"""Images that converted well and still may not be fit to train on."""
+"""The checks of a manifest: its failures and notes, and images that may be unfit to train on."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from medprep.codes import IMAGE_CODES
 from medprep.imaging.frame import Array
 from medprep.lists import group_by
+from medprep.review.choosing import spread
 from medprep.review.report.inventory import Inventory
 from medprep.review.report.page import PageTable
 from medprep.review.report.plots import number
@@ -21,11 +23,55 @@ from medprep.review.report.verdicts import (
 from medprep.summary import counted
 from medprep.tables import ManifestRow
 
+EXAMPLES = 6
+"""How many of a concern's images are pictured."""
 _FEWEST_PEERS = 10  # among fewer images of a kind, none can be called unusual
 _FENCE = 3  # Tukey's "far out": this many interquartile ranges beyond a quartile
 _LEAST_RANGE = 0.05  # of the usual contrast, so that like images do not make any change an outlier
 _RARE_SHARE = 0.05
 _UNUSUAL_RATIO = 1.5
+
+
+def check_outcomes(inventory: Inventory) -> Iterator[Verdict]:
+    reasons, notes = defaultdict(list), defaultdict(list)
+    for row in inventory.rows:
+        if not row.is_converted:
+            reasons[row.status, row.reason].append(row)
+        if row.reason != "excluded":  # what is left out needs no remedy
+            for note in row.notes:
+                notes[note].append(row)
+    for (status, reason), rows in sorted(reasons.items()):
+        yield Concern(
+            reason,
+            IMAGE_CODES.reason(reason),
+            f"{_files(rows)} {status}: {reason}",
+            file_table(rows, Message=lambda row: row["message"]),
+        )
+    if not any(status == "failed" for status, _ in reasons):
+        yield Passed("No file failed.")
+    for note, rows in sorted(notes.items()):
+        code = IMAGE_CODES.note(note)
+        yield Concern(
+            note,
+            code,
+            f"{_files(rows)} noted: {note}",
+            file_table(rows, Patient=patient_of),
+            spread([row for row in rows if row.is_converted and code.remedy], EXAMPLES),
+        )
+
+
+def check_opened(inventory: Inventory) -> Iterator[Concern]:
+    """Yield a concern for files that could not be read. Call it after drawing the thumbnails."""
+    if images := list(inventory.unreadable):
+        yield Concern.of(
+            "unreadable-output",
+            f"{counted(len(images), 'image')} opened for this page could not be read",
+            file_table(images),
+        )
+
+
+def _files(rows: Sequence[ManifestRow]) -> str:
+    return counted(len({row.source for row in rows}), "file")
 
 
 def check_images(inventory: Inventory) -> Iterator[Verdict]:

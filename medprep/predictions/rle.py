@@ -1,24 +1,32 @@
-"""The steps of `medprep rle`, in order."""
+"""`medprep rle`: from a model's masks to the runs of a submission, in source pixels."""
 
+import json
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+
+import cv2
+import numpy as np
 
 from medprep.codes import LABEL_CODES
 from medprep.converted import Converted
 from medprep.errors import InputError, UsageError, suggest
-from medprep.labels import Dialect, MaskTable, parse_mask_size
+from medprep.imaging.frame import Array
+from medprep.imaging.placement import plan_placement
+from medprep.imaging.resample import move_back
+from medprep.labels import Dialect, MaskTable, Size, label_values, parse_mask_size, write_runs
 from medprep.lists import natural_order
 from medprep.options import command
 from medprep.predictions import listing
 from medprep.predictions.options import RleOptions
 from medprep.predictions.reading import Prediction, PredictionReader
-from medprep.predictions.rle.encoding import Encoded, Encoder
-from medprep.predictions.rle.submission import Masks, write_submission
 from medprep.privacy.guard import guard_output
+from medprep.runner.job import Job, Loss
 from medprep.runner.workers import Workers
 from medprep.settings import Location
+from medprep.store.cells import text_cell, write_csv
 from medprep.store.destination import Destination, lone_file
 from medprep.store.disk import Disk
 from medprep.summary import Progress, Summary, Tally
@@ -27,6 +35,53 @@ from medprep.tables import competition_ids
 log = logging.getLogger(__name__)
 
 _FIRST_FRAME = re.compile(r"\.0000\.\w+$")  # ends the name of a multi-frame file's first mask
+_PLAIN_ID = re.compile(r"[\w./-]*")
+
+
+@dataclass
+class Encoded:
+    size: Size
+    cells: dict[str, list[str]] = field(default_factory=dict)
+    """By class: one cell, or one for each instance. None at all for an empty mask."""
+    notes: dict[str, str] = field(default_factory=dict)
+    """Each code with its details, if it has any."""
+
+
+Masks = dict[tuple[str, int | None], Encoded]
+"""By id, and by frame where a source has several."""
+
+
+@dataclass
+class Encoder(Job[tuple[int, Prediction], Encoded | InputError]):
+    reader: PredictionReader
+    dialect: Dialect
+    fit: str
+    min_area: int
+
+    def run(self, item: tuple[int, Prediction]) -> Encoded | InputError:
+        try:
+            return self._encode(item[1])
+        except InputError as error:
+            return error
+
+    def recover(self, item: tuple[int, Prediction], loss: Loss) -> InputError:
+        return InputError(loss.reason, loss.message)
+
+    def _encode(self, prediction: Prediction) -> Encoded:
+        masks, notes = self.reader.read(prediction)
+        if size := prediction.source_size:
+            placement = prediction.placement or plan_placement(
+                *size, size=masks.shape[:2], fit=self.fit
+            )
+            masks = move_back(masks, placement, size)
+        encoded = Encoded(masks.shape[:2], notes=notes)
+        for name, plane in self.reader.planes(masks, prediction, self.dialect.per_instance):
+            kept = _without_small_parts(plane, self.min_area) if self.min_area > 1 else plane
+            if kept is not plane:
+                encoded.notes["small-parts"] = ""
+            cells = encoded.cells.setdefault(name, [])
+            cells += [write_runs(kept, self.dialect)] if kept.any() else []
+        return encoded
 
 
 @command(RleOptions)
@@ -86,7 +141,7 @@ def rle(options: RleOptions) -> Summary:
     summary.details["dialect"] = chosen.code
     if gathered and not options.dry_run:
         with destination.publishing(name) as scratch:
-            write_submission(scratch, gathered, names, chosen)
+            _write_submission(scratch, gathered, names, chosen)
         summary.outputs.append(destination.locate(name))
     return summary
 
@@ -190,3 +245,90 @@ def _gather(
             for code, details in sorted(result.notes.items()):
                 tally.note(name, code, details)
     return gathered
+
+
+def _without_small_parts(plane: Array, least: int) -> Array:
+    """Return a mask without its connected parts of fewer pixels; itself if it has none."""
+    pixels = np.ascontiguousarray(plane != 0).view(np.uint8)
+    _, parts, measures, _ = cv2.connectedComponentsWithStats(pixels, connectivity=8)
+    is_large = measures[:, cv2.CC_STAT_AREA] >= least
+    if is_large[1:].all():
+        return plane
+    is_large[0] = False  # the background
+    return np.asarray(is_large[np.asarray(parts, np.int32)])
+
+
+def _write_submission(path: Path, masks: Masks, classes: Sequence[str], dialect: Dialect) -> None:
+    if dialect.is_coco:
+        results = list(_coco_results(masks, classes, dialect))
+        path.write_text(json.dumps(results) + "\n", encoding="utf-8")
+        return
+    frame = ["frame"] if any(frame is not None for _, frame in masks) else []
+    if dialect.name == "chexmask":
+        columns = ["id", *frame, *(name or "rle" for name in classes), "Height", "Width"]
+        write_csv(path, columns, _wide_rows(masks, classes, dialect, bool(frame)))
+    else:
+        first, *_, last = dialect.columns
+        own = ["class"] if list(classes) != [""] and dialect.name != "severstal" else []
+        rows = _long_rows(masks, dialect, bool(frame), bool(own))
+        write_csv(path, [first, *frame, *own, last], rows)
+
+
+def _wide_rows(
+    masks: Masks, classes: Sequence[str], dialect: Dialect, has_frames: bool
+) -> Iterator[list[object]]:
+    for (image_id, frame), mask in masks.items():
+        cells = [(mask.cells.get(name) or [dialect.empty])[0] for name in classes]
+        yield [_id_cell(image_id), *[frame or 0] * has_frames, *cells, *mask.size]
+
+
+def _long_rows(
+    masks: Masks, dialect: Dialect, has_frames: bool, has_classes: bool
+) -> Iterator[list[object]]:
+    for (image_id, frame), mask in masks.items():
+        for name, cells in mask.cells.items():
+            full_id = f"{image_id}_{name}" if name and not has_classes else image_id
+            key = [_id_cell(full_id), *[frame or 0] * has_frames, *[_id_cell(name)] * has_classes]
+            yield from ([*key, cell] for cell in cells or [dialect.empty])
+
+
+def _id_cell(text: str) -> str:
+    """A scorer needs an id such as `-aB3` as it is, and without brackets it can run nothing."""
+    return text if _PLAIN_ID.fullmatch(text) else text_cell(text)
+
+
+def _coco_results(
+    masks: Masks, classes: Sequence[str], dialect: Dialect
+) -> Iterator[dict[str, object]]:
+    """Yield no empty mask, which would count as a false positive."""
+    categories = {name: _as_number(name or "1") for name in classes}
+    if not all(isinstance(number, int) for number in categories.values()):
+        categories = dict(zip(classes, label_values(classes), strict=True))
+        log.info("Category ids: %s.", ", ".join(f"{n} is {c}" for c, n in categories.items()))
+    for (image_id, frame), mask in masks.items():
+        for name, cells in mask.cells.items():
+            for cell in cells:
+                result: dict[str, object] = {"image_id": _as_number(image_id)}
+                result |= {} if frame is None else {"frame": frame}
+                counts = cell if dialect.name == "coco" else json.loads(cell)
+                result["category_id"] = categories[name]
+                result["segmentation"] = {"size": mask.size, "counts": counts}
+                # pycocotools loads a list of counts only if it need not work out the box.
+                if isinstance(counts, list):
+                    result["bbox"] = _bounding_box(counts, mask.size[0])
+                yield result | {"score": 1.0}
+
+
+def _bounding_box(counts: Sequence[int], height: int) -> list[int]:
+    """Return x, y, width and height, from COCO's lengths of zeros and ones down the columns."""
+    ends = np.cumsum(counts)
+    last = ends[1::2] - 1
+    first_x, first_y = divmod(ends[::2][: len(last)], height)
+    last_x, last_y = divmod(last, height)
+    top, bottom = (0, height - 1) if (first_x < last_x).any() else (first_y.min(), last_y.max())
+    return [int(n) for n in (first_x[0], top, last_x[-1] - first_x[0] + 1, bottom - top + 1)]
+
+
+def _as_number(text: str) -> int | str:
+    """COCO's ids are numbers. `007` is not one."""
+    return int(text) if re.fullmatch("0|[1-9][0-9]{0,17}", text) else text

@@ -1,1 +1,0 @@
-"""`medprep rle`: mask files to a table of run-length encodings."""
