@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from medprep.cli.app import COMMANDS, build_app
+from medprep.cli.app import build_app
 
 ROOT = Path(__file__).resolve().parent.parent
 SAMPLE_DATA = ROOT / "sample_data"
@@ -30,7 +30,7 @@ def run(*arguments, cwd=None, **options):
         return run_in_subprocess(*arguments, cwd=cwd, **options)
     words = [str(argument) for argument in arguments]
     out, err, code = io.StringIO(), io.StringIO(), 0
-    app = build_app([name for name in COMMANDS if [name] == words[:1]] or COMMANDS)
+    app = build_app(words)
     logger = logging.getLogger("medprep")
     level = logger.level
     with chdir(cwd or "."), redirect_stdout(out), redirect_stderr(err):

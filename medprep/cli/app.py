@@ -5,7 +5,7 @@ import gc
 import inspect
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -60,7 +60,8 @@ COMMANDS = {
 }
 
 
-def build_app(commands: Iterable[str] = COMMANDS) -> typer.Typer:
+def build_app(words: Container[str] = COMMANDS) -> typer.Typer:
+    """List every command. Flags are slow to make, so only a command among `words` gets them."""
     app = typer.Typer(
         name="medprep",
         cls=GroupedCommands,
@@ -74,10 +75,14 @@ def build_app(commands: Iterable[str] = COMMANDS) -> typer.Typer:
     def root(version: Version = False) -> None:
         """Turn trees of DICOM files into training data."""
 
-    for name in commands:
-        purpose, options, *_ = COMMANDS[name]
-        add = app.command(name, cls=GroupedFlags, epilog=options.examples, rich_help_panel=purpose)
-        add(_callback(name))
+    for name, (purpose, options, *_) in COMMANDS.items():
+        app.command(
+            name,
+            cls=GroupedFlags,
+            help=options.__doc__,
+            epilog=options.examples,
+            rich_help_panel=purpose,
+        )(_callback(name) if name in words else lambda: None)
     return app
 
 
@@ -102,10 +107,7 @@ def _callback(name: str) -> Callable[..., None]:
             command.show(console, partial(getattr(medprep, name), **given))
 
     parameters = parameters_of(command.options, bool(command.unit) and command.allows_failures)
-    run.__doc__, run.__dict__["__signature__"] = (
-        command.options.__doc__,
-        inspect.Signature(parameters),
-    )
+    run.__dict__["__signature__"] = inspect.Signature(parameters)
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return run
 
@@ -117,5 +119,4 @@ def main() -> None:
     # takes the collector 0.2 s, during which no worker runs.
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)
-    named = tuple(name for name in COMMANDS if sys.argv[1:2] == [name])
-    build_app(named or COMMANDS)(prog_name="medprep")  # building one command starts sooner
+    build_app(sys.argv[1:] or COMMANDS)(prog_name="medprep")  # a shell's completion gives no words
