@@ -161,7 +161,7 @@ def label_values(classes: Sequence[str]) -> tuple[int, ...]:
 
 
 def _rows_by_place(table: MaskTable, manifest: Converted) -> dict[int, list[MaskRow]]:
-    by_id = _images_by_id([row for row in table.rows if not (row.source or row.stack)], manifest)
+    by_id = _images_by_id(table, manifest)
     by_place = defaultdict(list)
     for row in table.rows:
         slices = manifest.slices_of(row.stack) if row.stack else {}
@@ -181,15 +181,17 @@ def _rows_by_place(table: MaskTable, manifest: Converted) -> dict[int, list[Mask
 
 
 def _images_by_id(
-    rows: Sequence[MaskRow], manifest: Converted
+    table: MaskTable, manifest: Converted
 ) -> dict[tuple[str, int | None], list[ManifestRow]]:
     """Return the images that rows without a source name by their id and frame."""
+    rows = [row for row in table.rows if not (row.source or row.stack)]
     failed = {(row.id, row.frame): row.status == "failed" for row in rows if not row.is_usable}
     keys = list(dict.fromkeys((row.id, row.frame) for row in rows))
     if not keys:
         return {}
     frames = ["" if frame is None else str(frame) for _, frame in keys]
-    joined = join_names([name for name, _ in keys], manifest, frames=frames, required=False)
+    ids, what = [name for name, _ in keys], f"{table.location}, ids without a source"
+    joined = join_names(ids, manifest, frames=frames, what=what, required=False)
     found = {}
     for number, key in enumerate(keys):
         if failed.get(key):  # no image that it may be about can pass for an empty one
