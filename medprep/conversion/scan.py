@@ -2,12 +2,12 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from msgspec.structs import astuple
 
 from medprep.codes import IMAGE_CODES
-from medprep.conversion.finishing.manifest import identity_cells
+from medprep.conversion.finishing.manifest import Row, identity_cells
 from medprep.conversion.jobs.jobs import ScanJob
 from medprep.conversion.options import ScanOptions
 from medprep.conversion.planning.dispatcher import Dispatcher
@@ -48,7 +48,6 @@ STACK_COLUMNS = (
     *("Rows", "Columns", "spacing_z", "spacing_y", "spacing_x", "first_source", "distinction"),
 )
 _OF_FILES_AND_STACKS = {"localizer", "secondary", "burned-in", "segmentation", "mosaic"}
-Row = Sequence[object]
 
 
 @command(ScanOptions)

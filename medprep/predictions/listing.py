@@ -23,7 +23,10 @@ _UNMATCHED = InputError("unmatched", "its name fits no image of the manifest, or
 
 
 def find_files(folder: Location, formats: Collection[str]) -> tuple[list[str], list[str]]:
-    """Return the paths of the files in these formats under a folder, and of all the others."""
+    """Return the paths of the files in these formats under a folder, and of all the others.
+
+    Unlike the walk of a source tree, this lists medprep's own outputs, which may be the masks.
+    """
 
     def refuse(error: OSError) -> None:
         raise UsageError(f"Cannot list {error.filename}: {error.strerror}.")

@@ -13,7 +13,7 @@ from medprep.errors import UsageError
 from medprep.privacy.identifiers import is_id_name, is_identifying
 from medprep.splitting.bounds import Integers
 from medprep.splitting.label_table import LabelTable, is_manifest, some_names, some_rows
-from medprep.splitting.labels import Indicator, Kind, Label, as_number, parse_label
+from medprep.splitting.labels import Indicator, Label, LabelKind, as_number, parse_label
 from medprep.tables import THOUSANDS, Table, canonical_name
 
 log = logging.getLogger(__name__)
@@ -22,7 +22,7 @@ _MOST_CATEGORIES = 1000
 _FEW_VALUES = 16
 _INSPECTED_ROWS = 5000
 _CLASS_COLUMNS = ("class", "class_id", "class_name", "organ")
-_READINGS: dict[Kind, str] = {
+_READINGS: dict[LabelKind, str] = {
     "categories": "categories",
     "list": "A|B lists",
     "masks": "masks that are empty or not",
@@ -88,7 +88,7 @@ def choose_labels(data: LabelTable, given: Sequence[str]) -> list[str]:
 def read_indicators(data: LabelTable, names: Sequence[str]) -> list[Indicator]:
     """Return the sets of rows to balance, for these columns of the table or its manifest."""
     indicators = []
-    by_kind: dict[Kind, dict[str, None]] = defaultdict(dict)
+    by_kind: dict[LabelKind, dict[str, None]] = defaultdict(dict)
     for name in names:
         cells, long_labels = data.values(name, "--label"), data.long and data.long.labels
         if data.manifest_column(name):

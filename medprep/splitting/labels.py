@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from medprep.splitting.bounds import Integers
 from medprep.tables import NUMBER, is_blank
 
-Kind = Literal["0/1", "categories", "list", "numbers", "masks"]
+LabelKind = Literal["0/1", "categories", "list", "numbers", "masks"]
 
 _MOST_CLASSES = 32
 """A column with more distinct numbers than this is balanced by quantile."""
@@ -34,7 +34,7 @@ class Indicator(NamedTuple):
 @dataclass(frozen=True)
 class Label:
     name: str
-    kind: Kind
+    kind: LabelKind
     rows: Integers
     """The rows that speak of this label: all, unless the table is long."""
     values: NDArray[np.float32]
@@ -91,7 +91,7 @@ def parse_label(name: str, cells: "pd.Series[str]") -> Iterator[Label]:
     ]
     rows = np.arange(len(codes))
 
-    def label(name: str, kind: Kind, values: ArrayLike, classes: Iterable[str] = ()) -> Label:
+    def label(name: str, kind: LabelKind, values: ArrayLike, classes: Iterable[str] = ()) -> Label:
         return Label(name, kind, rows, np.asarray(values, np.float32)[codes], tuple(classes))
 
     if (numbers := _as_numbers(texts)) is not None:

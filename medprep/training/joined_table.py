@@ -18,7 +18,6 @@ from medprep.training.samples import UNLISTED, LabelValues
 
 log = logging.getLogger(__name__)
 
-Values = NDArray[np.float32]
 ClassOrders = Mapping[str, Sequence[object]]
 """For a column's name or glob, its classes in order."""
 
@@ -171,7 +170,7 @@ class JoinedTable:
             else:
                 yield label
 
-    def _by_subject(self, label: Label) -> Values:
+    def _by_subject(self, label: Label) -> NDArray[np.float32]:
         """Return each subject's value, and a last NaN for `UNLISTED`. Its rows must agree."""
         if label.kind not in ("masks", "list") and (lines := self._conflict(label)):
             raise UsageError(
@@ -180,7 +179,7 @@ class JoinedTable:
             )
         return self._highest(label)
 
-    def _highest(self, label: Label) -> Values:
+    def _highest(self, label: Label) -> NDArray[np.float32]:
         values = np.full(self.row_subject.max() + 2, np.nan, np.float32)
         np.fmax.at(values, self.row_subject[label.rows], label.values)
         values[UNLISTED] = np.nan
