@@ -4,26 +4,21 @@ import json
 import logging
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 
-import cv2
 import numpy as np
 
 from medprep.codes import LABEL_CODES
 from medprep.converted import Converted
 from medprep.errors import InputError, UsageError, suggest
-from medprep.imaging.frame import Array
-from medprep.imaging.placement import plan_placement
-from medprep.imaging.resample import move_back
-from medprep.labels import Dialect, MaskTable, Size, label_values, parse_mask_size, write_runs
+from medprep.labels import Dialect, MaskTable, label_values, parse_mask_size
 from medprep.lists import natural_order
 from medprep.options import command
 from medprep.predictions import listing
 from medprep.predictions.options import RleOptions
 from medprep.predictions.reading import Prediction, PredictionReader
+from medprep.predictions.rle_job import Encoded, Encoder
 from medprep.privacy.guard import guard_output
-from medprep.runner.job import Job, Loss
 from medprep.runner.workers import Workers
 from medprep.settings import Location
 from medprep.store.cells import text_cell, write_csv
@@ -37,51 +32,8 @@ log = logging.getLogger(__name__)
 _FIRST_FRAME = re.compile(r"\.0000\.\w+$")  # ends the name of a multi-frame file's first mask
 _PLAIN_ID = re.compile(r"[\w./-]*")
 
-
-@dataclass
-class Encoded:
-    size: Size
-    cells: dict[str, list[str]] = field(default_factory=dict)
-    """By class: one cell, or one for each instance. None at all for an empty mask."""
-    notes: dict[str, str] = field(default_factory=dict)
-    """Each code with its details, if it has any."""
-
-
 Masks = dict[tuple[str, int | None], Encoded]
 """By id, and by frame where a source has several."""
-
-
-@dataclass
-class Encoder(Job[tuple[int, Prediction], Encoded | InputError]):
-    reader: PredictionReader
-    dialect: Dialect
-    fit: str
-    min_area: int
-
-    def run(self, item: tuple[int, Prediction]) -> Encoded | InputError:
-        try:
-            return self._encode(item[1])
-        except InputError as error:
-            return error
-
-    def recover(self, item: tuple[int, Prediction], loss: Loss) -> InputError:
-        return InputError(loss.reason, loss.message)
-
-    def _encode(self, prediction: Prediction) -> Encoded:
-        masks, notes = self.reader.read(prediction)
-        if size := prediction.source_size:
-            placement = prediction.placement or plan_placement(
-                *size, size=masks.shape[:2], fit=self.fit
-            )
-            masks = move_back(masks, placement, size)
-        encoded = Encoded(masks.shape[:2], notes=notes)
-        for name, plane in self.reader.planes(masks, prediction, self.dialect.per_instance):
-            kept = _without_small_parts(plane, self.min_area) if self.min_area > 1 else plane
-            if kept is not plane:
-                encoded.notes["small-parts"] = ""
-            cells = encoded.cells.setdefault(name, [])
-            cells += [write_runs(kept, self.dialect)] if kept.any() else []
-        return encoded
 
 
 @command(RleOptions)
@@ -245,17 +197,6 @@ def _gather(
             for code, details in sorted(result.notes.items()):
                 tally.note(name, code, details)
     return gathered
-
-
-def _without_small_parts(plane: Array, least: int) -> Array:
-    """Return a mask without its connected parts of fewer pixels; itself if it has none."""
-    pixels = np.ascontiguousarray(plane != 0).view(np.uint8)
-    _, parts, measures, _ = cv2.connectedComponentsWithStats(pixels, connectivity=8)
-    is_large = measures[:, cv2.CC_STAT_AREA] >= least
-    if is_large[1:].all():
-        return plane
-    is_large[0] = False  # the background
-    return np.asarray(is_large[np.asarray(parts, np.int32)])
 
 
 def _write_submission(path: Path, masks: Masks, classes: Sequence[str], dialect: Dialect) -> None:
