@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from medprep.codes import SAMPLE_CODES
 from medprep.converted import Converted, PackedLists, PackedTexts, StoredFrames
 from medprep.errors import UsageError, suggest
 from medprep.labels import MaskTable, image_boxes
@@ -72,6 +73,8 @@ def read_samples(
         samples.columns[name] = _column(samples, name, tables, images)
     if boxes is not None:
         _add_boxes(samples, boxes, images, None if tables else on, pseudonyms)
+    in_order = sorted(samples.omitted, key=list(SAMPLE_CODES.reasons).index)
+    samples.omitted = {why: samples.omitted[why] for why in in_order}
     return samples
 
 

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from medprep.codes import SAMPLE_CODES
 from medprep.converted import Converted
 from medprep.errors import MedprepError, UsageError
 from medprep.settings import Location
@@ -171,7 +170,7 @@ def _choose(samples: Samples, fold: int | None, split: str) -> Flags:
             f"No converted image is in split={split!r} of fold={fold}. Convert the table's images"
             + (", and make the folds with --holdout." if split == "holdout" else ".")
         )
-    for omission in SAMPLE_CODES.reasons:
+    for omission in samples.omitted:
         chosen = _leave_out(chosen, samples, omission)
     return chosen
 

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from medprep.codes import SAMPLE_CODES
 from medprep.converted import PackedLists, PackedTexts, PixelReader, StoredFrame, StoredFrames
 from medprep.imaging.frame import Array
 from medprep.splitting import Integers
@@ -92,7 +91,7 @@ class Samples:
 
     def omission(self, index: int) -> str | None:
         """Return the first reason for which a sample cannot be trained on, if there is one."""
-        return next((why for why in SAMPLE_CODES.reasons if self.is_omitted(index, why)), None)
+        return next((why for why in self.omitted if self.is_omitted(index, why)), None)
 
     def is_omitted(self, index: int, why: str) -> bool:
         return why in self.omitted and bool(self.omitted[why].flags[index])
