@@ -105,7 +105,7 @@ def join_names(
     frames: Sequence[str] | None = None,
     pseudonyms: Pseudonyms | None = None,
     files_only: bool = True,
-    what: str = "the list",
+    what: str,
     required: bool = True,
 ) -> Join:
     """Return the join of a list of ids or file names, such as COCO's. See `join`.

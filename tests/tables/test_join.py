@@ -296,9 +296,8 @@ def test_a_path_into_another_folder_of_this_machine_names_nothing(tmp_path):
     (tmp_path / "link").symlink_to(tmp_path / "a")
     images = manifest("1.dcm", root=tmp_path / "a/train")
     for site, wanted in (("b", "no-image"), ("link", [0])):
-        assert named(join_names([f"{tmp_path}/{site}/train/1.dcm"], images, required=False)) == [
-            wanted
-        ]
+        paths = [f"{tmp_path}/{site}/train/1.dcm"]
+        assert named(join_names(paths, images, what="paths", required=False)) == [wanted]
 
 
 @pytest.mark.parametrize(
